@@ -1,0 +1,104 @@
+//! A broker with a data folder of its own, which outlives restarts.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+
+use crate::{Client, Process, RawClient, Signal};
+
+/// A broker for one test. Dropping it kills the process and removes the folder.
+pub struct Broker {
+    // Declared first, so that it ends before its folder goes.
+    process: Process,
+    data_dir: TempDir,
+    address: String,
+    extra_args: Vec<String>,
+}
+
+impl Broker {
+    /// The address that lets the system choose a free port.
+    pub const ANY_PORT: &str = "127.0.0.1:0";
+
+    /// Starts a broker with default settings, and waits until it listens.
+    pub fn start() -> Self {
+        Self::start_with(&[])
+    }
+
+    /// Starts a broker with more command-line arguments, which restarts keep.
+    pub fn start_with(extra_args: &[&str]) -> Self {
+        let extra_args: Vec<_> = extra_args.iter().map(ToString::to_string).collect();
+        let data_dir = TempDir::new().expect("a data folder");
+        let mut process = Process::spawn(data_dir.path(), Self::ANY_PORT, &extra_args);
+        let address = process.amqp_address();
+        Self {
+            process,
+            data_dir,
+            address,
+            extra_args,
+        }
+    }
+
+    /// Ends the process with `signal`. Unless that is SIGKILL, it must exit with status 0.
+    pub fn stop(&mut self, signal: Signal) {
+        let status = self.process.stop(signal);
+        assert!(
+            signal == Signal::KILL || status.success(),
+            "the broker ended with {status}"
+        );
+    }
+
+    /// Starts a stopped broker on the same folder, listening on `address`.
+    pub fn start_again(&mut self, address: &str) {
+        self.process = Process::spawn(self.data_dir(), address, &self.extra_args);
+        self.address = self.process.amqp_address();
+    }
+
+    /// Stops and starts again. The port changes, since a parallel test may take the old one.
+    pub fn restart(&mut self, signal: Signal) {
+        self.stop(signal);
+        self.start_again(Self::ANY_PORT);
+    }
+
+    /// Where the AMQP listener is, as `host:port`.
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    /// The data folder.
+    pub fn data_dir(&self) -> &Path {
+        self.data_dir.path()
+    }
+
+    /// The contents of every file under the data folder of a stopped broker.
+    pub fn files(&self) -> BTreeMap<PathBuf, Vec<u8>> {
+        let mut files = BTreeMap::new();
+        let mut pending = vec![self.data_dir().to_owned()];
+        while let Some(path) = pending.pop() {
+            if path.is_dir() {
+                let entries = fs::read_dir(path).expect("the folder can be listed");
+                pending.extend(entries.map(|entry| entry.expect("an entry").path()));
+            } else {
+                let contents = fs::read(&path).expect("the file can be read");
+                files.insert(path, contents);
+            }
+        }
+        files
+    }
+
+    /// What the current process has logged.
+    pub fn log(&self) -> String {
+        self.process.log()
+    }
+
+    /// A new lapin connection with one channel.
+    pub async fn client(&self) -> Client {
+        Client::connect(&self.address).await
+    }
+
+    /// A new raw connection with channel 1 open.
+    pub fn raw_client(&self) -> RawClient {
+        RawClient::open(&self.address, RawClient::FRAME_MAX, 0)
+    }
+}

@@ -1,0 +1,23 @@
+//! Runs the real `mq-broker` binary for end-to-end tests, and talks to it.
+//!
+//! Each test starts a [`Broker`] of its own, on a free port and a temporary folder. It speaks
+//! through lapin with a [`Client`], or frame by frame with a [`RawClient`] where a library would
+//! hide or refuse what the test is about. Whatever goes wrong here panics, and so fails the test.
+//!
+//! The binary is built on first use. Set `MQ_BROKER_BIN` to test another one.
+
+mod binary;
+mod broker;
+mod client;
+mod deliveries;
+mod patience;
+mod process;
+mod raw_client;
+pub mod request;
+
+pub use broker::Broker;
+pub use client::{Client, PERSISTENT, TRANSIENT};
+pub use deliveries::{next, numbers, summary, take};
+pub use patience::{eventually, ok, soon};
+pub use process::{Process, Signal};
+pub use raw_client::{RawClient, RawMessage};

@@ -1,0 +1,101 @@
+//! One run of the broker's binary: its log, its signals and its end.
+
+use std::fs;
+use std::path::Path;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::thread;
+use std::time::Instant;
+
+pub use rustix::process::Signal;
+use rustix::process::{Pid, kill_process};
+use tempfile::NamedTempFile;
+
+use crate::binary;
+use crate::patience::{PATIENCE, POLL_INTERVAL};
+
+/// A child that is killed when dropped.
+pub struct Process {
+    child: Child,
+    /// A file rather than a pipe, which would need a thread to keep it from filling.
+    stderr: NamedTempFile,
+}
+
+impl Process {
+    /// Starts the binary with only its AMQP listener on, and does not wait for it.
+    pub fn spawn(data_dir: &Path, address: &str, extra_args: &[String]) -> Self {
+        let stderr = NamedTempFile::new().expect("a log file");
+        let child = Command::new(binary::path())
+            .arg("--data-dir")
+            .arg(data_dir)
+            .args(["--amqp", address, "--native", "off", "--http", "off"])
+            .args(extra_args)
+            // The caller's filter could hide the line that says where the broker listens.
+            .env_remove("RUST_LOG")
+            .stdin(Stdio::null())
+            .stderr(stderr.reopen().expect("the log file opens"))
+            .spawn()
+            .expect("the broker's binary runs");
+        Self { child, stderr }
+    }
+
+    /// All that has been written to stderr.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.stderr).unwrap_or_default()).into_owned()
+    }
+
+    /// Waits for the process to end.
+    pub fn wait(&mut self) -> ExitStatus {
+        self.poll("the broker exits", Self::exit_status)
+    }
+
+    /// Sends `signal`, and waits for the process to end.
+    pub fn stop(&mut self, signal: Signal) -> ExitStatus {
+        if let Some(status) = self.exit_status() {
+            panic!("the broker had already ended, with {status}");
+        }
+        kill_process(Pid::from_child(&self.child), signal).expect("the signal is sent");
+        self.wait()
+    }
+
+    /// Waits until the log says where the AMQP listener is.
+    pub(crate) fn amqp_address(&mut self) -> String {
+        self.poll("the broker listens", |process| {
+            if let Some(status) = process.exit_status() {
+                panic!("the broker ended with {status} as it started");
+            }
+            process
+                .log()
+                .split_inclusive('\n')
+                .filter(|line| line.ends_with('\n'))
+                .filter(|line| line.contains("listening") && line.contains(r#"protocol="amqp""#))
+                .flat_map(str::split_whitespace)
+                .find_map(|field| field.strip_prefix("address="))
+                .map(str::to_owned)
+        })
+    }
+
+    fn exit_status(&mut self) -> Option<ExitStatus> {
+        self.child.try_wait().expect("the child can be waited for")
+    }
+
+    fn poll<T>(&mut self, what: &str, probe: impl Fn(&mut Self) -> Option<T>) -> T {
+        let start = Instant::now();
+        loop {
+            if let Some(found) = probe(self) {
+                return found;
+            }
+            assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+            thread::sleep(POLL_INTERVAL);
+        }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // These fail only when the child is gone already.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        // The test runner shows this only for a test that fails.
+        eprintln!("--- log of broker {} ---\n{}", self.child.id(), self.log());
+    }
+}

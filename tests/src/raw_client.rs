@@ -1,0 +1,293 @@
+//! A blocking AMQP connection that sends exactly what a test tells it to.
+
+use std::io::{ErrorKind, Read, Write};
+use std::net::TcpStream;
+
+use bytes::{Bytes, BytesMut};
+use mq_proto::amqp::{
+    ContentHeader, FRAME_OVERHEAD, Frame, FrameKind, Method, MethodId, PROTOCOL_HEADER, RawTable,
+    Table,
+};
+
+use crate::patience::PATIENCE;
+use crate::request;
+
+/// A method from the broker, with the body that followed it, if any.
+#[derive(Debug)]
+pub struct RawMessage {
+    /// The channel that it came on.
+    pub channel: u16,
+    /// Empty for a method that has no content.
+    pub body: Vec<u8>,
+    payload: Bytes,
+}
+
+impl RawMessage {
+    /// The method.
+    pub fn method(&self) -> Method<'_> {
+        Method::decode(&self.payload).expect("the broker's method decodes")
+    }
+}
+
+/// A socket to the broker. Dropping it cuts the connection without a goodbye.
+pub struct RawClient {
+    socket: TcpStream,
+    input: BytesMut,
+    frame_max: u32,
+}
+
+impl RawClient {
+    /// The `frame_max` agreed unless a test chooses another.
+    pub const FRAME_MAX: u32 = 65_536;
+    /// The `channel_max` agreed.
+    pub const CHANNEL_MAX: u16 = 8;
+
+    /// Connects, and sends nothing.
+    pub fn connect(address: &str) -> Self {
+        let socket = TcpStream::connect(address).expect("the broker accepts");
+        socket.set_nodelay(true).expect("a socket option");
+        socket.set_read_timeout(Some(PATIENCE)).expect("a time-out");
+        socket
+            .set_write_timeout(Some(PATIENCE))
+            .expect("a time-out");
+        Self {
+            socket,
+            input: BytesMut::new(),
+            frame_max: Self::FRAME_MAX,
+        }
+    }
+
+    /// Goes as far as sending `connection.start-ok`, which claims the one capability given.
+    pub fn log_in(address: &str, mechanism: &str, response: &[u8], capability: &str) -> Self {
+        let mut client = Self::connect(address);
+        client.write(&PROTOCOL_HEADER);
+        client.expect(MethodId::CONNECTION_START);
+        let capabilities = Table::from_iter([(capability, true)]);
+        let properties = Table::from_iter([("capabilities", capabilities)]).to_bytes();
+        let start_ok = Method::ConnectionStartOk {
+            client_properties: RawTable::new(&properties),
+            mechanism: mechanism.as_bytes(),
+            response,
+            locale: b"en_US",
+        };
+        client.send(0, start_ok);
+        client
+    }
+
+    /// Logs in as guest, and goes as far as sending `connection.tune-ok`.
+    pub fn tune(address: &str, frame_max: u32, heartbeat: u16) -> Self {
+        let mut client = Self::log_in(address, "PLAIN", b"\0guest\0guest", "basic.nack");
+        client.expect(MethodId::CONNECTION_TUNE);
+        client.send(
+            0,
+            Method::ConnectionTuneOk {
+                channel_max: Self::CHANNEL_MAX,
+                frame_max,
+                heartbeat,
+            },
+        );
+        client.frame_max = frame_max;
+        client
+    }
+
+    /// Completes the handshake, and opens channel 1.
+    pub fn open(address: &str, frame_max: u32, heartbeat: u16) -> Self {
+        let mut client = Self::tune(address, frame_max, heartbeat);
+        client.send(0, request::open("/"));
+        client.expect(MethodId::CONNECTION_OPEN_OK);
+        client.open_channel(1);
+        client
+    }
+
+    /// Opens a channel.
+    pub fn open_channel(&mut self, channel: u16) {
+        self.call(channel, Method::ChannelOpen {}, MethodId::CHANNEL_OPEN_OK);
+    }
+
+    /// Declares a transient queue on channel 1.
+    pub fn queue(&mut self, name: &str) {
+        let declare = request::declare(name.as_bytes(), RawTable::EMPTY);
+        self.call(1, declare, MethodId::QUEUE_DECLARE_OK);
+    }
+
+    /// Sends any bytes. If the broker has hung up, the next read shows it.
+    pub fn write(&mut self, bytes: &[u8]) {
+        if let Err(error) = self.socket.write_all(bytes) {
+            assert!(is_hang_up(error.kind()), "cannot write: {error}");
+        }
+    }
+
+    fn write_encoded(&mut self, encode: impl FnOnce(&mut BytesMut)) {
+        let mut wire = BytesMut::new();
+        encode(&mut wire);
+        self.write(&wire);
+    }
+
+    /// Sends a frame with any payload.
+    pub fn send_frame(&mut self, kind: FrameKind, channel: u16, payload: &[u8]) {
+        self.write_encoded(|wire| {
+            Frame {
+                kind,
+                channel,
+                payload,
+            }
+            .encode(wire)
+        });
+    }
+
+    /// Sends a method.
+    pub fn send(&mut self, channel: u16, method: Method<'_>) {
+        self.write_encoded(|wire| method.encode(channel, wire));
+    }
+
+    /// Sends a content header with no properties.
+    pub fn send_header(&mut self, channel: u16, body_size: usize) {
+        let header = ContentHeader {
+            body_size: body_size as u64,
+            properties: &[0, 0],
+        };
+        self.write_encoded(|wire| header.encode(channel, wire));
+    }
+
+    /// Sends `method` and its content on channel 1.
+    pub fn publish(&mut self, method: Method<'_>, body: &[u8]) {
+        self.send(1, method);
+        self.send_header(1, body.len());
+        for piece in body.chunks(self.frame_max as usize - FRAME_OVERHEAD) {
+            self.send_frame(FrameKind::Body, 1, piece);
+        }
+    }
+
+    /// Sends a method, and expects `answer` on the same channel.
+    #[track_caller]
+    pub fn call(&mut self, channel: u16, method: Method<'_>, answer: MethodId) -> RawMessage {
+        self.send(channel, method);
+        let message = self.expect(answer);
+        assert_eq!(message.channel, channel);
+        message
+    }
+
+    /// Reads more input, and returns false at its end.
+    fn fill(&mut self) -> bool {
+        let mut chunk = [0; 16_384];
+        let len = match self.socket.read(&mut chunk) {
+            Ok(len) => len,
+            Err(error) if is_hang_up(error.kind()) => 0,
+            Err(error) => panic!("the broker sent nothing: {error}"),
+        };
+        self.input.extend_from_slice(&chunk[..len]);
+        len > 0
+    }
+
+    /// All unread bytes up to the broker's hanging up.
+    pub fn read_to_end(&mut self) -> Bytes {
+        while self.fill() {}
+        self.input.split().freeze()
+    }
+
+    /// The next frame's kind, channel and payload, or `None` if the broker has hung up.
+    pub fn next_frame(&mut self) -> Option<(FrameKind, u16, Bytes)> {
+        loop {
+            let parsed = Frame::parse(&self.input, self.frame_max - FRAME_OVERHEAD as u32);
+            if let Some(frame) = parsed.expect("the broker's frame is valid and within frame_max") {
+                let found = (
+                    frame.kind,
+                    frame.channel,
+                    Bytes::copy_from_slice(frame.payload),
+                );
+                let _consumed = self.input.split_to(frame.wire_len());
+                return Some(found);
+            }
+            if !self.fill() {
+                return None;
+            }
+        }
+    }
+
+    #[track_caller]
+    fn next_payload(&mut self, expected: FrameKind) -> (u16, Bytes) {
+        loop {
+            let (kind, channel, payload) = self.next_frame().expect("the connection is open");
+            if kind != FrameKind::Heartbeat {
+                assert_eq!(kind, expected);
+                return (channel, payload);
+            }
+        }
+    }
+
+    /// Reads the next method, which must be `id`, and its content.
+    #[track_caller]
+    pub fn expect(&mut self, id: MethodId) -> RawMessage {
+        let (channel, payload) = self.next_payload(FrameKind::Method);
+        let mut message = RawMessage {
+            channel,
+            body: Vec::new(),
+            payload,
+        };
+        let got = message.method().id();
+        assert!(got == id, "expected {id}, got {got}: {:?}", message.payload);
+        if let MethodId::BASIC_DELIVER | MethodId::BASIC_GET_OK | MethodId::BASIC_RETURN = id {
+            let (_, header) = self.next_payload(FrameKind::Header);
+            let size = ContentHeader::decode(&header).expect("a header").body_size;
+            while (message.body.len() as u64) < size {
+                message.body.extend(self.next_payload(FrameKind::Body).1);
+            }
+        }
+        message
+    }
+
+    /// Expects channel 1 to be closed for this reason, and shows that it can then be opened again.
+    #[track_caller]
+    pub fn expect_channel_error(&mut self, code: u16, text: &str, cause: MethodId) {
+        let close = self.expect(MethodId::CHANNEL_CLOSE);
+        assert_eq!(
+            (close.channel, checked_cause(&close, code, text)),
+            (1, cause)
+        );
+        self.send(1, Method::ChannelCloseOk {});
+        self.open_channel(1);
+    }
+
+    /// Expects the connection to be closed for this reason, and returns the method blamed.
+    #[track_caller]
+    pub fn expect_connection_error(mut self, code: u16, text: &str) -> MethodId {
+        let cause = checked_cause(&self.expect(MethodId::CONNECTION_CLOSE), code, text);
+        self.send(0, Method::ConnectionCloseOk {});
+        assert_eq!(self.read_to_end(), "");
+        cause
+    }
+}
+
+/// Checks a close's code and the start of its text, and returns the method that it blames.
+#[track_caller]
+fn checked_cause(close: &RawMessage, code: u16, text: &str) -> MethodId {
+    let (Method::ChannelClose {
+        reply_code,
+        reply_text,
+        class_id,
+        method_id,
+    }
+    | Method::ConnectionClose {
+        reply_code,
+        reply_text,
+        class_id,
+        method_id,
+    }) = close.method()
+    else {
+        panic!("{close:?} is not a close");
+    };
+    let reply_text = str::from_utf8(reply_text).expect("the reply text is UTF-8");
+    let matches = reply_code == code && reply_text.starts_with(text);
+    assert!(
+        matches,
+        "expected {code} {text}, got {reply_code} {reply_text}"
+    );
+    MethodId {
+        class: class_id,
+        method: method_id,
+    }
+}
+
+fn is_hang_up(kind: ErrorKind) -> bool {
+    matches!(kind, ErrorKind::BrokenPipe | ErrorKind::ConnectionReset)
+}

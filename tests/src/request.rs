@@ -1,0 +1,61 @@
+//! Common requests for a [`RawClient`](crate::RawClient), with their flags at the usual values.
+
+use mq_proto::amqp::{Method, RawTable};
+
+/// A request that changes nothing, to show that a channel works.
+pub const NO_OP: Method<'static> = Method::BasicQos {
+    prefetch_size: 0,
+    prefetch_count: 0,
+    global: false,
+};
+
+/// Declares a transient queue.
+pub fn declare<'a>(queue: &'a [u8], arguments: RawTable<'a>) -> Method<'a> {
+    Method::QueueDeclare {
+        queue,
+        passive: false,
+        durable: false,
+        exclusive: false,
+        auto_delete: false,
+        no_wait: false,
+        arguments,
+    }
+}
+
+/// Starts a publish through the default exchange.
+pub fn publish(queue: &str) -> Method<'_> {
+    Method::BasicPublish {
+        exchange: b"",
+        routing_key: queue.as_bytes(),
+        mandatory: false,
+        immediate: false,
+    }
+}
+
+/// Gets a message that will need acknowledging.
+pub fn get(queue: &str) -> Method<'_> {
+    Method::BasicGet {
+        queue: queue.as_bytes(),
+        no_ack: false,
+    }
+}
+
+/// Starts a consumer whose tag is the queue's name.
+pub fn consume(queue: &str, no_ack: bool) -> Method<'_> {
+    Method::BasicConsume {
+        queue: queue.as_bytes(),
+        consumer_tag: queue.as_bytes(),
+        no_local: false,
+        no_ack,
+        exclusive: false,
+        no_wait: false,
+        arguments: RawTable::EMPTY,
+    }
+}
+
+/// Opens a virtual host.
+pub fn open(virtual_host: &str) -> Method<'_> {
+    Method::ConnectionOpen {
+        virtual_host: virtual_host.as_bytes(),
+    }
+}

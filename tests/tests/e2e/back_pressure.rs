@@ -1,0 +1,47 @@
+//! A client that stops reading holds up nobody else.
+
+use mq_proto::amqp::MethodId;
+use mq_tests::{Broker, TRANSIENT, request, take};
+
+#[tokio::test]
+async fn a_consumer_that_stops_reading_stalls_no_other_and_later_catches_up() {
+    let broker = Broker::start();
+    let client = broker.client().await;
+    // 64 MiB in all, which is far more than socket buffers hold.
+    const COUNT: u32 = 1024;
+    let body = |number: u32| number.to_be_bytes().repeat(16_384);
+    client.bound_queue("stalled", "amq.fanout", "").await;
+    client.bound_queue("healthy", "amq.fanout", "").await;
+    let mut stalled = broker.raw_client();
+    stalled.call(
+        1,
+        request::consume("stalled", true),
+        MethodId::BASIC_CONSUME_OK,
+    );
+    let reader = broker.client().await;
+    let mut healthy = reader.consume("healthy").await;
+
+    client
+        .publish_bodies("amq.fanout", "", (0..COUNT).map(|n| (TRANSIENT, body(n))))
+        .await;
+    for number in 0..COUNT {
+        assert!(take(&mut healthy, 1).await[0].data == body(number));
+    }
+    assert!(
+        client.ready("stalled").await > 0,
+        "the backlog should wait in its queue"
+    );
+    for number in 0..COUNT {
+        assert!(stalled.expect(MethodId::BASIC_DELIVER).body == body(number));
+    }
+}
+
+#[tokio::test]
+async fn a_connection_that_stalls_inside_a_frame_holds_up_no_other() {
+    let broker = Broker::start();
+    let client = broker.client().await;
+    let mut stalled = broker.raw_client();
+    stalled.write(&[1, 0, 1, 0, 0, 1, 0, 42]);
+    client.filled_queue("q", 3).await;
+    assert_eq!(client.ready("q").await, 3);
+}

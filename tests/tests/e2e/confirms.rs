@@ -1,0 +1,121 @@
+//! What a publisher hears back: confirms and returns.
+
+use std::collections::BTreeSet;
+
+use lapin::BasicProperties;
+use lapin::options::BasicPublishOptions;
+use mq_proto::amqp::{Method, MethodId};
+use mq_tests::{Broker, PERSISTENT, RawClient, TRANSIENT, numbers, ok, request, take};
+
+fn select_confirms(raw: &mut RawClient) {
+    raw.call(
+        1,
+        Method::ConfirmSelect { no_wait: false },
+        MethodId::CONFIRM_SELECT_OK,
+    );
+}
+
+#[test]
+fn every_publish_after_select_is_confirmed_once_counting_from_one() {
+    let broker = Broker::start();
+    let mut raw = broker.raw_client();
+    raw.queue("q");
+    raw.publish(request::publish("q"), b"before select");
+    select_confirms(&mut raw);
+    for queue in ["q", "nobody"].repeat(50) {
+        raw.publish(request::publish(queue), b"body");
+    }
+    let mut waiting: BTreeSet<u64> = (1..=100).collect();
+    while !waiting.is_empty() {
+        let ack = raw.expect(MethodId::BASIC_ACK);
+        let Method::BasicAck {
+            delivery_tag,
+            multiple,
+        } = ack.method()
+        else {
+            unreachable!()
+        };
+        assert!(
+            waiting.remove(&delivery_tag),
+            "{delivery_tag} was not waiting"
+        );
+        waiting.retain(|&tag| !multiple || tag > delivery_tag);
+    }
+    raw.call(1, request::NO_OP, MethodId::BASIC_QOS_OK);
+}
+
+#[test]
+fn a_return_comes_before_its_confirm() {
+    let broker = Broker::start();
+    let mut raw = broker.raw_client();
+    select_confirms(&mut raw);
+    let (exchange, routing_key) = (b"amq.direct", b"nowhere");
+    raw.publish(
+        Method::BasicPublish {
+            exchange,
+            routing_key,
+            mandatory: true,
+            immediate: false,
+        },
+        b"body",
+    );
+    let returned = raw.expect(MethodId::BASIC_RETURN);
+    assert_eq!(
+        returned.method(),
+        Method::BasicReturn {
+            reply_code: 312,
+            reply_text: b"NO_ROUTE",
+            exchange,
+            routing_key
+        }
+    );
+    assert_eq!(returned.body, b"body");
+    raw.expect(MethodId::BASIC_ACK);
+}
+
+#[tokio::test]
+async fn only_an_unroutable_mandatory_message_is_returned_with_its_properties() {
+    let broker = Broker::start();
+    let client = broker.client().await;
+    client.queue("q").await;
+    let properties = BasicProperties::default().with_message_id("id".into());
+    for (key, mandatory, is_returned) in [
+        ("q", true, false),
+        ("nobody", false, false),
+        ("nobody", true, true),
+    ] {
+        let options = BasicPublishOptions {
+            mandatory,
+            immediate: false,
+        };
+        let publish = client.channel.basic_publish(
+            "".into(),
+            key.into(),
+            options,
+            b"body",
+            properties.clone(),
+        );
+        let confirmation = ok(ok(publish).await).await;
+        assert!(confirmation.is_ack());
+        let returned = confirmation
+            .take_message()
+            .map(|message| message.delivery.properties);
+        assert_eq!(returned.as_ref(), is_returned.then_some(&properties));
+    }
+}
+
+#[tokio::test]
+async fn transient_messages_do_not_overtake_persistent_ones() {
+    let broker = Broker::start();
+    let client = broker.client().await;
+    client.bound_queue("live", "amq.fanout", "").await;
+    client.bound_queue("backlog", "amq.fanout", "").await;
+    let mut live = client.consume("live").await;
+    let modes = [PERSISTENT, TRANSIENT, TRANSIENT].into_iter().cycle();
+    client
+        .publish_bodies("amq.fanout", "", modes.zip((0..900).map(|n| n.to_string())))
+        .await;
+    for consumer in [&mut live, &mut client.consume("backlog").await] {
+        assert_eq!(numbers(&take(consumer, 900).await), Vec::from_iter(0..900));
+    }
+}
