@@ -1,0 +1,80 @@
+//! The file system as a store sees it.
+//!
+//! All of a store's I/O passes [`Disk`], so that a test can run the real engine on a disk that is
+//! slow, full, or loses what was not synced.
+
+mod folder;
+mod os;
+
+use std::any::Any;
+use std::fmt::Debug;
+use std::io::{self, IoSlice};
+use std::path::Path;
+
+pub(crate) use folder::{File, Folder};
+pub use os::OsDisk;
+
+/// A file system. A change to a folder survives a power cut only once that folder is synced.
+pub trait Disk: Debug + Send + Sync + 'static {
+    /// Creates one folder, open to its owner only.
+    fn create_folder(&self, path: &Path) -> io::Result<()>;
+
+    /// Locks a folder until the returned value is dropped. Fails with [`io::ErrorKind::WouldBlock`]
+    /// if it is locked already.
+    fn lock_folder(&self, path: &Path) -> io::Result<Box<dyn Any + Send + Sync>>;
+
+    /// The names in a folder, in any order.
+    fn list(&self, path: &Path) -> io::Result<Vec<String>>;
+
+    /// Makes the creations, renames and removals in a folder durable.
+    #[track_caller]
+    fn sync_folder(&self, path: &Path) -> io::Result<()>;
+
+    /// The bytes that can still be written under `path`.
+    fn free_bytes(&self, path: &Path) -> io::Result<u64>;
+
+    /// Opens a file.
+    fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn DiskFile>>;
+
+    /// Renames a file within its folder, atomically, replacing any file of the new name.
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+
+    /// Removes a file.
+    fn remove(&self, path: &Path) -> io::Result<()>;
+}
+
+/// What a file is opened for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// To read a file that exists.
+    Read,
+    /// To read and write a file that exists.
+    Write,
+    /// To read and write a file, which is created if it does not exist.
+    Create,
+}
+
+/// An open file. Its contents and length survive a power cut only once it is synced.
+pub trait DiskFile: Send + Sync {
+    /// Reads some bytes, and returns how many: 0 at the end of the file.
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize>;
+
+    /// Writes some of the bytes in `parts`, and returns how many.
+    fn write_at(&self, parts: &[IoSlice<'_>], offset: u64) -> io::Result<usize>;
+
+    /// The file's length.
+    fn length(&self) -> io::Result<u64>;
+
+    /// Cuts the file to `length`.
+    fn truncate(&self, length: u64) -> io::Result<()>;
+
+    /// Makes the file at least `length` long, with disk space set aside for all of it.
+    fn allocate(&self, length: u64) -> io::Result<()>;
+
+    /// Starts to write the file out, so that a later sync waits less. It promises nothing.
+    fn start_sync(&self) {}
+
+    /// Makes the file's contents and length durable.
+    #[track_caller]
+    fn sync(&self) -> io::Result<()>;
+}

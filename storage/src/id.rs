@@ -1,0 +1,125 @@
+//! The names and numbers by which a store addresses things.
+
+use std::fmt;
+use std::ops::{Add, AddAssign, Sub};
+
+/// Names a queue, and says whether the queue outlives the process.
+///
+/// The caller chooses the number. It must be higher than that of every earlier queue of its kind, so
+/// that an id never means two queues.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct QueueId(pub(crate) u64);
+
+impl QueueId {
+    const TRANSIENT: u64 = 1 << 63;
+
+    /// A queue whose committed records survive a crash. The top bit of `number` is ignored.
+    pub const fn durable(number: u64) -> Self {
+        Self(number & !Self::TRANSIENT)
+    }
+
+    /// A queue that is never logged and is gone at the next start. It lives in memory, and in a
+    /// scratch folder when memory is short. It is distinct from the durable queue of that number.
+    pub const fn transient(number: u64) -> Self {
+        Self(number | Self::TRANSIENT)
+    }
+
+    /// The number that this id was made from.
+    pub const fn number(self) -> u64 {
+        self.0 & !Self::TRANSIENT
+    }
+
+    /// Whether the queue survives a restart.
+    pub const fn is_durable(self) -> bool {
+        self.0 & Self::TRANSIENT == 0
+    }
+
+    /// One of this queue's lanes. Every lane exists, empty, from the queue's creation.
+    pub const fn lane(self, number: u16) -> LaneId {
+        LaneId {
+            queue: self,
+            number,
+        }
+    }
+}
+
+impl fmt::Display for QueueId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = if self.is_durable() { "" } else { "transient " };
+        write!(f, "{kind}queue {}", self.number())
+    }
+}
+
+/// One FIFO within a queue. Records that wait in one lane hold up no read of another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LaneId {
+    /// The queue that the lane belongs to.
+    pub queue: QueueId,
+    /// Any number; its meaning is the caller's.
+    pub number: u16,
+}
+
+/// A record's place in its lane. Appends count up from 0 without gaps, and a committed record keeps
+/// its position for life.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Position(pub u64);
+
+impl Position {
+    /// Lies at or before every record.
+    pub const MIN: Self = Self(0);
+    /// Lies after every record.
+    pub const MAX: Self = Self(u64::MAX);
+}
+
+impl Add<u64> for Position {
+    type Output = Self;
+
+    #[inline]
+    fn add(self, records: u64) -> Self {
+        Self(self.0.saturating_add(records))
+    }
+}
+
+impl AddAssign<u64> for Position {
+    #[inline]
+    fn add_assign(&mut self, records: u64) {
+        *self = *self + records;
+    }
+}
+
+impl Sub for Position {
+    type Output = u64;
+
+    /// How many positions lie from `earlier` up to `self`; 0 if `earlier` is later.
+    #[inline]
+    fn sub(self, earlier: Self) -> u64 {
+        self.0.saturating_sub(earlier.0)
+    }
+}
+
+impl fmt::Display for Position {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Orders appends across all lanes and queues of a store: a later append has a higher sequence.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Sequence(pub u64);
+
+/// Counts the commits that touch durable queues, from 1 and without gaps. The default, 0, stands for
+/// no commit, and is always reached.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CommitNumber(pub(crate) u64);
+
+impl CommitNumber {
+    pub(crate) fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+}
+
+impl fmt::Display for CommitNumber {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

@@ -1,0 +1,147 @@
+//! A store's background threads and its lock, from opening to a clean stop.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use parking_lot::{Mutex, MutexGuard};
+
+use crate::engine::Engine;
+use crate::maintenance::{Scope, Sweep};
+use crate::pipeline::Step;
+use crate::{Error, Result};
+
+/// Closes the store when the last handle on it goes.
+pub(crate) struct Lifetime {
+    engine: Arc<Engine>,
+    running: Mutex<Option<Running>>,
+}
+
+struct Running {
+    threads: Vec<JoinHandle<()>>,
+    _lock: Box<dyn Any + Send + Sync>,
+}
+
+impl Lifetime {
+    pub(crate) fn new(engine: Arc<Engine>, lock: Box<dyn Any + Send + Sync>) -> Self {
+        Self {
+            engine,
+            running: Mutex::new(Some(Running {
+                threads: Vec::new(),
+                _lock: lock,
+            })),
+        }
+    }
+
+    pub(crate) fn start_threads(&self) -> Result<()> {
+        let mut running = self.running.lock();
+        let threads = &mut running.as_mut().ok_or(Error::Closed)?.threads;
+        threads.push(self.spawn("mq-log", Engine::run_writer)?);
+        threads.push(self.spawn("mq-maintenance", Engine::run_maintenance)?);
+        Ok(())
+    }
+
+    fn spawn(&self, name: &str, body: fn(&Engine) -> Result<()>) -> Result<JoinHandle<()>> {
+        let (engine, path) = (
+            self.engine.clone(),
+            self.engine.layout.root.path().to_owned(),
+        );
+        // Each ends with the error that closed or poisoned the store, which callers get anyway.
+        let thread = thread::Builder::new()
+            .name(name.to_owned())
+            .spawn(move || drop(body(&engine)));
+        thread.map_err(|cause| Error::Io {
+            operation: "start a thread for",
+            path,
+            cause: cause.into(),
+        })
+    }
+
+    pub(crate) fn while_open(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.running
+            .lock()
+            .as_ref()
+            .map_or(Err(Error::Closed), |_| work())
+    }
+
+    pub(crate) fn close(&self) -> Result<()> {
+        let mut running = self.running.lock();
+        let Some(Running { threads, _lock }) = running.take() else {
+            return self.engine.state.lock().check_health();
+        };
+        self.engine.state.lock().closing = true;
+        self.engine.wake_threads();
+        self.engine.progress.notify_all();
+        // The last handle may be dropped by a watcher or a waker, on one of these very threads.
+        for thread in threads
+            .into_iter()
+            .filter(|thread| thread.thread().id() != thread::current().id())
+        {
+            if let Err(panic) = thread.join() {
+                std::panic::resume_unwind(panic);
+            }
+        }
+        // Whoever still waits for a commit must not wait for ever.
+        self.engine
+            .finish()
+            .map_err(|error| self.engine.poison(error))
+    }
+}
+
+impl Drop for Lifetime {
+    fn drop(&mut self) {
+        if self.running.get_mut().is_some()
+            && let Err(error) = self.close()
+        {
+            tracing::error!(%error, "the store did not stop cleanly");
+        }
+    }
+}
+
+impl Engine {
+    /// Writes what is pending, then empties the log and makes every flag true, as far as space allows.
+    fn finish(&self) -> Result<()> {
+        self.drain_pipeline()?;
+        self.sync_log()?;
+        let tidied = self.maintain(|maintenance, engine| {
+            let checkpointed = maintenance.checkpoint(
+                engine,
+                Scope {
+                    trim_log: true,
+                    ..Scope::all_durable()
+                },
+            );
+            checkpointed.and_then(|_| maintenance.sweep(engine, Sweep::Flags))
+        });
+        match tidied {
+            Err(error) if error.is_shortage() => {
+                tracing::warn!(%error, "some records stay in the log until the next start");
+                self.write_group(&mut self.state.lock()).map(drop)
+            }
+            other => other,
+        }
+    }
+
+    /// Writes what is pending, and makes room in the log for it, with no help from other threads.
+    pub(crate) fn drain_pipeline(&self) -> Result<()> {
+        let mut state = self.state.lock();
+        let mut supplied = false;
+        while state.pipeline.progress.reached < state.pipeline.progress.submitted {
+            match self.write_group(&mut state)? {
+                Step::Advanced => supplied = false,
+                Step::Stalled if state.pipeline.is_writing() => self.progress.wait(&mut state),
+                Step::Stalled if supplied => {
+                    return Err(Error::DiskFull(self.layout.root.path().to_owned()));
+                }
+                Step::Stalled => {
+                    supplied = true;
+                    // A shortage shows when the writer stalls again.
+                    let _ = MutexGuard::unlocked(&mut state, || {
+                        self.maintain(|maintenance, engine| maintenance.supply_log(engine, false))
+                    });
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,157 @@
+//! The one owner of the manifest and the queue files.
+//!
+//! Checkpoints, flag flips and rewrites take turns under one lock, so they cannot race. Each job can
+//! be run by hand; `schedule` decides when the background thread runs which.
+
+mod checkpoint;
+mod flags;
+mod flush;
+mod gc;
+mod log_files;
+mod schedule;
+mod sweep;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub(crate) use checkpoint::Scope;
+pub(crate) use log_files::MIN_LOG_FILES;
+pub(crate) use sweep::Sweep;
+
+use crate::disk::File;
+use crate::engine::Engine;
+use crate::manifest::{Manifest, ManifestFiles};
+use crate::segment::{FileKind, SegmentId};
+use crate::wal::{OpenExtent, WalFileId};
+use crate::{LaneId, QueueId, Result};
+use sweep::Unsettled;
+
+/// How many written files may stay open to be synced together, which lets their I/O overlap.
+const SYNC_BATCH_FILES: usize = 64;
+
+pub(crate) struct Maintenance {
+    /// The manifest to be. It is ahead of the disk while `unpublished`.
+    pub manifest: Manifest,
+    unpublished: bool,
+    files: ManifestFiles,
+    log_files: BTreeMap<WalFileId, Arc<File>>,
+    /// Queue files that have been written to. The manifest may name none of that until they are synced.
+    unsynced: Vec<File>,
+    /// The folder of queue files has changed since it was synced.
+    folder_changed: bool,
+    /// The segments that may need their flags flipped, or a rewrite.
+    unsettled: BTreeMap<SegmentId, Unsettled>,
+}
+
+impl Maintenance {
+    pub(crate) fn new(manifest: Manifest, files: ManifestFiles, log: &[OpenExtent]) -> Self {
+        let log_files = log
+            .iter()
+            .map(|open| (open.extent.file, open.file.clone()))
+            .collect();
+        let unsettled = sweep::survey(&manifest);
+        Self {
+            manifest,
+            unpublished: true,
+            files,
+            log_files,
+            unsynced: Vec::new(),
+            folder_changed: false,
+            unsettled,
+        }
+    }
+
+    /// Makes the manifest durable, with all that it names, and then removes what it no longer names.
+    pub(crate) fn publish(&mut self, engine: &Engine) -> Result<()> {
+        self.sync_files()?;
+        let queues = &engine.layout.queues;
+        if self.folder_changed {
+            queues.sync()?;
+            self.folder_changed = false;
+        }
+        self.manifest.generation += 1;
+        let bytes = self.manifest.encode();
+        self.files.make_room(&bytes)?;
+        self.files
+            .write(&bytes)
+            .map_err(|error| engine.poison(error))?;
+        self.unpublished = false;
+
+        for id in std::mem::take(&mut self.manifest.garbage) {
+            self.folder_changed = true;
+            FileKind::ALL
+                .into_iter()
+                .try_for_each(|kind| queues.remove(&id.file_name(kind)))
+                .map_err(|error| engine.poison(error))?;
+        }
+        Ok(())
+    }
+
+    fn new_segment_id(&mut self) -> SegmentId {
+        let id = self.manifest.next_segment;
+        self.manifest.next_segment.0 += 1;
+        id
+    }
+
+    fn sync_later(&mut self, file: File) -> Result<()> {
+        file.start_sync();
+        self.unsynced.push(file);
+        if self.unsynced.len() >= SYNC_BATCH_FILES {
+            self.sync_files()
+        } else {
+            Ok(())
+        }
+    }
+
+    fn sync_files(&mut self) -> Result<()> {
+        self.unsynced.drain(..).try_for_each(|file| file.sync())
+    }
+
+    /// Gives up a segment that readers no longer find.
+    fn discard(&mut self, engine: &Engine, queue: QueueId, id: SegmentId) -> Result<()> {
+        self.unsettled.remove(&id);
+        if queue.is_durable() {
+            self.manifest.garbage.push(id);
+            self.unpublished = true;
+            return Ok(());
+        }
+        FileKind::ALL
+            .into_iter()
+            .try_for_each(|kind| engine.layout.scratch.remove(&id.file_name(kind)))
+    }
+
+    /// Shows a lane's segments to readers, and lets go of the records in memory that they hold.
+    fn install(&mut self, engine: &Engine, id: LaneId) {
+        let Some(stored) = self.manifest.lane_mut(id) else {
+            return;
+        };
+        let segments = stored.segments.clone();
+        if let Some(lane) = engine.state.lock().index.lane_mut(id) {
+            lane.segments = segments;
+            lane.tail.release(stored.end);
+        }
+    }
+}
+
+impl Engine {
+    /// Runs a job. Any failure but a shortage poisons the store.
+    pub(crate) fn maintain<T>(
+        &self,
+        job: impl FnOnce(&mut Maintenance, &Self) -> Result<T>,
+    ) -> Result<T> {
+        let mut maintenance = self.maintenance.lock();
+        self.state.lock().check_health()?;
+        let result = job(&mut maintenance, self);
+        let result = self.tend_reserve().and(result);
+        let result = result.map_err(|error| {
+            if error.is_shortage() {
+                error
+            } else {
+                self.poison(error)
+            }
+        });
+        drop(maintenance);
+        self.announce();
+        result
+    }
+}

@@ -1,0 +1,216 @@
+//! The manifest: all that the last checkpoint knew, but for the records themselves.
+//!
+//! It is kept twice, and overwritten in place, which needs no free space. The first copy is synced
+//! before the second is touched, and nothing that the old manifest needs is given up until both are.
+//! So one copy is always intact, and either one is enough.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::{Buf, BufMut};
+
+use crate::disk::{Access, File};
+use crate::format::{self, BLOCK_BYTES, Magic, Malformed, get_list, get_text, put_bytes, put_list};
+use crate::layout::Layout;
+use crate::segment::{Segment, SegmentId};
+use crate::wal::Extent;
+use crate::{CommitNumber, LaneId, Position, Positions, QueueId, Result, Sequence};
+
+const MAGIC: &Magic = b"mq-manif";
+const FILE_NAMES: [&str; 2] = ["manifest.0", "manifest.1"];
+
+#[derive(Default)]
+pub(crate) struct Manifest {
+    /// Counts the manifests that this store has had.
+    pub generation: u64,
+    /// The log in order, from where a replay starts to the last spare file.
+    pub wal: Vec<Extent>,
+    /// The first commit in `wal`.
+    pub replay_from: CommitNumber,
+    /// The log is on disk through this commit. The queues below show no later one.
+    pub synced: CommitNumber,
+    pub next_queue: u64,
+    pub next_sequence: Sequence,
+    /// Queue files from this id on are what an unfinished checkpoint left.
+    pub next_segment: SegmentId,
+    /// Queue files that are no longer needed, and may still be there.
+    pub garbage: Vec<SegmentId>,
+    /// Transient queues are listed here too, but never written.
+    pub queues: BTreeMap<QueueId, StoredQueue>,
+}
+
+pub(crate) struct StoredQueue {
+    pub name: Arc<str>,
+    pub lanes: Vec<StoredLane>,
+}
+
+#[derive(Default)]
+pub(crate) struct StoredLane {
+    pub number: u16,
+    /// Records before this position are in `segments` or removed. Later ones are in the log.
+    pub end: Position,
+    pub delivery_mark: Position,
+    pub live: Positions,
+    /// The records whose flags say that they are live: `live`, and those that wait for a flip.
+    pub flagged: Positions,
+    pub segments: Vec<Segment>,
+}
+
+impl Manifest {
+    /// Reads the newest intact copy, and returns it with its file's bytes; `None` for a new store.
+    pub(crate) fn load(layout: &Layout) -> Result<Option<(Self, Vec<u8>)>> {
+        let (mut copies, mut unusable) = (Vec::new(), Vec::new());
+        for name in FILE_NAMES {
+            let bytes = layout
+                .root
+                .open(name, Access::Read)?
+                .map(|file| file.read_whole())
+                .transpose()?;
+            let (bytes, path) = (bytes.unwrap_or_default(), layout.root.path().join(name));
+            match format::unwrap(MAGIC, &bytes, &path)?.map(Self::decode) {
+                Some(Ok(manifest)) => copies.push((manifest, bytes)),
+                Some(Err(Malformed)) | None => unusable.push(path),
+            }
+        }
+        if let [path] = &unusable[..] {
+            tracing::warn!(path = %path.display(), "one copy of the manifest is torn or damaged; the other replaces it");
+        }
+        if copies.is_empty() && !(layout.wal.list()?.is_empty() && layout.queues.list()?.is_empty())
+        {
+            return Err(layout.needs_repair(
+                &unusable[0],
+                0,
+                "both copies of the manifest are missing or damaged",
+            ));
+        }
+        Ok(copies
+            .into_iter()
+            .max_by_key(|(manifest, _)| manifest.generation))
+    }
+
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        format::wrap(MAGIC, |out| {
+            let Self {
+                generation,
+                replay_from,
+                synced,
+                next_queue,
+                next_sequence,
+                next_segment,
+                ..
+            } = self;
+            for field in [
+                *generation,
+                replay_from.0,
+                synced.0,
+                *next_queue,
+                next_sequence.0,
+                next_segment.0,
+            ] {
+                out.put_u64_le(field);
+            }
+            put_list(out, &self.wal, |out, extent| extent.encode(out));
+            put_list(out, &self.garbage, |out, id| out.put_u64_le(id.0));
+            put_list(
+                out,
+                self.queues.iter().filter(|(id, _)| id.is_durable()),
+                |out, (id, queue)| {
+                    out.put_u64_le(id.0);
+                    put_bytes(out, queue.name.as_bytes());
+                    put_list(out, &queue.lanes, |out, lane| lane.encode(out));
+                },
+            );
+        })
+    }
+
+    fn decode(mut input: &[u8]) -> Result<Self, Malformed> {
+        let input = &mut input;
+        Ok(Self {
+            generation: input.try_get_u64_le()?,
+            replay_from: CommitNumber(input.try_get_u64_le()?),
+            synced: CommitNumber(input.try_get_u64_le()?),
+            next_queue: input.try_get_u64_le()?,
+            next_sequence: Sequence(input.try_get_u64_le()?),
+            next_segment: SegmentId(input.try_get_u64_le()?),
+            wal: get_list(input, Extent::decode)?,
+            garbage: get_list(input, |input| Ok(SegmentId(input.try_get_u64_le()?)))?,
+            queues: get_list(input, |input| {
+                let (id, name) = (
+                    QueueId::durable(input.try_get_u64_le()?),
+                    get_text(input)?.into(),
+                );
+                let mut lanes: Vec<_> = get_list(input, StoredLane::decode)?;
+                lanes.shrink_to_fit();
+                Ok((id, StoredQueue { name, lanes }))
+            })?,
+        })
+    }
+
+    pub(crate) fn lane_mut(&mut self, lane: LaneId) -> Option<&mut StoredLane> {
+        let lanes = &mut self.queues.get_mut(&lane.queue)?.lanes;
+        let place = lanes
+            .binary_search_by_key(&lane.number, |lane| lane.number)
+            .unwrap_or_else(|place| {
+                lanes.reserve_exact(1);
+                lanes.insert(
+                    place,
+                    StoredLane {
+                        number: lane.number,
+                        ..StoredLane::default()
+                    },
+                );
+                place
+            });
+        Some(&mut lanes[place])
+    }
+}
+
+impl StoredLane {
+    fn encode(&self, out: &mut Vec<u8>) {
+        out.put_u16_le(self.number);
+        out.put_u64_le(self.end.0);
+        out.put_u64_le(self.delivery_mark.0);
+        self.live.encode(out);
+        self.flagged.encode(out);
+        put_list(out, &self.segments, |out, segment| segment.encode(out));
+    }
+
+    fn decode(input: &mut &[u8]) -> Result<Self, Malformed> {
+        let mut lane = Self {
+            number: input.try_get_u16_le()?,
+            end: Position(input.try_get_u64_le()?),
+            delivery_mark: Position(input.try_get_u64_le()?),
+            live: Positions::decode(input)?,
+            flagged: Positions::decode(input)?,
+            segments: get_list(input, Segment::decode)?,
+        };
+        lane.segments.shrink_to_fit();
+        Ok(lane)
+    }
+}
+
+/// The two copies, open for writing.
+pub(crate) struct ManifestFiles([File; 2]);
+
+impl ManifestFiles {
+    /// Opens them, and creates those that are missing. The caller syncs the folder.
+    pub(crate) fn open(layout: &Layout) -> Result<Self> {
+        Ok(Self([
+            layout.root.create_file(FILE_NAMES[0])?,
+            layout.root.create_file(FILE_NAMES[1])?,
+        ]))
+    }
+
+    /// Sets space aside for `bytes`. Running out halfway through a write could cost both copies.
+    pub(crate) fn make_room(&self, bytes: &[u8]) -> Result<()> {
+        let length = (bytes.len() as u64).next_multiple_of(4 * BLOCK_BYTES);
+        self.0.iter().try_for_each(|file| file.allocate(length))
+    }
+
+    pub(crate) fn write(&self, bytes: &[u8]) -> Result<()> {
+        self.0[0].write(0, bytes)?;
+        self.0[0].sync()?;
+        self.0[1].write(0, bytes)?;
+        self.0[1].sync()
+    }
+}

@@ -1,0 +1,151 @@
+//! Accounts for the memory and disk space that records claim, and decides when appends must wait.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytes::Bytes;
+
+use crate::changes::{Changes, Slot};
+
+/// What a lane's share of a commit takes in memory, beside its slots.
+const RUN_BYTES: usize = 192;
+
+/// The most that one admission grants beyond what was asked for.
+const GRANT_BYTES: u64 = 4 << 20;
+
+/// The answer to [`Store::admit`](crate::Store::admit).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Admission {
+    /// Go ahead. The commit will not be refused for lack of space.
+    Open,
+    /// The store is writing records out to make room in memory, and tells its watcher when it has.
+    Busy,
+    /// The disk has no room until records are removed or space is freed.
+    DiskFull,
+}
+
+/// What the commits in memory add up to.
+#[derive(Default)]
+struct Totals {
+    /// Transient, then durable.
+    memory: [AtomicU64; 2],
+    footprint: AtomicU64,
+}
+
+/// One commit's payloads. They count until no lane has a use for any of them.
+pub(crate) struct Payloads {
+    pub bytes: Bytes,
+    durable: bool,
+    memory: u64,
+    footprint: u64,
+    totals: Arc<Totals>,
+}
+
+impl Drop for Payloads {
+    fn drop(&mut self) {
+        self.totals.memory[usize::from(self.durable)].fetch_sub(self.memory, Relaxed);
+        self.totals.footprint.fetch_sub(self.footprint, Relaxed);
+    }
+}
+
+pub(crate) struct Pressure {
+    totals: Arc<Totals>,
+    memory_bytes: u64,
+    /// Extra memory, earned by records that were removed before they had to be written out. Traffic
+    /// that passes through so gets room for what is in flight, while a backlog gets none.
+    earned_bytes: u64,
+    /// Disk space for new records when it was last measured, less what has been submitted since.
+    pub room: u64,
+    /// How much of the reserve is held in a file, and so is not counted as free.
+    pub reserved_bytes: u64,
+}
+
+impl Pressure {
+    pub(crate) fn new(memory_bytes: u64) -> Self {
+        let totals = Arc::default();
+        Self {
+            totals,
+            memory_bytes,
+            earned_bytes: 0,
+            room: 0,
+            reserved_bytes: 0,
+        }
+    }
+
+    /// Starts to count a commit's payloads.
+    pub(crate) fn charge(
+        &mut self,
+        changes: &Changes,
+        mut bytes: Vec<u8>,
+        footprint: u64,
+        durable: bool,
+    ) -> Arc<Payloads> {
+        if bytes.capacity() / 2 > bytes.len() {
+            bytes.shrink_to_fit();
+        }
+        let slots: usize = changes
+            .lanes
+            .iter()
+            .map(|change| change.slots.capacity())
+            .sum();
+        let memory = (bytes.capacity()
+            + slots * size_of::<Slot>()
+            + (changes.lanes.len() + 1) * RUN_BYTES) as u64;
+        self.totals.memory[usize::from(durable)].fetch_add(memory, Relaxed);
+        self.totals.footprint.fetch_add(footprint, Relaxed);
+        self.room = self.room.saturating_sub(footprint);
+        Arc::new(Payloads {
+            bytes: bytes.into(),
+            durable,
+            memory,
+            footprint,
+            totals: self.totals.clone(),
+        })
+    }
+
+    pub(crate) fn memory_of(&self, durable: bool) -> u64 {
+        self.totals.memory[usize::from(durable)].load(Relaxed)
+    }
+
+    pub(crate) fn memory(&self) -> u64 {
+        self.memory_of(false) + self.memory_of(true)
+    }
+
+    /// The disk space that is owed to queue files.
+    pub(crate) fn footprint(&self) -> u64 {
+        self.totals.footprint.load(Relaxed)
+    }
+
+    /// Notes that removals have brought the memory down from `before`.
+    pub(crate) fn earn(&mut self, before: u64) {
+        let freed = before.saturating_sub(self.memory());
+        self.earned_bytes = (self.earned_bytes + freed).min(self.memory_bytes.saturating_mul(3));
+    }
+
+    /// Notes that records had to be written out all the same.
+    pub(crate) fn forfeit(&mut self) {
+        self.earned_bytes /= 2;
+    }
+
+    /// Notes that the traffic has stopped.
+    pub(crate) fn forfeit_all(&mut self) {
+        self.earned_bytes = 0;
+    }
+
+    /// Whether it is time to write records out, so that appends need not wait.
+    pub(crate) fn wants_flush(&self) -> bool {
+        self.memory() > self.memory_bytes / 2 + self.earned_bytes
+    }
+
+    /// Whether appends should wait for records to be written out.
+    pub(crate) fn is_over_memory(&self) -> bool {
+        self.memory() > self.memory_bytes.saturating_add(self.earned_bytes)
+    }
+
+    /// The footprint that a commit may have, if that is at least `wanted`.
+    pub(crate) fn grant(&self, wanted: u64) -> Option<u64> {
+        // Half, because a commit that is larger than a log file takes new space in the log too.
+        Some((self.room / 2).min(wanted + GRANT_BYTES)).filter(|&grant| grant >= wanted)
+    }
+}

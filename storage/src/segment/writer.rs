@@ -1,0 +1,123 @@
+//! Appends records to a queue file.
+
+use std::io::IoSlice;
+use std::sync::Arc;
+
+use bytes::BufMut;
+
+use super::header::Header;
+use super::{FileKind, MAGIC, Segment, SegmentId};
+use crate::disk::{Access, File, Folder};
+use crate::format::{self, put_bytes};
+use crate::{LaneId, Position, Result, Sequence};
+
+const BUFFER_BYTES: usize = 256 << 10;
+
+/// A payload this large is written from where it is, which costs less than a copy.
+const DIRECT_BYTES: usize = 32 << 10;
+
+pub(crate) struct Writer {
+    file: File,
+    /// Counts the buffered records as written.
+    segment: Segment,
+    buffer: Vec<u8>,
+}
+
+impl Writer {
+    /// Starts an empty file.
+    pub(crate) fn create(file: File, id: SegmentId, lane: LaneId, queue_name: &str) -> Self {
+        let salt = format::new_salt();
+        let label = format::wrap(MAGIC, |out| {
+            [id.0, salt, lane.queue.0]
+                .into_iter()
+                .for_each(|field| out.put_u64_le(field));
+            out.put_u16_le(lane.number);
+            put_bytes(out, queue_name.as_bytes());
+        });
+        let buffer = label.repeat(2);
+        let bytes = buffer.len() as u64..buffer.len() as u64;
+        let positions = Position::MIN..Position::MIN;
+        let segment = Segment {
+            id,
+            salt,
+            positions,
+            records: 0,
+            bytes,
+            dead_bytes: 0,
+            summary: Arc::default(),
+        };
+        Self {
+            file,
+            segment,
+            buffer,
+        }
+    }
+
+    /// Goes on with a file; `None` if it is no longer all there.
+    pub(crate) fn resume(folder: &Folder, segment: &Segment) -> Result<Option<Self>> {
+        let Some(file) = folder.open(&segment.id.file_name(FileKind::Records), Access::Write)?
+        else {
+            return Ok(None);
+        };
+        let length = file.length()?;
+        if length > segment.bytes.end {
+            // What a checkpoint left that never finished.
+            file.truncate(segment.bytes.end)?;
+        }
+        Ok((length >= segment.bytes.end).then(|| Self {
+            file,
+            segment: segment.clone(),
+            buffer: Vec::new(),
+        }))
+    }
+
+    pub(crate) fn length(&self) -> u64 {
+        self.segment.bytes.end
+    }
+
+    #[inline]
+    pub(crate) fn push(
+        &mut self,
+        position: Position,
+        sequence: Sequence,
+        payload: &[u8],
+        payload_crc: u32,
+    ) -> Result<()> {
+        let header = Header {
+            length: payload.len() as u32,
+            position,
+            sequence,
+            payload_crc,
+        };
+        let segment = &mut self.segment;
+        self.buffer
+            .extend_from_slice(&header.encode(segment.salt, segment.bytes.end));
+        if segment.records == 0 {
+            segment.positions.start = position;
+        }
+        segment.positions.end = position + 1;
+        segment.records += 1;
+        segment.bytes.end += header.record_bytes();
+        if payload.len() >= DIRECT_BYTES || self.buffer.len() + payload.len() >= BUFFER_BYTES {
+            return self.write_out(payload);
+        }
+        self.buffer.extend_from_slice(payload);
+        Ok(())
+    }
+
+    /// Writes what is buffered. The caller syncs the file.
+    pub(crate) fn finish(mut self) -> Result<(Segment, File)> {
+        self.write_out(&[])?;
+        Ok((self.segment, self.file))
+    }
+
+    fn write_out(&mut self, payload: &[u8]) -> Result<()> {
+        let offset = self.length() - (self.buffer.len() + payload.len()) as u64;
+        self.file.write_parts(
+            offset,
+            &mut [IoSlice::new(&self.buffer), IoSlice::new(payload)],
+        )?;
+        self.buffer.clear();
+        Ok(())
+    }
+}

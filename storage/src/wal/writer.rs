@@ -1,0 +1,157 @@
+//! Writes groups into the current extent.
+
+use std::io::IoSlice;
+use std::sync::Arc;
+
+use super::group::{self, FRAME_HEADER_BYTES, GroupHeader};
+use super::{Boundary, OpenExtent};
+use crate::changes::Changes;
+use crate::disk::File;
+use crate::pressure::Payloads;
+use crate::{CommitNumber, Result};
+
+/// Payloads this large are written from where they are, which costs less than a copy.
+const DIRECT_BYTES: usize = 8 << 10;
+
+/// A commit on its way into the log.
+pub(crate) struct Entry {
+    pub number: CommitNumber,
+    pub changes: Changes,
+    pub payloads: Arc<Payloads>,
+    frame_bytes: usize,
+}
+
+impl Entry {
+    pub(crate) fn new(number: CommitNumber, changes: Changes, payloads: Arc<Payloads>) -> Self {
+        let frame_bytes = FRAME_HEADER_BYTES + changes.encoded_bytes() + payloads.bytes.len();
+        Self {
+            number,
+            changes,
+            payloads,
+            frame_bytes,
+        }
+    }
+}
+
+/// Where the next group can go.
+pub(crate) enum Room {
+    /// In this extent, with this many of the entries.
+    Here(usize),
+    /// In this extent, with one entry that no log file holds, once the file is this long.
+    Oversized(u64),
+    NextExtent,
+}
+
+pub(crate) struct Writer {
+    current: OpenExtent,
+    /// Where the next group goes, and the number of its first commit.
+    head: Boundary,
+    staging: Vec<u8>,
+}
+
+impl Writer {
+    pub(crate) fn new(current: OpenExtent, next: CommitNumber, logged_bytes: u64) -> Self {
+        let head = Boundary {
+            next,
+            salt: current.extent.salt,
+            offset: current.extent.start,
+            logged_bytes,
+        };
+        Self {
+            current,
+            head,
+            staging: Vec::new(),
+        }
+    }
+
+    pub(crate) fn head(&self) -> Boundary {
+        self.head
+    }
+
+    pub(crate) fn file(&self) -> &Arc<File> {
+        &self.current.file
+    }
+
+    pub(crate) fn move_to(&mut self, next: OpenExtent) {
+        self.head.logged_bytes += self.current.extent.end.saturating_sub(self.head.offset);
+        (self.head.salt, self.head.offset) = (next.extent.salt, next.extent.start);
+        self.current = next;
+    }
+
+    /// Finds room for as many of `entries` as possible, or for a seal if there are none.
+    pub(crate) fn room_for(&self, entries: &[Entry]) -> Room {
+        let extent = &self.current.extent;
+        let left = extent.end.saturating_sub(self.head.offset);
+        let mut frame_bytes = 0;
+        let fitting = entries.iter().take_while(|entry| {
+            frame_bytes += entry.frame_bytes;
+            group::padded_bytes(frame_bytes) <= left
+        });
+        match (
+            fitting.count(),
+            entries
+                .first()
+                .map(|first| group::padded_bytes(first.frame_bytes)),
+        ) {
+            _ if left == 0 => Room::NextExtent,
+            (0, Some(bytes)) if bytes >= extent.file_bytes => {
+                Room::Oversized(self.head.offset + bytes)
+            }
+            (0, Some(_)) => Room::NextExtent,
+            (count, _) => Room::Here(count),
+        }
+    }
+
+    /// Writes one group. It syncs nothing.
+    pub(crate) fn write(&mut self, entries: &[Entry], synced: CommitNumber) -> Result<()> {
+        let Boundary {
+            next: first,
+            salt,
+            offset,
+            ..
+        } = self.head;
+        let frame_bytes = entries.iter().map(|entry| entry.frame_bytes).sum();
+        let staging = &mut self.staging;
+        staging.clear();
+        GroupHeader {
+            first,
+            synced,
+            frame_bytes,
+        }
+        .encode(salt, offset, staging);
+
+        // Each large payload, with the place in the staged bytes where it belongs.
+        let mut direct: Vec<(usize, &[u8])> = Vec::new();
+        let mut end = offset + staging.len() as u64;
+        for entry in entries {
+            let payloads = &entry.payloads.bytes[..];
+            group::encode_frame(entry.number, &entry.changes, payloads, salt, end, staging);
+            end += entry.frame_bytes as u64;
+            match payloads.len() {
+                ..DIRECT_BYTES => staging.extend_from_slice(payloads),
+                _ => direct.push((staging.len(), payloads)),
+            }
+        }
+        // Whole blocks, so that the kernel need not read the last one first.
+        let group_bytes = group::padded_bytes(frame_bytes);
+        staging.resize(staging.len() + (offset + group_bytes - end) as usize, 0);
+
+        let mut parts = Vec::with_capacity(2 * direct.len() + 1);
+        let mut done = 0;
+        for (place, payloads) in direct {
+            parts.extend([IoSlice::new(&staging[done..place]), IoSlice::new(payloads)]);
+            done = place;
+        }
+        parts.push(IoSlice::new(&staging[done..]));
+        self.current.file.write_parts(offset, &mut parts)?;
+
+        if entries.is_empty() {
+            // A seal means that the store is idle.
+            self.staging = Vec::new();
+        }
+        self.head.next = CommitNumber(first.0 + entries.len() as u64);
+        self.head.offset += group_bytes;
+        self.head.logged_bytes += group_bytes;
+        Ok(())
+    }
+}
