@@ -17,6 +17,13 @@ const SEAL_DELAY: Duration = Duration::from_millis(20);
 /// How often a writer that has no room looks again, should nothing wake it.
 const STALL_RETRY: Duration = Duration::from_millis(100);
 
+/// What a turn of the thread came to.
+pub(crate) enum Turn {
+    Worked,
+    /// Nothing can be done before this time, or at all.
+    Rest(Option<Instant>),
+}
+
 #[derive(Default)]
 pub(super) struct Timers {
     /// Commits through this one are written at once.
@@ -84,23 +91,9 @@ impl Engine {
     pub(crate) fn run_writer(&self) -> Result<()> {
         let mut state = self.state.lock();
         loop {
-            state.check_open()?;
-            let now = Instant::now();
-            let (mut write, sync) = (
-                self.write_due(&state),
-                state.pipeline.timers.sync_due(self.options.fsync),
-            );
-            if write.is_some_and(|due| due <= now) {
-                match self.write_group(&mut state)? {
-                    Step::Advanced => continue,
-                    Step::Stalled => write = Some(now + STALL_RETRY),
-                }
-            }
-            if sync.is_some_and(|due| due <= now) {
-                MutexGuard::unlocked(&mut state, || self.sync_log())?;
+            let Turn::Rest(until) = self.take_turn(&mut state, Instant::now())? else {
                 continue;
-            }
-            let until = write.into_iter().chain(sync).min();
+            };
             state.pipeline.timers.asleep = Some(until);
             match until {
                 Some(until) => drop(self.writer_alarm.wait_until(&mut state, until)),
@@ -108,6 +101,28 @@ impl Engine {
             }
             state.pipeline.timers.asleep = None;
         }
+    }
+
+    /// Does one piece of the work that is due by `now`.
+    pub(crate) fn take_turn(
+        &self,
+        state: &mut MutexGuard<'_, State>,
+        now: Instant,
+    ) -> Result<Turn> {
+        state.check_open()?;
+        let mut write = self.write_due(state);
+        if write.is_some_and(|due| due <= now) {
+            match self.write_group(state)? {
+                Step::Advanced => return Ok(Turn::Worked),
+                Step::Stalled => write = Some(now + STALL_RETRY),
+            }
+        }
+        let sync = state.pipeline.timers.sync_due(self.options.fsync);
+        if sync.is_some_and(|due| due <= now) {
+            MutexGuard::unlocked(state, || self.sync_log())?;
+            return Ok(Turn::Worked);
+        }
+        Ok(Turn::Rest(write.into_iter().chain(sync).min()))
     }
 
     /// When the next group is due. A thread that holds the writer alerts this one when it is done.
