@@ -39,8 +39,8 @@ impl Store {
     pub fn queue(&self, name: &str) -> Result<Queue> {
         let mut state = self.engine.state.lock();
         state.check_open()?;
-        let id = match state.index.names.get(name) {
-            Some(&id) => id,
+        let id = match state.index.queue_named(name) {
+            Some(id) => id,
             None => {
                 let (id, mut commit) = (state.index.next_durable_queue(), Commit::new());
                 commit.create_queue(id, name);

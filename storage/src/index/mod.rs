@@ -7,6 +7,7 @@
 mod lane;
 mod tail;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -62,8 +63,8 @@ impl Queue {
 #[derive(Default)]
 pub(crate) struct Index {
     pub queues: HashMap<QueueId, Queue>,
-    /// The newest durable queue of each name.
-    pub names: HashMap<Arc<str>, QueueId>,
+    /// The durable queues that are not being dropped. Several may share a name.
+    names: BTreeSet<(Arc<str>, QueueId)>,
     /// The lowest number that a new queue may have: transient, then durable.
     next_queue: [u64; 2],
     pub next_sequence: Sequence,
@@ -98,6 +99,13 @@ impl Index {
     /// The lowest id that a new durable queue may have.
     pub(crate) fn next_durable_queue(&self) -> QueueId {
         QueueId::durable(self.next_queue[1])
+    }
+
+    /// The newest durable queue of this name.
+    pub(crate) fn queue_named(&self, name: &str) -> Option<QueueId> {
+        let name = Arc::<str>::from(name);
+        let alike = (name.clone(), QueueId::durable(0))..=(name, QueueId::durable(u64::MAX));
+        self.names.range(alike).next_back().map(|(_, id)| *id)
     }
 
     /// A lane; `None` if nothing has touched it yet.
@@ -265,7 +273,7 @@ impl Index {
         *next = (*next).max(id.number() + 1);
         self.queues.entry(id).or_insert_with(|| {
             if id.is_durable() {
-                self.names.insert(name.clone(), id);
+                self.names.insert((name.clone(), id));
             }
             Queue::new(name.clone())
         })
@@ -274,9 +282,7 @@ impl Index {
     fn start_dropping(&mut self, id: QueueId) {
         if let Some(queue) = self.queues.get_mut(&id) {
             queue.dropping = true;
-            if self.names.get(&queue.name) == Some(&id) {
-                self.names.remove(&queue.name);
-            }
+            self.names.remove(&(queue.name.clone(), id));
         }
     }
 
