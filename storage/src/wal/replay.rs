@@ -95,12 +95,7 @@ pub(crate) fn replay(
     let (torn, synced_later) = search_beyond(&extents, last, head.offset)?;
     if synced.max(synced_later) >= head.next {
         let problem = format!("commit {} was synced, and is not intact", head.next);
-        // An extent that simply ends here leaves no trace, so the damage is where the next one starts.
-        let moved_on = torn
-            .first()
-            .filter(|(place, _)| *place > last && head.offset >= extents[last].extent.end);
-        let (place, offset) =
-            moved_on.map_or((last, head.offset), |(place, bytes)| (*place, bytes.start));
+        let (place, offset) = place_of_damage(&extents, last, head, &torn)?;
         return Err(layout.needs_repair(extents[place].file.path(), offset, problem));
     }
     // The writer syncs a file before it leaves it, so only the last can hold anything unsynced. A seal
@@ -126,6 +121,29 @@ pub(crate) fn replay(
     })
 }
 
+/// The commit that is due lies either at `head`, or at the start of the next extent: a writer that
+/// moves on leaves no trace.
+fn place_of_damage(
+    extents: &[OpenExtent],
+    last: usize,
+    head: Boundary,
+    torn: &[Torn],
+) -> Result<(usize, u64)> {
+    let moved_on = torn
+        .first()
+        .map_or(head.offset >= extents[last].extent.end, |(place, _)| {
+            *place > last
+        });
+    let mut later = extents.iter().enumerate().skip(last + 1);
+    if moved_on
+        && let Some((place, next)) = later.find(|(_, open)| open.extent.start < open.extent.end)
+        && read_header(next, next.extent.start)?.is_none_or(|header| header.first <= head.next)
+    {
+        return Ok((place, next.extent.start));
+    }
+    Ok((last, head.offset))
+}
+
 fn open(layout: &Layout, extent: &Extent) -> Result<OpenExtent> {
     let name = extent.file.file_name();
     let Some(file) = layout.wal.open(&name, Access::Write)? else {
@@ -144,18 +162,25 @@ fn open(layout: &Layout, extent: &Extent) -> Result<OpenExtent> {
     })
 }
 
+fn read_header(
+    OpenExtent { extent, file }: &OpenExtent,
+    offset: u64,
+) -> Result<Option<GroupHeader>> {
+    if offset >= extent.end {
+        return Ok(None);
+    }
+    let bytes = file.read(offset, GROUP_HEADER_BYTES)?;
+    Ok(GroupHeader::decode(&bytes, extent.salt, offset))
+}
+
 /// Applies the group at `offset` if it is whole and starts with `due`, and returns the commit due next.
 fn read_group(
-    OpenExtent { extent, file }: &OpenExtent,
+    open @ OpenExtent { extent, file }: &OpenExtent,
     offset: u64,
     due: CommitNumber,
     apply: &mut impl FnMut(Frame<'_>),
 ) -> Result<Option<(GroupHeader, CommitNumber)>> {
-    if offset >= extent.end {
-        return Ok(None);
-    }
-    let header = GroupHeader::decode(&file.read(offset, GROUP_HEADER_BYTES)?, extent.salt, offset);
-    let Some(header) = header.filter(|header| header.first == due) else {
+    let Some(header) = read_header(open, offset)?.filter(|header| header.first == due) else {
         return Ok(None);
     };
     let start = offset + GROUP_HEADER_BYTES as u64;
