@@ -94,6 +94,11 @@ pub(crate) struct OpenExtent {
     pub file: Arc<File>,
 }
 
+/// What a log file starts with.
+fn label(id: WalFileId) -> Vec<u8> {
+    format::wrap(MAGIC, |out| out.put_u64_le(id.0))
+}
+
 /// Creates a durable log file. It is written through, because a sync into space that was only
 /// allocated has to commit metadata too.
 pub(crate) fn create_file(folder: &Folder, id: WalFileId, file_bytes: u64) -> Result<OpenExtent> {
@@ -102,7 +107,7 @@ pub(crate) fn create_file(folder: &Folder, id: WalFileId, file_bytes: u64) -> Re
         .max(2 * BLOCK_BYTES);
     let file = folder.create_file(&id.file_name())?;
     file.zero(0..file_bytes)?;
-    file.write(0, &format::wrap(MAGIC, |out| out.put_u64_le(id.0)))?;
+    file.write(0, &label(id))?;
     file.sync()?;
     folder.sync()?;
     Ok(OpenExtent {

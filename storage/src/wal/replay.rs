@@ -9,13 +9,13 @@
 //! | the manifest or a later group says `n` was synced    | damage: refuse to open                   |
 //! | later groups, none of which says so                  | an unsynced end, torn: save it, drop it  |
 //! | nothing                                              | the end of the log                       |
-//! | a file of the ring is missing or short               | damage: it may have held commits         |
+//! | a file of the ring is missing, short or another      | damage: it may have held commits         |
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::group::{self, Frame, GROUP_HEADER_BYTES, GroupHeader};
-use super::{Boundary, Extent, MAGIC, OpenExtent};
+use super::{Boundary, Extent, MAGIC, OpenExtent, label};
 use crate::disk::Access;
 use crate::format::{self, BLOCK_BYTES};
 use crate::layout::Layout;
@@ -23,6 +23,9 @@ use crate::manifest::Manifest;
 use crate::{CommitNumber, Result};
 
 const SEARCH_CHUNK_BYTES: u64 = 256 << 10;
+
+/// A label with no more wrong bytes than this is still told from zeroes, and from another kind of file.
+const LABEL_DAMAGE_BYTES: usize = 4;
 
 /// An extent's place, and the bytes in it.
 pub(crate) type Torn = (usize, Range<u64>);
@@ -153,8 +156,16 @@ fn open(layout: &Layout, extent: &Extent) -> Result<OpenExtent> {
     if length < extent.file_bytes {
         return Err(layout.needs_repair(file.path(), length, "the file has been cut short"));
     }
-    if format::unwrap(MAGIC, &file.read(0, BLOCK_BYTES as usize)?, file.path())?.is_none() {
-        tracing::warn!(path = %file.path().display(), "a log file's label is damaged, which costs no commit");
+    // Under another file's bytes no group passes, and the log would simply seem to end here.
+    let expected = label(extent.file);
+    let found = file.read(0, BLOCK_BYTES as usize)?;
+    let intact = format::unwrap(MAGIC, &found, file.path())?.is_some();
+    match found.iter().zip(&expected).filter(|(a, b)| a != b).count() {
+        0 => {}
+        ..=LABEL_DAMAGE_BYTES if !intact => {
+            tracing::warn!(path = %file.path().display(), "a log file's label is damaged, which costs no commit");
+        }
+        _ => return Err(layout.needs_repair(file.path(), 0, "the file does not carry its label")),
     }
     Ok(OpenExtent {
         extent: *extent,
