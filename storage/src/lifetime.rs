@@ -111,7 +111,9 @@ impl Engine {
                     ..Scope::all_durable()
                 },
             );
-            checkpointed.and_then(|_| maintenance.sweep(engine, Sweep::Flags))
+            checkpointed.and_then(|_| maintenance.sweep(engine, Sweep::Flags))?;
+            // The flags of unlinked files were never flipped, so those files must not come back.
+            maintenance.sync_folder(engine)
         });
         match tidied {
             Err(error) if error.is_shortage() => {

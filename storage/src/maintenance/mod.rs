@@ -64,11 +64,7 @@ impl Maintenance {
     /// Makes the manifest durable, with all that it names, and then removes what it no longer names.
     pub(crate) fn publish(&mut self, engine: &Engine) -> Result<()> {
         self.sync_files()?;
-        let queues = &engine.layout.queues;
-        if self.folder_changed {
-            queues.sync()?;
-            self.folder_changed = false;
-        }
+        self.sync_folder(engine)?;
         self.manifest.generation += 1;
         let bytes = self.manifest.encode();
         self.files.make_room(&bytes)?;
@@ -81,8 +77,17 @@ impl Maintenance {
             self.folder_changed = true;
             FileKind::ALL
                 .into_iter()
-                .try_for_each(|kind| queues.remove(&id.file_name(kind)))
+                .try_for_each(|kind| engine.layout.queues.remove(&id.file_name(kind)))
                 .map_err(|error| engine.poison(error))?;
+        }
+        Ok(())
+    }
+
+    /// Makes the creation and removal of queue files durable.
+    pub(crate) fn sync_folder(&mut self, engine: &Engine) -> Result<()> {
+        if self.folder_changed {
+            engine.layout.queues.sync()?;
+            self.folder_changed = false;
         }
         Ok(())
     }
