@@ -240,7 +240,7 @@ fn tidy(layout: &Layout, manifest: &mut Manifest, log: &[OpenExtent]) -> Result<
             Some((id, FileKind::Records)) if missing.remove(&id) => {}
             Some((id, _)) if listed.contains(&id) => {}
             Some((id, _)) if id >= manifest.next_segment || garbage.contains(&id) => {
-                drop(garbage.insert(id))
+                garbage.insert(id);
             }
             _ => {
                 tracing::warn!(path = ?path(&name), "keeping a file that the manifest does not know")

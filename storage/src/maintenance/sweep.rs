@@ -130,14 +130,10 @@ impl Maintenance {
             match self.settle(engine, id, unsettled, sweep) {
                 Ok(read_bytes) => budget = budget.saturating_sub(read_bytes + FILE_COST_BYTES),
                 Err(error) if error.is_unreadable() => {
-                    tracing::warn!(%error, "leaving a queue file as it is")
+                    tracing::warn!(%error, "leaving a queue file as it is for now");
+                    self.postpone(id, unsettled, LONGEST_WAIT);
                 }
-                Err(error) if error.is_shortage() => {
-                    self.unsettle(unsettled.lane, id, Instant::now());
-                    self.unsettled
-                        .entry(id)
-                        .and_modify(|retry| retry.due = retry.last_removal + SETTLE_TIME);
-                }
+                Err(error) if error.is_shortage() => self.postpone(id, unsettled, SETTLE_TIME),
                 Err(error) => return Err(error),
             }
             if budget == 0 {
@@ -149,6 +145,11 @@ impl Maintenance {
         } else {
             Ok(())
         }
+    }
+
+    fn postpone(&mut self, id: SegmentId, unsettled: Unsettled, delay: Duration) {
+        let due = Instant::now() + delay;
+        self.unsettled.insert(id, Unsettled { due, ..unsettled });
     }
 
     /// Takes a segment one step on, and returns how many bytes that read.
