@@ -18,6 +18,9 @@ pub const FORMAT_VERSION: u32 = 1;
 /// The unit in which disks and the page cache write.
 pub(crate) const BLOCK_BYTES: u64 = 4096;
 
+/// What an envelope adds to its body.
+pub(crate) const ENVELOPE_BYTES: usize = 20;
+
 pub(crate) type Magic = [u8; 8];
 
 /// Bytes that do not follow their format.

@@ -57,7 +57,7 @@ pub(crate) struct StoredLane {
 }
 
 impl Manifest {
-    /// Reads the newest intact copy, and returns it with its file's bytes; `None` for a new store.
+    /// Reads the newest intact copy, and returns it with its bytes; `None` for a new store.
     pub(crate) fn load(layout: &Layout) -> Result<Option<(Self, Vec<u8>)>> {
         let (mut copies, mut unusable) = (Vec::new(), Vec::new());
         for name in FILE_NAMES {
@@ -67,8 +67,11 @@ impl Manifest {
                 .map(|file| file.read_whole())
                 .transpose()?;
             let (bytes, path) = (bytes.unwrap_or_default(), layout.root.path().join(name));
-            match format::unwrap(MAGIC, &bytes, &path)?.map(Self::decode) {
-                Some(Ok(manifest)) => copies.push((manifest, bytes)),
+            let body = format::unwrap(MAGIC, &bytes, &path)?;
+            // Without the spare room behind it, which the other copy may lack.
+            let used = body.map_or(0, |body| format::ENVELOPE_BYTES + body.len());
+            match body.map(Self::decode) {
+                Some(Ok(manifest)) => copies.push((manifest, bytes[..used].to_vec())),
                 Some(Err(Malformed)) | None => unusable.push(path),
             }
         }
@@ -190,27 +193,59 @@ impl StoredLane {
 }
 
 /// The two copies, open for writing.
-pub(crate) struct ManifestFiles([File; 2]);
+pub(crate) struct ManifestFiles {
+    copies: [File; 2],
+    /// A manifest of this length needs no more space.
+    room: u64,
+}
 
 impl ManifestFiles {
-    /// Opens them, and creates those that are missing. The caller syncs the folder.
-    pub(crate) fn open(layout: &Layout) -> Result<Self> {
-        Ok(Self([
+    /// Opens them, creates those that are missing, and writes `bytes`. The caller syncs the folder.
+    pub(crate) fn restore(layout: &Layout, bytes: &[u8]) -> Result<Self> {
+        let copies = [
             layout.root.create_file(FILE_NAMES[0])?,
             layout.root.create_file(FILE_NAMES[1])?,
-        ]))
+        ];
+        let mut files = Self { copies, room: 0 };
+        files.write(bytes)?;
+        files.room = files.shortest()?;
+        Ok(files)
     }
 
     /// Sets space aside for `bytes`. Running out halfway through a write could cost both copies.
-    pub(crate) fn make_room(&self, bytes: &[u8]) -> Result<()> {
-        let length = (bytes.len() as u64).next_multiple_of(4 * BLOCK_BYTES);
-        self.0.iter().try_for_each(|file| file.allocate(length))
+    pub(crate) fn make_room(&mut self, bytes: &[u8]) -> Result<()> {
+        // A start adds an extent to the manifest, and may find the disk full.
+        let ample = (bytes.len() as u64 + BLOCK_BYTES).next_multiple_of(4 * BLOCK_BYTES);
+        if ample <= self.room {
+            return Ok(());
+        }
+        let grow = |length| {
+            self.copies
+                .iter()
+                .try_for_each(|file| file.allocate(length))
+        };
+        grow(bytes.len() as u64)?;
+        match grow(ample) {
+            Err(error) if !error.is_shortage() => return Err(error),
+            _ => {}
+        }
+        let room = self.shortest()?;
+        if room > self.room {
+            // Else a power cut could leave the second copy too short to be restored from the first.
+            self.copies[1].sync()?;
+            self.room = room;
+        }
+        Ok(())
     }
 
     pub(crate) fn write(&self, bytes: &[u8]) -> Result<()> {
-        self.0[0].write(0, bytes)?;
-        self.0[0].sync()?;
-        self.0[1].write(0, bytes)?;
-        self.0[1].sync()
+        self.copies[0].write(0, bytes)?;
+        self.copies[0].sync()?;
+        self.copies[1].write(0, bytes)?;
+        self.copies[1].sync()
+    }
+
+    fn shortest(&self) -> Result<u64> {
+        Ok(self.copies[0].length()?.min(self.copies[1].length()?))
     }
 }

@@ -48,8 +48,7 @@ pub(crate) fn open(path: &Path, options: Options) -> Result<(Engine, Box<dyn Any
 
     // After a kill or a failed sync, the page cache can show bytes that are not on disk and that no
     // later sync would write. Writing them again is safe, and makes them dirty again.
-    let files = ManifestFiles::open(&layout)?;
-    files.write(&manifest_bytes)?;
+    let files = ManifestFiles::restore(&layout, &manifest_bytes)?;
     layout.create_subfolders()?;
     layout.root.sync()?;
     let (mut log, mut ring) = reopen_log(&layout, &mut manifest, replayed)?;
@@ -232,15 +231,18 @@ fn tidy(layout: &Layout, manifest: &mut Manifest, log: &[OpenExtent]) -> Result<
         .flat_map(|lane| &lane.segments)
         .map(|segment| segment.id)
         .collect();
-    let mut garbage: BTreeSet<_> = manifest.garbage.iter().copied().collect();
+    let garbage: BTreeSet<_> = std::mem::take(&mut manifest.garbage).into_iter().collect();
+    let first_unfinished = manifest.next_segment;
     let mut missing = listed.clone();
     let path = |name: &str| layout.queues.path().join(name);
     for name in layout.queues.list()? {
         match SegmentId::from_file_name(&name) {
             Some((id, FileKind::Records)) if missing.remove(&id) => {}
             Some((id, _)) if listed.contains(&id) => {}
-            Some((id, _)) if id >= manifest.next_segment || garbage.contains(&id) => {
-                garbage.insert(id);
+            Some((id, _)) if id >= first_unfinished || garbage.contains(&id) => {
+                // At once, since a list of them could outgrow the manifest's room.
+                layout.queues.remove(&name)?;
+                manifest.next_segment = manifest.next_segment.max(SegmentId(id.0 + 1));
             }
             _ => {
                 tracing::warn!(path = ?path(&name), "keeping a file that the manifest does not know")
@@ -250,9 +252,5 @@ fn tidy(layout: &Layout, manifest: &mut Manifest, log: &[OpenExtent]) -> Result<
     for id in missing {
         tracing::error!(path = ?path(&id.file_name(FileKind::Records)), "a queue file is missing; a read will name its records");
     }
-    manifest.next_segment = garbage.last().map_or(manifest.next_segment, |last| {
-        manifest.next_segment.max(SegmentId(last.0 + 1))
-    });
-    manifest.garbage = garbage.into_iter().collect();
     Ok(())
 }

@@ -56,7 +56,8 @@ impl Maintenance {
             files,
             log_files,
             unsynced: Vec::new(),
-            folder_changed: false,
+            // Recovery has removed files, and so may the run before it.
+            folder_changed: true,
             unsettled,
         }
     }
