@@ -3,9 +3,7 @@
 //! Nothing is written until all that can refuse the folder has been read. Opening a store that exists
 //! needs no free space.
 
-use std::any::Any;
 use std::collections::BTreeSet;
-use std::path::Path;
 
 use parking_lot::Mutex;
 
@@ -23,11 +21,8 @@ use crate::space::RESERVE_FILE;
 use crate::wal::{self, Boundary, Extent, OpenExtent, Replayed, Ring, WalFileId, Writer};
 use crate::{CommitNumber, Options, Result, Sequence, format};
 
-/// Returns the engine, and the lock on its folder.
-pub(crate) fn open(path: &Path, options: Options) -> Result<(Engine, Box<dyn Any + Send + Sync>)> {
-    let layout = Layout::new(path, &options)?;
-    layout.root.create()?;
-    let lock = layout.root.lock()?;
+/// The caller holds the folder's lock.
+pub(crate) fn open(layout: Layout, options: Options) -> Result<Engine> {
     let (mut manifest, manifest_bytes) = match Manifest::load(&layout)? {
         Some(loaded) => loaded,
         None => {
@@ -102,7 +97,7 @@ pub(crate) fn open(path: &Path, options: Options) -> Result<(Engine, Box<dyn Any
     };
     engine.tend_reserve()?;
     engine.maintenance.lock().publish(&engine)?;
-    Ok((engine, lock))
+    Ok(engine)
 }
 
 fn replay(

@@ -10,8 +10,8 @@ use crate::lifetime::Lifetime;
 use crate::maintenance::{Maintenance, Scope, Sweep};
 use crate::queue::Cursors;
 use crate::{
-    Admission, Budget, Commit, LaneId, LaneStatus, Options, Position, Progress, QueueId, Receipt,
-    Record, Result,
+    Admission, Budget, Commit, LaneId, LaneStatus, LockedFolder, Options, Position, Progress,
+    QueueId, Receipt, Record, Result,
 };
 use crate::{read, recovery};
 
@@ -28,7 +28,7 @@ use crate::{read, recovery};
 pub struct Store {
     pub(crate) engine: Arc<Engine>,
     pub(crate) cursors: Arc<Cursors>,
-    lifetime: Arc<Lifetime>,
+    pub(crate) lifetime: Arc<Lifetime>,
 }
 
 /// A queue and those of its lanes that have been used, as of the commits that have been reached.
@@ -57,15 +57,22 @@ impl Store {
 
     /// Like [`open`](Self::open), with other settings.
     pub fn open_with(folder: impl AsRef<Path>, options: Options) -> Result<Self> {
-        let store = Self::open_without_threads(folder.as_ref(), options)?;
-        store.lifetime.start_threads()?;
-        Ok(store)
+        Self::lock(folder, options)?.open()
     }
 
     /// A store in which nothing happens unless it is stepped by hand.
+    #[cfg(test)]
     pub(crate) fn open_without_threads(folder: &Path, options: Options) -> Result<Self> {
-        let (engine, lock) = recovery::open(folder, options)?;
-        let engine = Arc::new(engine);
+        Self::recover(Self::lock(folder, options)?)
+    }
+
+    pub(crate) fn recover(folder: LockedFolder) -> Result<Self> {
+        let LockedFolder {
+            layout,
+            options,
+            lock,
+        } = folder;
+        let engine = Arc::new(recovery::open(layout, options)?);
         Ok(Self {
             lifetime: Arc::new(Lifetime::new(engine.clone(), lock)),
             engine,
