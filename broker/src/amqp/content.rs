@@ -1,0 +1,157 @@
+//! Puts a message together from its method, header and body frames.
+
+use mq_proto::amqp::{ContentHeader, Frame, FrameKind, Properties, ReplyCode};
+
+use crate::core::{Envelope, MAX_BODY_BYTES, Message, Refusal};
+
+/// What `basic.publish` said.
+#[derive(Clone, Copy)]
+pub(super) struct Address<'a> {
+    pub exchange: &'a [u8],
+    pub routing_key: &'a [u8],
+}
+
+/// Checks a content header, and returns the message without its body, and the size of that.
+#[inline]
+pub(super) fn read_header<'a>(
+    address: Address<'a>,
+    payload: &'a [u8],
+) -> Result<(Message<'a>, u64), Refusal> {
+    let ContentHeader {
+        body_size,
+        properties,
+    } = ContentHeader::decode(payload)?;
+    let Properties {
+        delivery_mode,
+        headers,
+        ..
+    } = Properties::decode(properties)?;
+    // Consumers get these bytes as they are, and a bad table would end their connections.
+    headers.map_or(Ok(()), |headers| headers.validate())?;
+    let Address {
+        exchange,
+        routing_key,
+    } = address;
+    Ok((
+        Message {
+            exchange,
+            routing_key,
+            properties,
+            persistent: delivery_mode == Some(2),
+            ..Message::default()
+        },
+        body_size,
+    ))
+}
+
+pub(super) fn unexpected(what: &str) -> Refusal {
+    Refusal::new(ReplyCode::UnexpectedFrame, what)
+}
+
+/// A message that does not lie in the input in one piece.
+pub(super) enum Partial {
+    AwaitsHeader {
+        exchange: Vec<u8>,
+        routing_key: Vec<u8>,
+    },
+    AwaitsBody {
+        envelope: Envelope,
+        missing: u64,
+    },
+    /// It has been refused, and its frames are passed over.
+    TooLarge {
+        missing: u64,
+    },
+}
+
+pub(super) enum Progress {
+    Incomplete(Partial),
+    Complete(Envelope),
+    Refused(Refusal, Partial),
+    Skipped,
+}
+
+impl Partial {
+    pub(super) fn new(address: Address<'_>) -> Self {
+        Self::AwaitsHeader {
+            exchange: address.exchange.to_vec(),
+            routing_key: address.routing_key.to_vec(),
+        }
+    }
+
+    pub(super) fn held_bytes(&self) -> usize {
+        if let Self::AwaitsBody { envelope, .. } = self {
+            envelope.len()
+        } else {
+            0
+        }
+    }
+
+    /// Takes the channel's next frame. A failure ends the connection.
+    pub(super) fn advance(self, frame: Frame<'_>) -> Result<Progress, Refusal> {
+        let length = frame.payload.len() as u64;
+        let (envelope, missing) = match (self, frame.kind) {
+            (
+                Self::AwaitsHeader {
+                    exchange,
+                    routing_key,
+                },
+                FrameKind::Header,
+            ) => {
+                let (message, missing) = read_header(
+                    Address {
+                        exchange: &exchange,
+                        routing_key: &routing_key,
+                    },
+                    frame.payload,
+                )?;
+                if missing > MAX_BODY_BYTES {
+                    let reason = format_args!(
+                        "message size {missing} is larger than configured max size {MAX_BODY_BYTES}"
+                    );
+                    return Ok(Progress::Refused(
+                        Refusal::precondition(reason),
+                        Self::TooLarge { missing },
+                    ));
+                }
+                (Envelope::new(&message), missing)
+            }
+            (Self::AwaitsHeader { .. }, _) => {
+                return Err(unexpected(
+                    "expected content header for class 60, got non content header frame instead",
+                ));
+            }
+            (
+                Self::AwaitsBody {
+                    mut envelope,
+                    missing,
+                },
+                FrameKind::Body,
+            ) if length <= missing => {
+                envelope.extend_body(frame.payload, missing as usize);
+                (envelope, missing - length)
+            }
+            (Self::AwaitsBody { .. }, FrameKind::Body) => {
+                return Err(unexpected(
+                    "content body is longer than its header announced",
+                ));
+            }
+            (Self::TooLarge { missing }, FrameKind::Body) if length < missing => {
+                return Ok(Progress::Incomplete(Self::TooLarge {
+                    missing: missing - length,
+                }));
+            }
+            (Self::TooLarge { .. }, FrameKind::Body) => return Ok(Progress::Skipped),
+            _ => {
+                return Err(unexpected(
+                    "expected content body, got non content body frame instead",
+                ));
+            }
+        };
+        Ok(if missing == 0 {
+            Progress::Complete(envelope)
+        } else {
+            Progress::Incomplete(Self::AwaitsBody { envelope, missing })
+        })
+    }
+}

@@ -1,0 +1,314 @@
+//! Turns frames into requests.
+
+use bytes::BytesMut;
+use foldhash::HashMap;
+use mq_proto::amqp::{Frame, FrameKind, Method, MethodId, ReplyCode};
+
+use super::content::{self, Address, Partial, Progress, unexpected};
+use super::handshake::Terms;
+use super::{methods, token};
+use crate::core::{
+    ChannelNumber, Command, Feedback, MAX_BODY_BYTES, Message, Refusal, Request, Tags, Token,
+};
+use crate::session::{self, Decoded};
+
+/// The most that a connection's half-received messages may hold together.
+const MAX_PARTIAL_BYTES: usize = 2 * MAX_BODY_BYTES as usize;
+
+pub(super) struct Decoder {
+    terms: Terms,
+    channels: Channels,
+    /// After a fault in the framing, nothing more can be understood.
+    broken: bool,
+}
+
+#[derive(Default)]
+struct Channels {
+    /// Those in confirm mode, with the number of their last publish.
+    confirming: HashMap<ChannelNumber, u64>,
+    /// Those in the middle of a message, with its `mandatory` flag.
+    partial: HashMap<ChannelNumber, (Partial, bool)>,
+    partial_bytes: usize,
+}
+
+impl Decoder {
+    pub(super) fn new(terms: Terms) -> Self {
+        Self {
+            terms,
+            channels: Channels::default(),
+            broken: false,
+        }
+    }
+}
+
+impl session::Decoder for Decoder {
+    fn decode<'a>(&'a mut self, input: &'a mut BytesMut) -> Decoded<'a> {
+        let Self {
+            terms,
+            channels,
+            broken,
+        } = self;
+        let mut pass = Pass {
+            terms,
+            channels,
+            rest: input,
+            requests: Vec::new(),
+            publisher: None,
+            method: MethodId::default(),
+            finished: false,
+        };
+        if !*broken {
+            let fault = pass.run().err();
+            pass.end_publishes();
+            if let Some(refusal) = fault {
+                pass.push(0, Command::Abort(refusal), true);
+                *broken = true;
+            }
+        }
+        let consumed = input.len() - if *broken { 0 } else { pass.rest.len() };
+        Decoded {
+            requests: pass.requests,
+            consumed,
+            bytes: consumed,
+            finished: pass.finished,
+        }
+    }
+}
+
+/// One pass over the input.
+struct Pass<'a> {
+    terms: &'a Terms,
+    channels: &'a mut Channels,
+    rest: &'a [u8],
+    requests: Vec<Request<'a>>,
+    /// The channel of the latest publishes and, in confirm mode, the number of the last.
+    publisher: Option<(ChannelNumber, Option<u64>)>,
+    /// The method that is being read, for a refusal to name.
+    method: MethodId,
+    finished: bool,
+}
+
+impl<'a> Pass<'a> {
+    fn run(&mut self) -> Result<(), Refusal> {
+        loop {
+            let start = self.rest;
+            self.method = MethodId::default();
+            let Some(frame) = self.next_frame()? else {
+                return Ok(());
+            };
+            match (frame.kind, frame.channel) {
+                (FrameKind::Heartbeat, 0) if frame.payload.is_empty() => {}
+                (FrameKind::Heartbeat, 0) => {
+                    return Err(Refusal::new(
+                        ReplyCode::FrameError,
+                        "a heartbeat frame has a payload",
+                    ));
+                }
+                (FrameKind::Heartbeat, _) => {
+                    return Err(unexpected("heartbeat frame on a channel other than 0"));
+                }
+                _ if !self.channels.partial.is_empty() && self.continue_message(frame)? => {}
+                (FrameKind::Method, channel) => {
+                    if !self.method(channel, frame.payload)? {
+                        self.rest = start;
+                        return Ok(());
+                    }
+                }
+                _ => {
+                    return Err(unexpected(
+                        "expected method frame, got non method frame instead",
+                    ));
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn next_frame(&mut self) -> Result<Option<Frame<'a>>, Refusal> {
+        let frame = Frame::parse(self.rest, self.terms.frame_max)?;
+        self.rest = &self.rest[frame.map_or(0, |frame| frame.wire_len())..];
+        Ok(frame)
+    }
+
+    /// Returns false if the frames that belong to the method have yet to arrive.
+    #[inline]
+    fn method(&mut self, channel: ChannelNumber, payload: &'a [u8]) -> Result<bool, Refusal> {
+        let method = Method::decode(payload)?;
+        self.method = method.id();
+        let translated = match method {
+            Method::ConnectionCloseOk {} if channel == 0 => {
+                self.finished = true;
+                return Ok(true);
+            }
+            _ if channel == 0 => {
+                methods::connection_command(method).map(|command| (command, false))
+            }
+            Method::BasicPublish {
+                immediate: true, ..
+            } => return Err(Refusal::not_implemented("immediate=true")),
+            Method::BasicPublish {
+                exchange,
+                routing_key,
+                mandatory,
+                ..
+            } => {
+                return self.begin_message(
+                    channel,
+                    Address {
+                        exchange,
+                        routing_key,
+                    },
+                    mandatory,
+                );
+            }
+            _ => methods::channel_command(method, &self.terms.vhost),
+        };
+        let (command, quiet) =
+            translated.unwrap_or_else(|refusal| (Command::Refuse(refusal), true));
+
+        // Clients acknowledge one by one, and the core takes a range as cheaply as a tag.
+        if let Command::Settle(Tags::Each(tags), settlement) = &command
+            && let Some(last) = self.requests.last_mut()
+            && let Command::Settle(Tags::Each(earlier), same) = &mut last.command
+            && (last.channel, last.token, &*same, earlier.end)
+                == (channel, token(self.method), settlement, tags.start)
+        {
+            earlier.end = tags.end;
+            return Ok(true);
+        }
+        if !matches!(command, Command::Settle(..)) {
+            self.end_publishes();
+        }
+        match method {
+            Method::ConfirmSelect { .. } => {
+                _ = self.channels.confirming.entry(channel).or_insert(0)
+            }
+            Method::ChannelOpen {} | Method::ChannelClose { .. } | Method::ChannelCloseOk {} => {
+                _ = self.channels.confirming.remove(&channel)
+            }
+            _ => {}
+        }
+        self.push(channel, command, quiet);
+        Ok(true)
+    }
+
+    /// Nearly every message is three frames in a row, and is used where it lies.
+    #[inline]
+    fn begin_message(
+        &mut self,
+        channel: ChannelNumber,
+        address: Address<'a>,
+        mandatory: bool,
+    ) -> Result<bool, Refusal> {
+        let after_method = self.rest;
+        let Some(header) = self.next_frame()? else {
+            return Ok(false);
+        };
+        if (header.kind, header.channel) == (FrameKind::Header, channel) {
+            let (message, size) = content::read_header(address, header.payload)?;
+            let body = match size {
+                0 => Some(&[][..]),
+                _ if size > self.terms.frame_max.into() => None,
+                _ => match self.next_frame()? {
+                    Some(Frame {
+                        kind: FrameKind::Body,
+                        channel: same,
+                        payload,
+                    }) if same == channel => Some(payload),
+                    Some(_) => None,
+                    None => return Ok(false),
+                },
+            };
+            if let Some(body) = body.filter(|body| body.len() as u64 == size) {
+                let feedback = self.count_publish(channel, mandatory);
+                self.push(
+                    channel,
+                    Command::Publish(Message { body, ..message }, feedback),
+                    true,
+                );
+                return Ok(true);
+            }
+        }
+        self.rest = after_method;
+        self.channels
+            .partial
+            .insert(channel, (Partial::new(address), mandatory));
+        Ok(true)
+    }
+
+    /// Returns false if the frame's channel is not in the middle of a message.
+    fn continue_message(&mut self, frame: Frame<'a>) -> Result<bool, Refusal> {
+        let channel = frame.channel;
+        let (partial, mandatory) = match self.channels.partial.remove(&channel) {
+            // A client that has seen the refusal may leave the rest of the body out.
+            Some((Partial::TooLarge { .. }, _)) if frame.kind == FrameKind::Method => {
+                return Ok(false);
+            }
+            Some(found) => found,
+            None => return Ok(false),
+        };
+        self.method = MethodId::BASIC_PUBLISH;
+        self.channels.partial_bytes -= partial.held_bytes();
+        let partial = match partial.advance(frame)? {
+            Progress::Incomplete(partial) => partial,
+            Progress::Refused(refusal, partial) => {
+                self.end_publishes();
+                self.push(channel, Command::Refuse(refusal), true);
+                partial
+            }
+            Progress::Complete(envelope) => {
+                let feedback = self.count_publish(channel, mandatory);
+                self.push(channel, Command::PublishEnvelope(envelope, feedback), true);
+                return Ok(true);
+            }
+            Progress::Skipped => return Ok(true),
+        };
+        self.channels.partial_bytes += partial.held_bytes();
+        self.channels.partial.insert(channel, (partial, mandatory));
+        match self.channels.partial_bytes {
+            ..=MAX_PARTIAL_BYTES => Ok(true),
+            _ => Err(Refusal::new(
+                ReplyCode::ResourceError,
+                format_args!("unfinished messages hold over {MAX_PARTIAL_BYTES} bytes"),
+            )),
+        }
+    }
+
+    #[inline]
+    fn count_publish(&mut self, channel: ChannelNumber, mandatory: bool) -> Feedback {
+        if self.publisher.is_some_and(|(latest, _)| latest != channel) {
+            self.end_publishes();
+        }
+        let (_, last) = self
+            .publisher
+            .get_or_insert_with(|| (channel, self.channels.confirming.get(&channel).copied()));
+        *last = last.map(|last| last + 1);
+        Feedback {
+            return_unroutable: mandatory,
+            confirm: last.is_some(),
+        }
+    }
+
+    /// Asks for one confirm for the latest publishes. Its token is the number of the last.
+    fn end_publishes(&mut self) {
+        if let Some((channel, Some(last))) = self.publisher.take() {
+            self.channels.confirming.insert(channel, last);
+            self.requests.push(Request {
+                channel,
+                token: Token(last),
+                quiet: false,
+                command: Command::Confirm,
+            });
+        }
+    }
+
+    #[inline]
+    fn push(&mut self, channel: ChannelNumber, command: Command<'a>, quiet: bool) {
+        self.requests.push(Request {
+            channel,
+            token: token(self.method),
+            quiet,
+            command,
+        });
+    }
+}

@@ -1,0 +1,270 @@
+//! Turns events into frames.
+
+use bytes::{Bytes, BytesMut};
+use mq_proto::amqp::{
+    ContentHeader, FRAME_END, FRAME_OVERHEAD, Frame, FrameKind, Method, MethodId, ReplyCode,
+    short_text,
+};
+
+use super::handshake::Terms;
+use super::method_of;
+use crate::core::{Answer, ChannelNumber, Confirmed, Event, EventKind, Message, Refusal};
+use crate::session::{self, Output};
+
+pub(super) struct Encoder {
+    max_body_frame: usize,
+    wants_cancel: bool,
+    wants_blocked: bool,
+}
+
+pub(super) fn close_connection(
+    refusal: &Refusal,
+    MethodId { class, method }: MethodId,
+    out: &mut BytesMut,
+) {
+    let (reply_code, text) = (refusal.code.code(), refusal.to_string());
+    Method::ConnectionClose {
+        reply_code,
+        reply_text: short_text(&text),
+        class_id: class,
+        method_id: method,
+    }
+    .encode(0, out);
+}
+
+impl session::Encoder for Encoder {
+    const AWAITS_ANSWER: bool = true;
+
+    fn encode(&mut self, Event { channel, kind }: Event, out: &mut Output) {
+        let buffer = &mut out.buffer;
+        match kind {
+            EventKind::Delivered {
+                consumer,
+                deliveries,
+            } => {
+                for delivery in deliveries {
+                    let message @ Message {
+                        exchange,
+                        routing_key,
+                        ..
+                    } = delivery.message();
+                    let (consumer_tag, delivery_tag, redelivered) =
+                        (consumer.as_bytes(), delivery.tag, delivery.redelivered);
+                    Method::BasicDeliver {
+                        consumer_tag,
+                        delivery_tag,
+                        redelivered,
+                        exchange,
+                        routing_key,
+                    }
+                    .encode(channel, &mut out.buffer);
+                    self.content(channel, &message, &delivery.envelope, out);
+                }
+            }
+            EventKind::Confirmed(token, confirmed) => confirm(channel, token.0, &confirmed, buffer),
+            EventKind::Answered(token, answer) => {
+                self.answer(channel, method_of(token), answer, out)
+            }
+            EventKind::Returned(envelope) => {
+                let message @ Message {
+                    exchange,
+                    routing_key,
+                    ..
+                } = Message::from_envelope(&envelope);
+                let (reply_code, reply_text) = (
+                    ReplyCode::NoRoute.code(),
+                    ReplyCode::NoRoute.name().as_bytes(),
+                );
+                Method::BasicReturn {
+                    reply_code,
+                    reply_text,
+                    exchange,
+                    routing_key,
+                }
+                .encode(channel, buffer);
+                self.content(channel, &message, &envelope, out);
+            }
+            EventKind::ChannelClosed(token, refusal) | EventKind::Refused(token, refusal) => {
+                tracing::info!(channel, reason = ?refusal.to_string(), "closing a channel");
+                let (MethodId { class, method }, reply_code, text) =
+                    (method_of(token), refusal.code.code(), refusal.to_string());
+                Method::ChannelClose {
+                    reply_code,
+                    reply_text: short_text(&text),
+                    class_id: class,
+                    method_id: method,
+                }
+                .encode(channel, buffer);
+            }
+            EventKind::ConnectionAborted(token, refusal) => {
+                close_connection(&refusal, method_of(token), buffer)
+            }
+            EventKind::ConnectionClosed(_) => Method::ConnectionCloseOk {}.encode(0, buffer),
+            EventKind::ConsumerCancelled(tag, _) if self.wants_cancel => {
+                Method::BasicCancel {
+                    consumer_tag: tag.as_bytes(),
+                    no_wait: true,
+                }
+                .encode(channel, buffer);
+            }
+            EventKind::Blocked(reason) if self.wants_blocked => Method::ConnectionBlocked {
+                reason: reason.as_bytes(),
+            }
+            .encode(0, buffer),
+            EventKind::Unblocked if self.wants_blocked => {
+                Method::ConnectionUnblocked {}.encode(0, buffer)
+            }
+            EventKind::ConsumerCancelled(..) | EventKind::Blocked(_) | EventKind::Unblocked => {}
+        }
+    }
+
+    fn heartbeat(&mut self, out: &mut Output) {
+        Frame::HEARTBEAT.encode(&mut out.buffer);
+    }
+}
+
+impl Encoder {
+    pub(super) fn new(terms: &Terms) -> Self {
+        let Terms {
+            wants_cancel,
+            wants_blocked,
+            ..
+        } = *terms;
+        Self {
+            max_body_frame: terms.frame_max as usize - FRAME_OVERHEAD,
+            wants_cancel,
+            wants_blocked,
+        }
+    }
+
+    #[inline]
+    fn content(
+        &self,
+        channel: ChannelNumber,
+        message: &Message<'_>,
+        envelope: &Bytes,
+        out: &mut Output,
+    ) {
+        ContentHeader {
+            body_size: message.body.len() as u64,
+            properties: message.properties,
+        }
+        .encode(channel, &mut out.buffer);
+        for part in message.body.chunks(self.max_body_frame) {
+            Frame::encode_head(FrameKind::Body, channel, part.len(), &mut out.buffer);
+            out.put_slice_of(envelope, part);
+            out.buffer.extend_from_slice(&[FRAME_END]);
+        }
+    }
+
+    fn answer(&self, channel: ChannelNumber, request: MethodId, answer: Answer, out: &mut Output) {
+        let count = |count: u64| u32::try_from(count).unwrap_or(u32::MAX);
+        let method = match (&answer, request) {
+            (Answer::Pulled { deliveries, left }, _) => match deliveries.first() {
+                None => Method::BasicGetEmpty {},
+                Some(delivery) => {
+                    let message @ Message {
+                        exchange,
+                        routing_key,
+                        ..
+                    } = delivery.message();
+                    let (delivery_tag, redelivered, message_count) =
+                        (delivery.tag, delivery.redelivered, count(*left));
+                    Method::BasicGetOk {
+                        delivery_tag,
+                        redelivered,
+                        exchange,
+                        routing_key,
+                        message_count,
+                    }
+                    .encode(channel, &mut out.buffer);
+                    return self.content(channel, &message, &delivery.envelope, out);
+                }
+            },
+            (
+                Answer::Queue {
+                    name,
+                    messages,
+                    consumers,
+                },
+                _,
+            ) => Method::QueueDeclareOk {
+                queue: name.as_bytes(),
+                message_count: count(*messages),
+                consumer_count: count(*consumers as u64),
+            },
+            (Answer::Removed(messages), MethodId::QUEUE_PURGE) => Method::QueuePurgeOk {
+                message_count: count(*messages),
+            },
+            (Answer::Removed(messages), _) => Method::QueueDeleteOk {
+                message_count: count(*messages),
+            },
+            (Answer::Consumer(tag), MethodId::BASIC_CONSUME) => Method::BasicConsumeOk {
+                consumer_tag: tag.as_bytes(),
+            },
+            (Answer::Consumer(tag), _) => Method::BasicCancelOk {
+                consumer_tag: tag.as_bytes(),
+            },
+            (Answer::Done, request) => match done(request) {
+                Some(method) => method,
+                None => return,
+            },
+        };
+        method.encode(channel, &mut out.buffer);
+    }
+}
+
+/// The reply to a request that has nothing to report.
+fn done(request: MethodId) -> Option<Method<'static>> {
+    Some(match request {
+        MethodId::CONNECTION_UPDATE_SECRET => Method::ConnectionUpdateSecretOk {},
+        MethodId::CHANNEL_OPEN => Method::ChannelOpenOk {},
+        MethodId::CHANNEL_FLOW => Method::ChannelFlowOk { active: true },
+        MethodId::CHANNEL_CLOSE => Method::ChannelCloseOk {},
+        MethodId::ACCESS_REQUEST => Method::AccessRequestOk { ticket: 1 },
+        MethodId::EXCHANGE_DECLARE => Method::ExchangeDeclareOk {},
+        MethodId::EXCHANGE_DELETE => Method::ExchangeDeleteOk {},
+        MethodId::EXCHANGE_BIND => Method::ExchangeBindOk {},
+        MethodId::EXCHANGE_UNBIND => Method::ExchangeUnbindOk {},
+        MethodId::QUEUE_BIND => Method::QueueBindOk {},
+        MethodId::QUEUE_UNBIND => Method::QueueUnbindOk {},
+        MethodId::BASIC_QOS => Method::BasicQosOk {},
+        MethodId::BASIC_RECOVER => Method::BasicRecoverOk {},
+        MethodId::CONFIRM_SELECT => Method::ConfirmSelectOk {},
+        MethodId::TX_SELECT => Method::TxSelectOk {},
+        MethodId::TX_COMMIT => Method::TxCommitOk {},
+        MethodId::TX_ROLLBACK => Method::TxRollbackOk {},
+        _ => return None,
+    })
+}
+
+/// Confirms the publishes up to number `last`. An unroutable message is acknowledged like a stored one.
+fn confirm(channel: ChannelNumber, last: u64, confirmed: &Confirmed, out: &mut BytesMut) {
+    let first = last + 1 - u64::from(confirmed.count);
+    let refused = confirmed
+        .not_stored
+        .iter()
+        .filter(|(_, refusal)| refusal.code != ReplyCode::NoRoute);
+    let mut next = first;
+    for nacked in refused
+        .map(|(index, _)| first + u64::from(*index))
+        .chain([last + 1])
+    {
+        if next < nacked {
+            Method::BasicAck {
+                delivery_tag: nacked - 1,
+                multiple: nacked - next > 1,
+            }
+            .encode(channel, out);
+        }
+        if nacked <= last {
+            Method::BasicNack {
+                delivery_tag: nacked,
+                multiple: false,
+                requeue: false,
+            }
+            .encode(channel, out);
+        }
+        next = nacked + 1;
+    }
+}

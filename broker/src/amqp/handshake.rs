@@ -1,0 +1,334 @@
+//! From the protocol header to `connection.open-ok`.
+
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{Buf, BytesMut};
+use mq_proto::amqp::{
+    FRAME_MIN_SIZE, Frame, FrameKind, Method, MethodId, PROTOCOL_HEADER, RawTable, ReplyCode,
+    Table, Value,
+};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use super::encoder::close_connection;
+use super::methods::text;
+use crate::core::{self, Client, Dialect, Refusal};
+use crate::hub::Hub;
+use crate::session::{HANDSHAKE_TIME, LINGER};
+
+const CHANNEL_MAX: u16 = 2047;
+const FRAME_MAX: u32 = 128 << 10;
+const HEARTBEAT_SECONDS: u16 = 60;
+
+/// The largest frame before the limit is agreed. Tokens used as passwords run to several KiB.
+const LOGIN_FRAME_MAX: u32 = 16 << 10;
+
+/// What py-amqp sent for years, and RabbitMQ takes.
+const OLD_PROTOCOL_HEADER: [u8; 8] = *b"AMQP\x01\x01\x00\x09";
+
+const CAPABILITIES: [&str; 7] = [
+    "authentication_failure_close",
+    "basic.nack",
+    "connection.blocked",
+    "consumer_cancel_notify",
+    "exchange_exchange_bindings",
+    "per_consumer_qos",
+    "publisher_confirms",
+];
+
+pub(super) struct Terms {
+    pub vhost: Box<str>,
+    pub frame_max: u32,
+    pub heartbeat: Option<Duration>,
+    pub wants_cancel: bool,
+    pub wants_blocked: bool,
+}
+
+pub(super) struct Opened {
+    pub client: Client,
+    pub terms: Terms,
+    pub input: BytesMut,
+}
+
+enum Failure {
+    Io(io::Error),
+    NotAmqp,
+    /// With the method to name; `None` if the client expects the socket just to close.
+    Refused(Refusal, Option<MethodId>),
+    /// The client has sent `connection.close`.
+    Left,
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
+    }
+}
+
+impl<E: Into<Refusal>> From<(E, MethodId)> for Failure {
+    fn from((refusal, method): (E, MethodId)) -> Self {
+        Self::Refused(refusal.into(), Some(method))
+    }
+}
+
+/// `None` if the client was turned away, and told why.
+pub(super) async fn run(hub: &Arc<Hub>, socket: &mut TcpStream) -> io::Result<Option<Opened>> {
+    let mut wire = Wire {
+        socket,
+        input: BytesMut::new(),
+    };
+    let mut last_word = BytesMut::new();
+    match timeout(HANDSHAKE_TIME, negotiate(hub, &mut wire)).await? {
+        Ok((client, terms)) => {
+            return Ok(Some(Opened {
+                client,
+                terms,
+                input: wire.input,
+            }));
+        }
+        Err(Failure::Io(error)) => return Err(error),
+        Err(Failure::NotAmqp) => last_word.extend_from_slice(&PROTOCOL_HEADER),
+        Err(Failure::Left) => Method::ConnectionCloseOk {}.encode(0, &mut last_word),
+        Err(Failure::Refused(refusal, method)) => {
+            tracing::warn!(reason = ?refusal.to_string(), "refusing the connection");
+            let Some(method) = method else {
+                return Ok(None);
+            };
+            close_connection(&refusal, method, &mut last_word);
+        }
+    }
+    wire.socket.write_all(&last_word).await?;
+    // Any answer will do, and then the client waits for the socket to close.
+    let _ = timeout(LINGER, wire.fill()).await;
+    Ok(None)
+}
+
+async fn negotiate(hub: &Arc<Hub>, wire: &mut Wire<'_>) -> Result<(Client, Terms), Failure> {
+    while wire.input.len() < PROTOCOL_HEADER.len() {
+        wire.fill().await?;
+    }
+    if ![PROTOCOL_HEADER, OLD_PROTOCOL_HEADER]
+        .iter()
+        .any(|header| wire.input.starts_with(header))
+    {
+        return Err(Failure::NotAmqp);
+    }
+    wire.input.advance(PROTOCOL_HEADER.len());
+
+    let properties = server_properties().to_bytes();
+    let (server_properties, mechanisms) = (RawTable::new(&properties), b"PLAIN AMQPLAIN");
+    wire.send(Method::ConnectionStart {
+        version_major: 0,
+        version_minor: 9,
+        server_properties,
+        mechanisms,
+        locales: b"en_US",
+    })
+    .await?;
+    let peer = wire.socket.peer_addr()?.ip();
+    let (login, capabilities) = wire
+        .receive(MethodId::CONNECTION_START_OK, |method| {
+            let Method::ConnectionStartOk {
+                client_properties,
+                mechanism,
+                response,
+                ..
+            } = method
+            else {
+                return None;
+            };
+            let login = credentials(mechanism, response)
+                .and_then(|(user, password)| core::login(&user, &password, peer));
+            let login = login.map_err(|refusal| {
+                let mechanism = String::from_utf8_lossy(mechanism);
+                Refusal::access(format_args!(
+                    "Login was refused using authentication mechanism {mechanism}: {}",
+                    refusal.reason
+                ))
+            });
+            Some(Ok((
+                login,
+                client_properties.get(b"capabilities").ok().flatten(),
+            )))
+        })
+        .await?;
+    let can = |name| {
+        capabilities
+            .as_ref()
+            .and_then(|all| all.as_table()?.get(name)?.as_bool())
+            .unwrap_or(false)
+    };
+    let explain = can("authentication_failure_close").then(MethodId::default);
+    let user = login.map_err(|refusal| Failure::Refused(refusal, explain))?;
+
+    wire.send(Method::ConnectionTune {
+        channel_max: CHANNEL_MAX,
+        frame_max: FRAME_MAX,
+        heartbeat: HEARTBEAT_SECONDS,
+    })
+    .await?;
+    let (max_channels, frame_max, heartbeat) = wire
+        .receive(MethodId::CONNECTION_TUNE_OK, |method| {
+            let Method::ConnectionTuneOk {
+                channel_max,
+                frame_max,
+                heartbeat,
+            } = method
+            else {
+                return None;
+            };
+            let channels = agree("channel_max", channel_max, 1, CHANNEL_MAX);
+            Some(channels.and_then(|channels| {
+                Ok((
+                    channels,
+                    agree("frame_max", frame_max, FRAME_MIN_SIZE, FRAME_MAX)?,
+                    heartbeat,
+                ))
+            }))
+        })
+        .await?;
+
+    let vhost = wire
+        .receive(MethodId::CONNECTION_OPEN, |method| {
+            let Method::ConnectionOpen { virtual_host } = method else {
+                return None;
+            };
+            Some(text(virtual_host).and_then(|name| {
+                hub.step(|core| core.check_vhost(name))
+                    .map(|()| name.into())
+            }))
+        })
+        .await?;
+    wire.send(Method::ConnectionOpenOk {}).await?;
+
+    let heartbeat = (heartbeat > 0).then(|| Duration::from_secs(heartbeat.into()));
+    let terms = Terms {
+        vhost,
+        frame_max,
+        heartbeat,
+        wants_cancel: can("consumer_cancel_notify"),
+        wants_blocked: can("connection.blocked"),
+    };
+    Ok((
+        Client {
+            dialect: Dialect::Amqp,
+            user,
+            max_channels,
+        },
+        terms,
+    ))
+}
+
+fn server_properties() -> Table {
+    Table::from_iter([
+        ("product", Value::from("mq")),
+        ("version", env!("CARGO_PKG_VERSION").into()),
+        ("platform", "Rust".into()),
+        (
+            "capabilities",
+            Table::from_iter(CAPABILITIES.map(|name| (name, true))).into(),
+        ),
+    ])
+}
+
+/// The user name and the password.
+fn credentials(mechanism: &[u8], response: &[u8]) -> Result<(Vec<u8>, Vec<u8>), Refusal> {
+    let found = match mechanism {
+        b"PLAIN" => match response.splitn(3, |&byte| byte == 0).collect::<Vec<_>>()[..] {
+            [_, user, password] => Some((user.to_vec(), password.to_vec())),
+            _ => None,
+        },
+        b"AMQPLAIN" => {
+            let field = |name: &[u8]| {
+                Some(
+                    RawTable::new(response)
+                        .get(name)
+                        .ok()??
+                        .as_bytes()?
+                        .to_vec(),
+                )
+            };
+            field(b"LOGIN").zip(field(b"PASSWORD"))
+        }
+        _ => return Err(Refusal::access("unknown mechanism")),
+    };
+    found.ok_or_else(|| Refusal::access("malformed response"))
+}
+
+/// A client that asks for no limit gets the broker's.
+fn agree<T: Copy + Default + Ord + std::fmt::Display>(
+    name: &str,
+    asked: T,
+    least: T,
+    most: T,
+) -> Result<T, Refusal> {
+    match asked {
+        _ if asked == T::default() => Ok(most),
+        _ if (least..=most).contains(&asked) => Ok(asked),
+        _ => Err(Refusal::not_allowed(format_args!(
+            "negotiated {name} = {asked} is outside {least} to {most}"
+        ))),
+    }
+}
+
+struct Wire<'a> {
+    socket: &'a mut TcpStream,
+    input: BytesMut,
+}
+
+impl Wire<'_> {
+    async fn fill(&mut self) -> io::Result<()> {
+        self.input.reserve(1024);
+        match self.socket.read_buf(&mut self.input).await? {
+            0 => Err(ErrorKind::UnexpectedEof.into()),
+            _ => Ok(()),
+        }
+    }
+
+    async fn send(&mut self, method: Method<'_>) -> io::Result<()> {
+        let mut bytes = BytesMut::new();
+        method.encode(0, &mut bytes);
+        self.socket.write_all(&bytes).await
+    }
+
+    /// Reads the next method. `take` returns `None` if that is not the `expected` one.
+    async fn receive<T>(
+        &mut self,
+        expected: MethodId,
+        take: impl FnOnce(Method<'_>) -> Option<Result<T, Refusal>>,
+    ) -> Result<T, Failure> {
+        loop {
+            let Some(frame) =
+                Frame::parse(&self.input, LOGIN_FRAME_MAX).map_err(|error| (error, expected))?
+            else {
+                self.fill().await?;
+                continue;
+            };
+            let length = frame.wire_len();
+            let taken = match (frame.kind, frame.channel) {
+                (FrameKind::Heartbeat, 0) => {
+                    self.input.advance(length);
+                    continue;
+                }
+                (FrameKind::Method, 0) => {
+                    match Method::decode(frame.payload).map_err(|error| (error, expected))? {
+                        Method::ConnectionClose { .. } => return Err(Failure::Left),
+                        method => take(method),
+                    }
+                }
+                _ => None,
+            };
+            self.input.advance(length);
+            let taken = taken.unwrap_or_else(|| {
+                Err(Refusal::new(
+                    ReplyCode::CommandInvalid,
+                    format_args!("expected '{expected}'"),
+                ))
+            });
+            return Ok(taken.map_err(|refusal| (refusal, expected))?);
+        }
+    }
+}

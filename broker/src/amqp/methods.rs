@@ -1,0 +1,288 @@
+//! Which command of the core each AMQP method stands for.
+
+use mq_proto::amqp::{Method, RawTable, ReplyCode};
+
+use crate::core::{
+    Bind, Command, Consume, DeclareExchange, DeclareQueue, Pull, Refusal, Settlement, Tags, Target,
+};
+
+/// Names and tags are UTF-8. The routing keys of messages need not be.
+pub(super) fn text(bytes: &[u8]) -> Result<&str, Refusal> {
+    str::from_utf8(bytes)
+        .map_err(|_| Refusal::new(ReplyCode::FrameError, "Malformed UTF-8 in shortstr"))
+}
+
+/// The command for a method on channel 0.
+pub(super) fn connection_command(method: Method<'_>) -> Result<Command<'_>, Refusal> {
+    match method {
+        Method::ConnectionClose { .. } => Ok(Command::CloseConnection),
+        // Passwords do not expire, so there is nothing to renew.
+        Method::ConnectionUpdateSecret { .. } => Ok(Command::Ping),
+        _ => Err(Refusal::new(
+            ReplyCode::ChannelError,
+            "unexpected method in connection state running",
+        )),
+    }
+}
+
+/// The command for a method on any other channel, and whether its success goes unanswered.
+#[inline]
+pub(super) fn channel_command<'a>(
+    method: Method<'a>,
+    vhost: &'a str,
+) -> Result<(Command<'a>, bool), Refusal> {
+    let answered = |command| Ok((command, false));
+    match method {
+        Method::BasicAck {
+            delivery_tag,
+            multiple,
+        } => Ok((settle(delivery_tag, multiple, Settlement::Ack), true)),
+        Method::BasicNack {
+            delivery_tag,
+            multiple,
+            requeue,
+        } => Ok((settle(delivery_tag, multiple, refusing(requeue)), true)),
+        Method::BasicReject {
+            delivery_tag,
+            requeue,
+        } => Ok((settle(delivery_tag, false, refusing(requeue)), true)),
+        Method::BasicGet { queue, no_ack } => answered(Command::Pull(Pull {
+            queue: text(queue)?,
+            count: 1,
+            wait_ms: 0,
+            auto_ack: no_ack,
+        })),
+        Method::BasicConsume {
+            queue,
+            consumer_tag,
+            no_ack,
+            exclusive,
+            no_wait,
+            arguments,
+            no_local: _,
+        } => {
+            let consume = Consume {
+                queue: text(queue)?,
+                tag: text(consumer_tag)?,
+                auto_ack: no_ack,
+                exclusive,
+                arguments: arguments.decode()?,
+            };
+            Ok((Command::Consume(consume.into()), no_wait))
+        }
+        Method::BasicCancel {
+            consumer_tag,
+            no_wait,
+        } => Ok((
+            Command::Cancel {
+                tag: text(consumer_tag)?,
+            },
+            no_wait,
+        )),
+        // Some clients answer the broker's own `basic.cancel`.
+        Method::BasicCancelOk { .. } => Ok((Command::Ping, true)),
+        Method::BasicQos {
+            prefetch_size: 0,
+            prefetch_count,
+            global,
+        } => answered(Command::SetPrefetch {
+            count: prefetch_count,
+            whole_channel: global,
+        }),
+        Method::BasicQos { prefetch_size, .. } => Err(Refusal::not_implemented(format_args!(
+            "prefetch_size!=0 ({prefetch_size})"
+        ))),
+        Method::BasicRecover { requeue: true } => {
+            answered(Command::Settle(Tags::All, Settlement::Requeue))
+        }
+        Method::BasicRecoverAsync { requeue: true } => {
+            Ok((Command::Settle(Tags::All, Settlement::Requeue), true))
+        }
+        Method::BasicRecover { .. } | Method::BasicRecoverAsync { .. } => {
+            Err(Refusal::not_implemented("requeue=false"))
+        }
+
+        Method::ChannelOpen {} => answered(Command::OpenChannel { vhost }),
+        Method::ChannelClose { .. } => answered(Command::CloseChannel),
+        Method::ChannelCloseOk {} => Ok((Command::ForgetChannel, true)),
+        Method::ChannelFlow { active: true } | Method::AccessRequest { .. } => {
+            answered(Command::Ping)
+        }
+        Method::ChannelFlow { active: false } => Err(Refusal::not_implemented("active=false")),
+        Method::ConfirmSelect { no_wait } => Ok((Command::Ping, no_wait)),
+        Method::TxSelect {} | Method::TxCommit {} | Method::TxRollback {} => {
+            Err(Refusal::not_implemented("transactions"))
+        }
+
+        Method::ExchangeDeclare {
+            exchange,
+            kind,
+            passive,
+            durable,
+            auto_delete,
+            internal,
+            no_wait,
+            arguments,
+        } => {
+            let (name, kind, arguments) = (text(exchange)?, text(kind)?, arguments.decode()?);
+            Ok((
+                Command::DeclareExchange(
+                    DeclareExchange {
+                        name,
+                        kind,
+                        passive,
+                        durable,
+                        auto_delete,
+                        internal,
+                        arguments,
+                    }
+                    .into(),
+                ),
+                no_wait,
+            ))
+        }
+        Method::ExchangeDelete {
+            exchange,
+            if_unused,
+            no_wait,
+        } => Ok((
+            Command::DeleteExchange {
+                name: text(exchange)?,
+                if_unused,
+            },
+            no_wait,
+        )),
+        Method::ExchangeBind {
+            destination,
+            source,
+            routing_key,
+            no_wait,
+            arguments,
+        } => Ok((
+            Command::Bind(bind(
+                source,
+                Target::Exchange(text(destination)?),
+                routing_key,
+                arguments,
+            )?),
+            no_wait,
+        )),
+        Method::ExchangeUnbind {
+            destination,
+            source,
+            routing_key,
+            no_wait,
+            arguments,
+        } => Ok((
+            Command::Unbind(bind(
+                source,
+                Target::Exchange(text(destination)?),
+                routing_key,
+                arguments,
+            )?),
+            no_wait,
+        )),
+
+        Method::QueueDeclare {
+            queue,
+            passive,
+            durable,
+            exclusive,
+            auto_delete,
+            no_wait,
+            arguments,
+        } => {
+            let declare = DeclareQueue {
+                name: text(queue)?,
+                passive,
+                durable,
+                exclusive,
+                auto_delete,
+                arguments: arguments.decode()?,
+            };
+            Ok((Command::DeclareQueue(declare.into()), no_wait))
+        }
+        Method::QueueDelete {
+            queue,
+            if_unused,
+            if_empty,
+            no_wait,
+        } => Ok((
+            Command::DeleteQueue {
+                name: text(queue)?,
+                if_unused,
+                if_empty,
+            },
+            no_wait,
+        )),
+        Method::QueuePurge { queue, no_wait } => Ok((
+            Command::Purge {
+                queue: text(queue)?,
+            },
+            no_wait,
+        )),
+        Method::QueueBind {
+            queue,
+            exchange,
+            routing_key,
+            no_wait,
+            arguments,
+        } => Ok((
+            Command::Bind(bind(
+                exchange,
+                Target::Queue(text(queue)?),
+                routing_key,
+                arguments,
+            )?),
+            no_wait,
+        )),
+        Method::QueueUnbind {
+            queue,
+            exchange,
+            routing_key,
+            arguments,
+        } => answered(Command::Unbind(bind(
+            exchange,
+            Target::Queue(text(queue)?),
+            routing_key,
+            arguments,
+        )?)),
+        _ => Err(Refusal::new(
+            ReplyCode::CommandInvalid,
+            "unimplemented method",
+        )),
+    }
+}
+
+#[inline]
+fn settle(tag: u64, multiple: bool, settlement: Settlement) -> Command<'static> {
+    let tags = match (tag, multiple) {
+        (0, true) => Tags::All,
+        (_, true) => Tags::Through(tag),
+        (_, false) => Tags::Each(tag..tag.saturating_add(1)),
+    };
+    Command::Settle(tags, settlement)
+}
+
+fn refusing(requeue: bool) -> Settlement {
+    if requeue {
+        Settlement::Requeue
+    } else {
+        Settlement::Reject
+    }
+}
+
+fn bind<'a>(
+    source: &'a [u8],
+    destination: Target<'a>,
+    key: &'a [u8],
+    arguments: RawTable<'_>,
+) -> Result<Box<Bind<'a>>, Refusal> {
+    Ok(Bind {
+        source: text(source)?,
+        destination,
+        key: text(key)?.as_bytes(),
+        arguments: arguments.decode()?,
+    }
+    .into())
+}

@@ -1,0 +1,51 @@
+//! The AMQP 0-9-1 front end. It translates, and decides nothing that the core could.
+
+mod content;
+mod decoder;
+mod encoder;
+mod handshake;
+mod methods;
+
+use std::io;
+use std::sync::Arc;
+
+use mq_proto::amqp::MethodId;
+use tokio::net::TcpStream;
+
+use crate::core::Token;
+use crate::hub::Hub;
+use crate::session::Session;
+
+/// Serves one connection to its end.
+pub(crate) async fn serve(hub: Arc<Hub>, mut socket: TcpStream) -> io::Result<()> {
+    let Some(opened) = handshake::run(&hub, &mut socket).await? else {
+        return Ok(());
+    };
+    let handshake::Opened {
+        client,
+        input,
+        terms,
+    } = opened;
+    let (heartbeat, encoder) = (terms.heartbeat, encoder::Encoder::new(&terms));
+    Session {
+        link: hub.connect(client),
+        input,
+        heartbeat,
+        encoder,
+        decoder: decoder::Decoder::new(terms),
+    }
+    .run(&mut socket)
+    .await
+}
+
+/// A request's token is its method, which is all that a reply or a close has to name.
+fn token(method: MethodId) -> Token {
+    Token(u64::from(method.class) << 16 | u64::from(method.method))
+}
+
+fn method_of(token: Token) -> MethodId {
+    MethodId {
+        class: (token.0 >> 16) as u16,
+        method: token.0 as u16,
+    }
+}

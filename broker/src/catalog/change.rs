@@ -1,0 +1,189 @@
+//! Changes to the catalog, as plain values.
+
+use std::sync::Arc;
+
+use mq_proto::amqp::Table;
+use rusqlite::{Connection, Params, params};
+
+/// Counts the changes since the broker started. The default stands for none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct ChangeNumber(pub u64);
+
+#[derive(Debug)]
+pub(crate) enum Change {
+    AddVhost(Arc<str>),
+    /// With its exchanges. Its queues are removed first.
+    RemoveVhost(Arc<str>),
+    AddExchange(ExchangeRow),
+    /// With its bindings.
+    RemoveExchange {
+        vhost: Arc<str>,
+        name: Arc<str>,
+    },
+    AddQueue(QueueRow),
+    /// With its bindings. It leaves a tombstone.
+    RemoveQueue(u64),
+    /// Removes a tombstone.
+    ForgetQueue(u64),
+    AddBinding(BindingRow),
+    RemoveBinding(BindingRow),
+}
+
+#[derive(Debug)]
+pub(crate) struct ExchangeRow {
+    pub vhost: Arc<str>,
+    pub name: Arc<str>,
+    pub kind: String,
+    pub auto_delete: bool,
+    pub internal: bool,
+    pub arguments: Table,
+}
+
+#[derive(Debug)]
+pub(crate) struct QueueRow {
+    pub id: u64,
+    pub vhost: Arc<str>,
+    pub name: Arc<str>,
+    pub auto_delete: bool,
+    pub arguments: Table,
+}
+
+#[derive(Debug)]
+pub(crate) struct BindingRow {
+    pub vhost: Arc<str>,
+    pub source: Arc<str>,
+    pub destination: DestinationRow,
+    pub key: Box<[u8]>,
+    pub arguments: Box<[u8]>,
+}
+
+#[derive(Debug)]
+pub(crate) enum DestinationRow {
+    Queue(u64),
+    Exchange(Arc<str>),
+}
+
+/// Statements name their virtual host as parameter 1, and an exchange in it by any other.
+macro_rules! vhost {
+    () => {
+        "(SELECT id FROM vhosts WHERE name = ?1)"
+    };
+}
+
+macro_rules! exchange {
+    ($name:literal) => {
+        concat!(
+            "(SELECT id FROM exchanges WHERE vhost_id = ",
+            vhost!(),
+            " AND name = ",
+            $name,
+            ")"
+        )
+    };
+}
+
+impl Change {
+    pub(super) fn apply(&self, catalog: &Connection) -> rusqlite::Result<()> {
+        match self {
+            Self::AddVhost(name) => run(catalog, "INSERT INTO vhosts (name) VALUES (?1)", [name]),
+            Self::RemoveVhost(name) => run(catalog, "DELETE FROM vhosts WHERE name = ?1", [name]),
+            Self::AddExchange(row) => run(
+                catalog,
+                concat!(
+                    "INSERT INTO exchanges VALUES (NULL, ",
+                    vhost!(),
+                    ", ?2, ?3, ?4, ?5, ?6)"
+                ),
+                params![
+                    row.vhost,
+                    row.name,
+                    row.kind,
+                    row.auto_delete,
+                    row.internal,
+                    row.arguments.to_bytes()
+                ],
+            ),
+            Self::RemoveExchange { vhost, name } => run(
+                catalog,
+                concat!("DELETE FROM exchanges WHERE id = ", exchange!("?2")),
+                [vhost, name],
+            ),
+            Self::AddQueue(row) => run(
+                catalog,
+                concat!("INSERT INTO queues VALUES (?2, ", vhost!(), ", ?3, ?4, ?5)"),
+                params![
+                    row.vhost,
+                    row.id.cast_signed(),
+                    row.name,
+                    row.auto_delete,
+                    row.arguments.to_bytes()
+                ],
+            ),
+            Self::RemoveQueue(id) => {
+                run(
+                    catalog,
+                    "DELETE FROM queues WHERE id = ?1",
+                    [id.cast_signed()],
+                )?;
+                run(
+                    catalog,
+                    "INSERT INTO tombstones VALUES (?1)",
+                    [id.cast_signed()],
+                )
+            }
+            Self::ForgetQueue(id) => run(
+                catalog,
+                "DELETE FROM tombstones WHERE queue_id = ?1",
+                [id.cast_signed()],
+            ),
+            Self::AddBinding(row) => row.run(
+                catalog,
+                concat!(
+                    "INSERT INTO bindings VALUES (",
+                    exchange!("?2"),
+                    ", ?3, ",
+                    exchange!("?4"),
+                    ", ?5, ?6)"
+                ),
+            ),
+            Self::RemoveBinding(row) => row.run(
+                catalog,
+                concat!(
+                    "DELETE FROM bindings WHERE source_id = ",
+                    exchange!("?2"),
+                    " AND queue_id IS ?3 AND exchange_id IS ",
+                    exchange!("?4"),
+                    " AND key = ?5 AND arguments = ?6"
+                ),
+            ),
+        }
+    }
+}
+
+impl BindingRow {
+    fn run(&self, catalog: &Connection, statement: &str) -> rusqlite::Result<()> {
+        let (queue, exchange) = match &self.destination {
+            DestinationRow::Queue(id) => (Some(id.cast_signed()), None),
+            DestinationRow::Exchange(name) => (None, Some(name)),
+        };
+        run(
+            catalog,
+            statement,
+            params![
+                self.vhost,
+                self.source,
+                queue,
+                exchange,
+                self.key,
+                self.arguments
+            ],
+        )
+    }
+}
+
+fn run(catalog: &Connection, statement: &str, parameters: impl Params) -> rusqlite::Result<()> {
+    catalog
+        .prepare_cached(statement)?
+        .execute(parameters)
+        .map(drop)
+}

@@ -1,0 +1,111 @@
+//! The catalog: the virtual hosts, and the durable exchanges, queues and bindings, in SQLite.
+
+mod change;
+mod contents;
+mod writer;
+
+use std::path::{Path, PathBuf};
+
+use rusqlite::{Connection, ErrorCode, OpenFlags};
+
+pub(crate) use change::{BindingRow, Change, ChangeNumber, DestinationRow, ExchangeRow, QueueRow};
+pub(crate) use contents::Contents;
+pub(crate) use writer::CatalogWriter;
+
+use crate::Error;
+
+const FILE_NAME: &str = "catalog.sqlite";
+
+/// "mqct", in SQLite's `application_id`.
+const APPLICATION_ID: u32 = 0x6d71_6374;
+
+/// In SQLite's `user_version`. It also stands for the format of the messages in the store.
+const FORMAT_VERSION: u32 = 1;
+
+pub(crate) struct Catalog {
+    connection: Connection,
+    path: PathBuf,
+}
+
+impl Catalog {
+    /// Opens and reads the catalog. It creates one only if the folder has no store, since beside one an
+    /// empty catalog would disown every message.
+    pub(crate) fn open(folder: &Path, has_store: bool) -> Result<(Self, Contents), Error> {
+        let path = folder.join(FILE_NAME);
+        let unusable = |problem: String| Error::Catalog {
+            folder: folder.to_owned(),
+            path: path.clone(),
+            problem,
+        };
+        let failed = |error: rusqlite::Error| match error.sqlite_error_code() {
+            Some(ErrorCode::DatabaseBusy) => mq_storage::Error::Locked(folder.to_owned()).into(),
+            _ => unusable(error.to_string()),
+        };
+        // SQLite would take an empty file for a new database, and delete its log.
+        if has_store
+            && std::fs::metadata(&path)
+                .map_err(|error| unusable(error.to_string()))?
+                .len()
+                == 0
+        {
+            return Err(unusable("it is empty".to_owned()));
+        }
+        let connection =
+            Connection::open_with_flags(&path, OpenFlags::default() - OpenFlags::SQLITE_OPEN_URI)
+                .map_err(failed)?;
+        // With an exclusive lock, write-ahead logging needs no shared-memory file, and so no free space.
+        connection
+            .pragma_update(None, "locking_mode", "EXCLUSIVE")
+            .map_err(failed)?;
+        connection
+            .busy_timeout(std::time::Duration::ZERO)
+            .map_err(failed)?;
+        let number = |pragma| {
+            connection
+                .pragma_query_value(None, pragma, |row| row.get::<_, u32>(0))
+                .map_err(failed)
+        };
+        let is_new = match (number("application_id")?, number("user_version")?) {
+            (0, 0) if !has_store && number("schema_version")? == 0 => true,
+            (APPLICATION_ID, FORMAT_VERSION) => false,
+            (APPLICATION_ID, version) => {
+                return Err(mq_storage::Error::UnknownVersion { path, version }.into());
+            }
+            _ => return Err(unusable("it is not a catalog of this broker".to_owned())),
+        };
+        connection
+            .execute_batch(include_str!("settings.sql"))
+            .map_err(failed)?;
+        if is_new {
+            let stamp = format!(
+                "PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION};"
+            );
+            // The stamp must be in the main file, for the check above to mean anything without the log.
+            let script = format!(
+                "BEGIN; {} {stamp} COMMIT; PRAGMA wal_checkpoint(TRUNCATE);",
+                include_str!("schema.sql")
+            );
+            connection.execute_batch(&script).map_err(failed)?;
+        }
+        let contents = Contents::read(&connection).map_err(failed)?;
+        if !has_store && !contents.queues.is_empty() {
+            return Err(unusable(
+                "it lists queues, but the store beside it is gone".to_owned(),
+            ));
+        }
+        Ok((Self { connection, path }, contents))
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Makes all of the changes durable, or none.
+    fn store(&mut self, changes: &[Change]) -> rusqlite::Result<()> {
+        let transaction = self.connection.transaction()?;
+        changes
+            .iter()
+            .try_for_each(|change| change.apply(&transaction))?;
+        transaction.commit()
+    }
+}

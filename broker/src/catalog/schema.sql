@@ -1,0 +1,45 @@
+-- Arguments are AMQP field tables, without their length.
+
+CREATE TABLE vhosts (
+    id   INTEGER PRIMARY KEY AUTOINCREMENT,
+    name TEXT NOT NULL UNIQUE
+) STRICT;
+
+CREATE TABLE exchanges (
+    id          INTEGER PRIMARY KEY AUTOINCREMENT,
+    vhost_id    INTEGER NOT NULL REFERENCES vhosts ON DELETE CASCADE,
+    name        TEXT NOT NULL,
+    kind        TEXT NOT NULL,
+    auto_delete INTEGER NOT NULL,
+    internal    INTEGER NOT NULL,
+    arguments   BLOB NOT NULL,
+    UNIQUE (vhost_id, name)
+) STRICT;
+
+-- A queue's id is also its id in the store. It leaves a tombstone, so it never goes by a cascade.
+CREATE TABLE queues (
+    id          INTEGER PRIMARY KEY AUTOINCREMENT,
+    vhost_id    INTEGER NOT NULL REFERENCES vhosts,
+    name        TEXT NOT NULL,
+    auto_delete INTEGER NOT NULL,
+    arguments   BLOB NOT NULL,
+    UNIQUE (vhost_id, name)
+) STRICT;
+
+-- Deleted queues that the store may still hold.
+CREATE TABLE tombstones (
+    queue_id INTEGER PRIMARY KEY
+) STRICT;
+
+CREATE TABLE bindings (
+    source_id   INTEGER NOT NULL REFERENCES exchanges ON DELETE CASCADE,
+    queue_id    INTEGER REFERENCES queues ON DELETE CASCADE,
+    exchange_id INTEGER REFERENCES exchanges ON DELETE CASCADE,
+    key         BLOB NOT NULL,
+    arguments   BLOB NOT NULL,
+    CHECK ((queue_id IS NULL) <> (exchange_id IS NULL))
+) STRICT;
+
+CREATE INDEX bindings_by_source ON bindings (source_id, key, queue_id, exchange_id);
+CREATE INDEX bindings_by_queue ON bindings (queue_id) WHERE queue_id IS NOT NULL;
+CREATE INDEX bindings_by_exchange ON bindings (exchange_id) WHERE exchange_id IS NOT NULL;

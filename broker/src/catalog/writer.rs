@@ -1,0 +1,101 @@
+//! The thread that stores catalog changes, so that no message waits for SQLite.
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rusqlite::ErrorCode;
+
+use super::{Catalog, Change, ChangeNumber};
+use crate::Error;
+
+const FULL_DISK_RETRY: Duration = Duration::from_millis(200);
+
+pub(crate) struct CatalogWriter {
+    running: Mutex<Option<Running>>,
+    progress: Arc<Mutex<Result<ChangeNumber, Error>>>,
+}
+
+struct Running {
+    sender: Sender<Vec<Change>>,
+    thread: JoinHandle<()>,
+}
+
+impl CatalogWriter {
+    /// `announce` is called whenever [`progress`](Self::progress) has changed.
+    pub(crate) fn start(
+        catalog: Catalog,
+        announce: impl Fn() + Send + 'static,
+    ) -> Result<Self, Error> {
+        let (sender, receiver) = mpsc::channel();
+        let progress = Arc::new(Mutex::new(Ok(ChangeNumber::default())));
+        let reported = progress.clone();
+        let report = move |progress| {
+            *reported.lock() = progress;
+            announce();
+        };
+        let thread = thread::Builder::new()
+            .name("mq-catalog".to_owned())
+            .spawn(move || run(catalog, &receiver, report));
+        let thread = thread.map_err(|cause| Error::system("start a thread", cause))?;
+        Ok(Self {
+            running: Mutex::new(Some(Running { sender, thread })),
+            progress,
+        })
+    }
+
+    /// Has the changes stored together, after all earlier ones.
+    pub(crate) fn send(&self, changes: Vec<Change>) {
+        if let Some(Running { sender, .. }) = &*self.running.lock() {
+            // If the thread has ended, `progress` says why.
+            let _ = sender.send(changes);
+        }
+    }
+
+    /// The last change that is on disk.
+    pub(crate) fn progress(&self) -> Result<ChangeNumber, Error> {
+        self.progress.lock().clone()
+    }
+
+    /// Stores what has been sent, unless the disk is full, and closes the catalog.
+    pub(crate) fn close(&self) -> Result<(), Error> {
+        let running = self.running.lock().take();
+        if let Some(Running { sender, thread }) = running {
+            drop(sender);
+            thread
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        }
+        self.progress().map(drop)
+    }
+}
+
+/// All that arrives during one transaction goes into the next.
+fn run(
+    mut catalog: Catalog,
+    receiver: &Receiver<Vec<Change>>,
+    report: impl Fn(Result<ChangeNumber, Error>),
+) {
+    let mut stored = ChangeNumber::default();
+    while let Ok(mut changes) = receiver.recv() {
+        changes.extend(receiver.try_iter().flatten());
+        while let Err(error) = catalog.store(&changes) {
+            if error.sqlite_error_code() != Some(ErrorCode::DiskFull) {
+                return report(Err(Error::CatalogWrite {
+                    path: catalog.path,
+                    cause: error.to_string(),
+                }));
+            }
+            match receiver.recv_timeout(FULL_DISK_RETRY) {
+                Ok(more) => changes.extend(more),
+                Err(RecvTimeoutError::Timeout) => {}
+                // None of these has been answered.
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
+        }
+        stored.0 += changes.len() as u64;
+        report(Ok(stored));
+    }
+}

@@ -1,0 +1,195 @@
+//! The optional arguments of queues, exchanges and consumers: which exist, what each takes, and when
+//! two declarations agree. As in RabbitMQ, a name that means nothing here or there is passed over.
+
+use std::fmt;
+
+use mq_proto::amqp::{Table, Value};
+
+use super::Refusal;
+use super::exchange::ExchangeSpec;
+use super::queue::QueueSpec;
+use super::refusal::Resource;
+
+#[derive(Clone, Copy)]
+enum Takes {
+    Text,
+    Bool,
+    OneOf(&'static [&'static str]),
+    /// A hint about placing or caching a queue, which changes nothing that a client can see.
+    Anything,
+    /// RabbitMQ or one of its plugins would act on it, so it must not be passed over.
+    Unsupported,
+}
+
+type Known = [(&'static str, Takes)];
+
+const QUEUE: &Known = &[
+    ("x-queue-type", Takes::OneOf(&["classic", "quorum"])),
+    ("x-queue-mode", Takes::OneOf(&["default", "lazy"])),
+    ("x-queue-version", Takes::Anything),
+    ("x-message-ttl", Takes::Unsupported),
+    ("x-expires", Takes::Unsupported),
+    ("x-max-length", Takes::Unsupported),
+    ("x-max-length-bytes", Takes::Unsupported),
+    ("x-overflow", Takes::Unsupported),
+    ("x-dead-letter-exchange", Takes::Unsupported),
+    ("x-dead-letter-routing-key", Takes::Unsupported),
+    ("x-max-priority", Takes::Unsupported),
+    ("x-delivery-limit", Takes::Unsupported),
+    ("x-single-active-consumer", Takes::Unsupported),
+    ("x-consumer-timeout", Takes::Unsupported),
+    ("x-max-age", Takes::Unsupported),
+    ("x-message-deduplication", Takes::Unsupported),
+    ("x-deduplication-window", Takes::Unsupported),
+    ("x-delayed-retry-type", Takes::Unsupported),
+];
+
+const EXCHANGE: &Known = &[
+    ("alternate-exchange", Takes::Text),
+    ("x-strict-keys", Takes::Bool),
+    ("hash-header", Takes::Text),
+    (
+        "hash-property",
+        Takes::OneOf(&["correlation_id", "message_id", "timestamp"]),
+    ),
+];
+
+const CONSUMER: &Known = &[
+    ("x-priority", Takes::Unsupported),
+    ("x-stream-offset", Takes::Unsupported),
+];
+
+pub(super) fn check_queue(queue: Resource<'_>, spec: &QueueSpec) -> Result<(), Refusal> {
+    check(queue, QUEUE, &spec.arguments)?;
+    let unfit = [
+        ("non-durable", !spec.durable),
+        ("auto-delete", spec.auto_delete),
+        ("exclusive-owner", spec.owner.is_some()),
+    ];
+    match unfit.iter().find(|(_, applies)| *applies) {
+        Some((property, _)) if queue_type(&spec.arguments) == "quorum" => Err(
+            Refusal::precondition(format_args!("invalid property '{property}' for {queue}")),
+        ),
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn check_exchange(exchange: Resource<'_>, spec: &ExchangeSpec) -> Result<(), Refusal> {
+    check(exchange, EXCHANGE, &spec.arguments)?;
+    match (
+        spec.arguments.get("hash-header"),
+        spec.arguments.get("hash-property"),
+    ) {
+        (Some(_), Some(_)) => Err(Refusal::precondition(
+            "hash-header and hash-property are mutually exclusive",
+        )),
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn check_consumer(queue: Resource<'_>, arguments: &Table) -> Result<(), Refusal> {
+    check(queue, CONSUMER, arguments)
+}
+
+pub(super) fn check_same_queue(
+    queue: Resource<'_>,
+    received: &Table,
+    current: &Table,
+) -> Result<(), Refusal> {
+    queue.check_same("x-queue-type", queue_type(received), queue_type(current))?;
+    check_same(queue, &QUEUE[1..], received, current)
+}
+
+pub(super) fn check_same_exchange(
+    exchange: Resource<'_>,
+    received: &Table,
+    current: &Table,
+) -> Result<(), Refusal> {
+    check_same(exchange, EXCHANGE, received, current)
+}
+
+fn queue_type(arguments: &Table) -> &str {
+    arguments
+        .get("x-queue-type")
+        .and_then(Value::as_str)
+        .unwrap_or("classic")
+}
+
+fn check(resource: Resource<'_>, known: &Known, arguments: &Table) -> Result<(), Refusal> {
+    for &(name, takes) in known {
+        let Some(value) = arguments.get(name) else {
+            continue;
+        };
+        let expected = match takes {
+            Takes::Text if value.as_str().is_none() => "a string".to_owned(),
+            Takes::Bool if value.as_bool().is_none() => "a boolean".to_owned(),
+            Takes::OneOf(choices) if value.as_str().is_none_or(|text| !choices.contains(&text)) => {
+                choices.join(" or ")
+            }
+            Takes::Unsupported => {
+                return Err(Refusal::precondition(format_args!(
+                    "invalid arg '{name}' for {resource}: it is not supported"
+                )));
+            }
+            _ => continue,
+        };
+        return Err(Refusal::precondition(format_args!(
+            "invalid arg '{name}' for {resource}: expected {expected}, not {}",
+            Typed(value)
+        )));
+    }
+    Ok(())
+}
+
+fn check_same(
+    resource: Resource<'_>,
+    known: &Known,
+    received: &Table,
+    current: &Table,
+) -> Result<(), Refusal> {
+    known
+        .iter()
+        .try_for_each(|&(name, _)| match (received.get(name), current.get(name)) {
+            (None, None) => Ok(()),
+            (Some(received), Some(current)) if same_value(received, current) => Ok(()),
+            (Some(received), Some(current)) => {
+                Err(resource.inequivalent(name, Quoted(received), Quoted(current)))
+            }
+            (Some(received), None) => Err(resource.inequivalent(name, Typed(received), "none")),
+            (None, Some(current)) => Err(resource.inequivalent(name, "none", Typed(current))),
+        })
+}
+
+/// Integers are the same by value, since each client library picks its own width.
+pub(super) fn same_value(one: &Value, other: &Value) -> bool {
+    one == other
+        || one
+            .as_i64()
+            .is_some_and(|number| other.as_i64() == Some(number))
+}
+
+struct Quoted<'a>(&'a Value);
+
+impl fmt::Display for Quoted<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.0.as_i64(), self.0.as_bool(), self.0.as_bytes()) {
+            (Some(number), ..) => write!(f, "'{number}'"),
+            (_, Some(truth), _) => write!(f, "'{truth}'"),
+            (.., Some(text)) => write!(f, "'{}'", String::from_utf8_lossy(text)),
+            _ => write!(f, "'{:?}'", self.0),
+        }
+    }
+}
+
+struct Typed<'a>(&'a Value);
+
+impl fmt::Display for Typed<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "the value {} of type '{}'",
+            Quoted(self.0),
+            self.0.type_name()
+        )
+    }
+}

@@ -1,0 +1,203 @@
+//! Bindings, which join an exchange to a queue or to another exchange, and go when either end goes.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use foldhash::HashSet;
+use mq_proto::amqp::{RawTable, Table};
+
+use super::connection::Outcome;
+use super::exchange::check_not_default;
+use super::{
+    Answer, Bind, ChannelKey, Core, Dialect, ExchangeKey, QueueKey, Refusal, Target, keys,
+};
+use crate::catalog::{BindingRow, Change, DestinationRow};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Destination {
+    Queue(QueueKey),
+    Exchange(ExchangeKey),
+}
+
+/// All four fields together tell one binding from another.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(super) struct Binding {
+    pub source: ExchangeKey,
+    pub destination: Destination,
+    pub key: Box<[u8]>,
+    /// Encoded, in the order of their names.
+    pub arguments: Box<[u8]>,
+}
+
+impl Binding {
+    pub(super) fn arguments(&self) -> Table {
+        RawTable::new(&self.arguments).decode().unwrap_or_default()
+    }
+}
+
+fn canonical(arguments: &Table) -> Box<[u8]> {
+    let mut fields: Vec<_> = arguments.iter().collect();
+    fields.sort_by_key(|(name, _)| *name);
+    fields
+        .into_iter()
+        .map(|(name, value)| (name, value.clone()))
+        .collect::<Table>()
+        .to_bytes()
+        .into()
+}
+
+impl Core {
+    pub(super) fn bind(
+        &mut self,
+        channel: ChannelKey,
+        bind: &Bind<'_>,
+    ) -> Result<Outcome, Refusal> {
+        let binding = self.resolve(channel, bind)??;
+        if let Destination::Queue(queue) = binding.destination {
+            self.require_queue(channel, &self.queues[queue].name)?;
+        }
+        let source = &self.exchanges[binding.source];
+        keys::check_binding_key(source, self.channels[channel].dialect, &binding.key)?;
+        source.router.check(&binding)?;
+        let row = self.row_of(&binding);
+        let stored = row.is_some();
+        if self.add_binding(binding)
+            && let Some(row) = row
+        {
+            self.record(Change::AddBinding(row));
+        }
+        Ok(self.once_catalogued(Answer::Done, stored))
+    }
+
+    pub(super) fn unbind(
+        &mut self,
+        channel: ChannelKey,
+        bind: &Bind<'_>,
+    ) -> Result<Outcome, Refusal> {
+        let Ok(binding) = self.resolve(channel, bind)? else {
+            return Ok(self.once_catalogued(Answer::Done, true));
+        };
+        let row = self.row_of(&binding);
+        let stored = row.is_some();
+        if let Some(binding) = self.exchanges[binding.source]
+            .bindings
+            .get(&binding)
+            .cloned()
+        {
+            if let Destination::Queue(queue) = binding.destination {
+                self.require_queue(channel, &self.queues[queue].name)?;
+            }
+            if let Some(row) = row {
+                self.record(Change::RemoveBinding(row));
+            }
+            self.drop_bindings([binding]);
+        }
+        Ok(self.once_catalogued(Answer::Done, stored))
+    }
+
+    /// The outer failure is a request that is wrong in itself; the inner, an end that does not exist.
+    fn resolve(
+        &self,
+        channel: ChannelKey,
+        bind: &Bind<'_>,
+    ) -> Result<Result<Binding, Refusal>, Refusal> {
+        let channel = &self.channels[channel];
+        let (vhost, source) = (&self.vhosts[channel.vhost], channel.name(bind.source));
+        let mut key = Cow::from(bind.key);
+        let destination = match bind.destination {
+            Target::Queue(given) => {
+                let name = channel.queue_name(given)?;
+                if given.is_empty() && key.is_empty() && channel.dialect == Dialect::Amqp {
+                    key = name.as_bytes().to_vec().into();
+                }
+                let queue = vhost.queues.get(name.as_bytes()).copied();
+                queue
+                    .map(Destination::Queue)
+                    .ok_or_else(|| Refusal::not_found(vhost.queue(&name)))
+            }
+            Target::Exchange(name) => {
+                let name = channel.name(name);
+                check_not_default(&name)?;
+                self.require_exchange(channel.vhost, name.as_bytes())
+                    .map(Destination::Exchange)
+            }
+        };
+        check_not_default(&source)?;
+        Ok(self
+            .require_exchange(channel.vhost, source.as_bytes())
+            .and_then(|source| {
+                Ok(Binding {
+                    source,
+                    destination: destination?,
+                    key: key.into(),
+                    arguments: canonical(&bind.arguments),
+                })
+            }))
+    }
+
+    /// A binding is stored when both of its ends are.
+    fn row_of(&self, binding: &Binding) -> Option<BindingRow> {
+        let source = Some(&self.exchanges[binding.source]).filter(|source| source.spec.durable)?;
+        let destination = match binding.destination {
+            Destination::Queue(key) => {
+                DestinationRow::Queue(self.queues[key].backlog.store_queues().1?.number())
+            }
+            Destination::Exchange(key) => DestinationRow::Exchange(
+                Some(&self.exchanges[key])
+                    .filter(|exchange| exchange.spec.durable)?
+                    .name
+                    .clone(),
+            ),
+        };
+        let (vhost, source) = (self.vhosts[source.vhost].name.clone(), source.name.clone());
+        Some(BindingRow {
+            vhost,
+            source,
+            destination,
+            key: binding.key.clone(),
+            arguments: binding.arguments.clone(),
+        })
+    }
+
+    /// Returns whether it is new.
+    pub(super) fn add_binding(&mut self, binding: Binding) -> bool {
+        let binding = Arc::new(binding);
+        let name = match binding.destination {
+            Destination::Queue(key) => self.queues[key].name.clone(),
+            Destination::Exchange(key) => self.exchanges[key].name.clone(),
+        };
+        let source = &mut self.exchanges[binding.source];
+        let new = source.bindings.insert(binding.clone());
+        if new {
+            source.router.add(&binding, &name);
+            self.bindings_to(binding.destination)
+                .map(|bindings| bindings.insert(binding));
+        }
+        new
+    }
+
+    /// Takes bindings off whichever ends they still have. An auto-delete exchange goes with its last
+    /// binding, and so do the bindings to it. The catalog drops the rows of a missing end by itself.
+    pub(super) fn drop_bindings(&mut self, bindings: impl IntoIterator<Item = Arc<Binding>>) {
+        let mut bindings: Vec<_> = bindings.into_iter().collect();
+        while let Some(binding) = bindings.pop() {
+            self.bindings_to(binding.destination)
+                .map(|bindings| bindings.remove(&binding));
+            if let Some(source) = self.exchanges.get_mut(binding.source)
+                && source.bindings.remove(&binding)
+            {
+                source.router.remove(&binding);
+                if source.spec.auto_delete && source.bindings.is_empty() {
+                    bindings.extend(self.remove_exchange(binding.source));
+                }
+            }
+        }
+    }
+
+    fn bindings_to(&mut self, destination: Destination) -> Option<&mut HashSet<Arc<Binding>>> {
+        match destination {
+            Destination::Queue(key) => Some(&mut self.queues.get_mut(key)?.bindings),
+            Destination::Exchange(key) => Some(&mut self.exchanges.get_mut(key)?.incoming),
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! Channels: opening, closing, and which request goes where.
+
+use std::borrow::Cow;
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use mq_proto::amqp::ReplyCode;
+
+use super::connection::Outcome;
+use super::journal::Ticket;
+use super::outbox::Gate;
+use super::unacked::Unacked;
+use super::{
+    Answer, ChannelKey, ChannelNumber, Command, Confirmed, ConnectionKey, ConsumerKey, Core,
+    Dialect, EventKind, QueueKey, Refusal, Settlement, Tags, Token, VhostKey,
+};
+
+pub(super) struct Channel {
+    pub connection: ConnectionKey,
+    pub number: ChannelNumber,
+    pub dialect: Dialect,
+    pub vhost: VhostKey,
+    pub last_queue: Option<Arc<str>>,
+
+    /// The outcomes of the publishes that no `Confirm` has asked for yet.
+    pub unreported: Confirmed,
+    /// The last commit with a durable publish of this channel's.
+    pub published: Ticket,
+    /// The confirms that wait for their commits, in order.
+    pub confirms: VecDeque<(Ticket, Token, Confirmed)>,
+
+    pub consumers: HashMap<Arc<str>, ConsumerKey>,
+    /// The queue of each pull that waits.
+    pub pulls: Vec<QueueKey>,
+    pub unacked: Unacked,
+    /// The limit for each consumer; 0 is none.
+    pub prefetch: u16,
+    /// The limit for all consumers together; 0 is none.
+    pub shared_prefetch: u16,
+    /// How many deliveries to consumers are unacknowledged.
+    pub pushed: u64,
+}
+
+impl Channel {
+    /// RabbitMQ drops line breaks from the names of queues and exchanges.
+    pub(super) fn name<'a>(&self, name: &'a str) -> Cow<'a, str> {
+        match self.dialect == Dialect::Amqp && name.contains(['\r', '\n']) {
+            true => name.replace(['\r', '\n'], "").into(),
+            false => name.into(),
+        }
+    }
+
+    pub(super) fn queue_name<'a>(&self, name: &'a str) -> Result<Cow<'a, str>, Refusal> {
+        match &self.last_queue {
+            _ if !name.is_empty() || self.dialect != Dialect::Amqp => Ok(self.name(name)),
+            Some(last) => Ok(last.to_string().into()),
+            None => Err(Refusal::not_found("previously declared queue")),
+        }
+    }
+}
+
+impl Core {
+    pub(super) fn open_channel(
+        &mut self,
+        key: ConnectionKey,
+        number: ChannelNumber,
+        vhost: &str,
+    ) -> Result<Outcome, Refusal> {
+        let vhost = self.find_vhost(vhost)?;
+        let connection = &mut self.connections[key];
+        let (open, most) = (connection.channels.len(), connection.client.max_channels);
+        if open >= usize::from(most) {
+            return Err(Refusal::not_allowed(format_args!(
+                "number of channels opened ({open}) has reached the negotiated channel_max ({most})"
+            )));
+        }
+        let channel = self.channels.insert(Channel {
+            connection: key,
+            number,
+            dialect: connection.client.dialect,
+            vhost,
+            last_queue: None,
+            unreported: Confirmed::default(),
+            published: Ticket::default(),
+            confirms: VecDeque::new(),
+            consumers: HashMap::default(),
+            pulls: Vec::new(),
+            unacked: Unacked::default(),
+            prefetch: 0,
+            shared_prefetch: 0,
+            pushed: 0,
+        });
+        connection.channels.insert(number, Some(channel));
+        Ok(Outcome::now(Answer::Done))
+    }
+
+    #[inline]
+    pub(super) fn carry_out_on(
+        &mut self,
+        key: ChannelKey,
+        token: Token,
+        command: &Command<'_>,
+    ) -> Result<Outcome, Refusal> {
+        match command {
+            Command::Publish(message, feedback) => self.publish(key, message, *feedback),
+            Command::PublishEnvelope(envelope, feedback) => {
+                self.publish(key, &envelope.message(), *feedback)
+            }
+            Command::RefusePublish(refusal) => self.refuse_publish(key, refusal.clone()),
+            Command::Confirm => Ok(self.confirm(key, token)),
+            Command::Settle(tags, settlement) => self
+                .settle(key, tags, *settlement)
+                .map(|()| Outcome::now(Answer::Done)),
+            Command::Pull(pull) => self.pull(key, token, pull),
+            Command::Consume(consume) => self.consume(key, consume),
+            Command::Cancel { tag } => Ok(self.cancel(key, tag)),
+            Command::SetPrefetch {
+                count,
+                whole_channel,
+            } => Ok(self.set_prefetch(key, *count, *whole_channel)),
+            Command::DeclareExchange(declare) => self.declare_exchange(key, declare),
+            Command::DeleteExchange { name, if_unused } => {
+                self.delete_exchange(key, name, *if_unused)
+            }
+            Command::DeclareQueue(declare) => self.declare_queue(key, declare),
+            Command::DeleteQueue {
+                name,
+                if_unused,
+                if_empty,
+            } => self.delete_queue(key, name, *if_unused, *if_empty),
+            Command::Purge { queue } => self.purge(key, queue),
+            Command::Bind(bind) => self.bind(key, bind),
+            Command::Unbind(bind) => self.unbind(key, bind),
+            Command::CloseChannel => Ok(self.close_channel(key)),
+            Command::Refuse(refusal) => Err(refusal.clone()),
+            Command::OpenChannel { .. } => Err(Refusal::new(
+                ReplyCode::ChannelError,
+                "second 'channel.open' seen",
+            )),
+            // Those for the connection as a whole never get here.
+            _ => Ok(Outcome::now(Answer::Done)),
+        }
+    }
+
+    fn close_channel(&mut self, key: ChannelKey) -> Outcome {
+        let Channel {
+            connection, number, ..
+        } = self.channels[key];
+        self.end_channel(key);
+        self.connections[connection].channels.remove(&number);
+        let journal = self.connections[connection].written;
+        self.journal.hasten(journal);
+        Outcome::Answer(
+            Answer::Done,
+            Gate {
+                journal,
+                ..Gate::default()
+            },
+        )
+    }
+
+    /// Closes a channel, and tells the client why.
+    pub(super) fn abort_channel(&mut self, key: ChannelKey, token: Token, refusal: Refusal) {
+        let Channel {
+            connection,
+            number,
+            dialect,
+            ..
+        } = self.channels[key];
+        self.end_channel(key);
+        let channels = &mut self.connections[connection].channels;
+        match dialect {
+            Dialect::Amqp => channels.insert(number, None),
+            Dialect::Native => channels.remove(&number),
+        };
+        self.emit(connection, number, EventKind::ChannelClosed(token, refusal));
+    }
+
+    /// Gives back all that a channel holds, and queues up the answers that it is still owed.
+    pub(super) fn end_channel(&mut self, key: ChannelKey) {
+        self.end_pulls_of(key);
+        for consumer in std::mem::take(&mut self.channels[key].consumers).into_values() {
+            self.remove_consumer(consumer);
+        }
+        // It names no tag, so it cannot fail.
+        let _ = self.settle(key, &Tags::All, Settlement::Requeue);
+        let Some(channel) = self.channels.remove(key) else {
+            return;
+        };
+        for (journal, token, confirmed) in channel.confirms {
+            let gate = Gate {
+                journal,
+                ..Gate::default()
+            };
+            self.emit_after(
+                gate,
+                channel.connection,
+                channel.number,
+                EventKind::Confirmed(token, confirmed),
+            );
+        }
+    }
+
+    pub(super) fn emit_on(&mut self, channel: ChannelKey, kind: EventKind) {
+        let Channel {
+            connection, number, ..
+        } = self.channels[channel];
+        self.emit(connection, number, kind);
+    }
+}

@@ -1,0 +1,220 @@
+//! Connections: takes their requests in order, and decides what a failure costs them.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use mq_proto::amqp::ReplyCode;
+
+use super::consumer::Rank;
+use super::journal::Ticket;
+use super::outbox::{Gate, Outbox};
+use super::{
+    Answer, ChannelKey, ChannelNumber, Command, ConnectionKey, Core, EventKind, QueueKey, Refusal,
+    Request, Token,
+};
+
+/// Where the two protocols differ in more than their bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Dialect {
+    /// A failure closes its channel or connection. An empty queue name is the last one declared.
+    Amqp,
+    /// A failure costs only its request. Topic keys are checked.
+    Native,
+}
+
+/// Who is at the other end.
+#[derive(Clone, Debug)]
+pub(crate) struct Client {
+    pub dialect: Dialect,
+    pub user: Arc<str>,
+    pub max_channels: u16,
+}
+
+pub(super) struct Connection {
+    pub client: Client,
+    /// `None` for a channel that the broker has closed, until the client has seen that.
+    pub channels: HashMap<ChannelNumber, Option<ChannelKey>>,
+    pub exclusive_queues: HashSet<QueueKey>,
+    pub outbox: Outbox,
+    /// The consumers that wait for the client to read, least recently served first.
+    pub starved: BTreeSet<Rank>,
+    /// The last commit with something durable of this connection's.
+    pub written: Ticket,
+    /// Its next request waits for the answer to a pull.
+    pub pulling: bool,
+    /// It has been told that the disk is full.
+    pub blocked: bool,
+    ended: bool,
+}
+
+/// How a request went, short of failing.
+pub(super) enum Outcome {
+    Answer(Answer, Gate),
+    /// It is answered in some other way, or never.
+    Pending,
+    /// It cannot be taken now. The connection is woken when it can.
+    Retry,
+}
+
+impl Outcome {
+    pub(super) fn now(answer: Answer) -> Self {
+        Self::Answer(answer, Gate::default())
+    }
+}
+
+impl Core {
+    pub(crate) fn connect(&mut self, client: Client) -> ConnectionKey {
+        self.connections.insert(Connection {
+            client,
+            channels: HashMap::default(),
+            exclusive_queues: HashSet::default(),
+            outbox: Outbox::default(),
+            starved: BTreeSet::new(),
+            written: Ticket::default(),
+            pulling: false,
+            blocked: false,
+            ended: self.stopping,
+        })
+    }
+
+    /// The socket is gone.
+    pub(crate) fn disconnect(&mut self, key: ConnectionKey) {
+        self.end_connection(key);
+        self.connections.remove(key);
+    }
+
+    /// Carries out requests in order, and returns how many. The rest must be offered again when the
+    /// connection shows up in [`Effects::input`](super::Effects::input). `bytes` is their size.
+    pub(crate) fn handle(
+        &mut self,
+        key: ConnectionKey,
+        requests: &[Request<'_>],
+        bytes: usize,
+    ) -> usize {
+        self.journal.commit.expect_bytes(bytes);
+        for (done, request) in requests.iter().enumerate() {
+            let connection = &self.connections[key];
+            if connection.ended {
+                break;
+            }
+            if connection.pulling || connection.outbox.is_clogged() {
+                return done;
+            }
+            let Request {
+                channel,
+                token,
+                quiet,
+                ..
+            } = *request;
+            match self.carry_out(key, request) {
+                Ok(Outcome::Retry) => return done,
+                Ok(Outcome::Answer(answer, gate)) if !quiet => {
+                    self.emit_after(gate, key, channel, EventKind::Answered(token, answer))
+                }
+                Ok(_) => {}
+                Err(refusal) => self.refuse(key, channel, token, refusal),
+            }
+        }
+        requests.len()
+    }
+
+    #[inline]
+    fn carry_out(&mut self, key: ConnectionKey, request: &Request<'_>) -> Result<Outcome, Refusal> {
+        let Request {
+            channel: number,
+            token,
+            command,
+            ..
+        } = request;
+        let channel = self.connections[key].channels.get(number).copied();
+        match (command, channel) {
+            (Command::Abort(refusal), _) => self.abort(key, *token, refusal.clone()),
+            (Command::CloseConnection, _) => {
+                let gate = self.end_connection(key);
+                self.emit_after(gate, key, 0, EventKind::ConnectionClosed(*token));
+            }
+            (Command::DeclareVhost(name), _) => return self.declare_vhost(name),
+            (Command::DeleteVhost(name), _) => return Ok(self.delete_vhost(name)),
+            (Command::OpenChannel { vhost }, None) => {
+                return self.open_channel(key, *number, vhost);
+            }
+            (Command::ForgetChannel, Some(None)) => {
+                self.connections[key].channels.remove(number);
+            }
+            // Both sides closed at once, and each answers the other.
+            (Command::CloseChannel, Some(None)) => return Ok(Outcome::now(Answer::Done)),
+            (_, Some(None)) => {}
+            (_, Some(Some(channel))) => return self.carry_out_on(channel, *token, command),
+            (Command::Refuse(refusal), None) => return Err(refusal.clone()),
+            (Command::Ping, None) if *number == 0 => return Ok(Outcome::now(Answer::Done)),
+            // A batch of publishes is refused once, at its end.
+            (Command::Publish(..) | Command::RefusePublish(_), None)
+                if self.dialect(key) == Dialect::Native => {}
+            (_, None) => {
+                return Err(Refusal::new(
+                    ReplyCode::ChannelError,
+                    "expected 'channel.open'",
+                ));
+            }
+        }
+        Ok(Outcome::Pending)
+    }
+
+    pub(super) fn dialect(&self, key: ConnectionKey) -> Dialect {
+        self.connections[key].client.dialect
+    }
+
+    fn refuse(
+        &mut self,
+        key: ConnectionKey,
+        number: ChannelNumber,
+        token: Token,
+        refusal: Refusal,
+    ) {
+        let channel = self.connections[key]
+            .channels
+            .get(&number)
+            .copied()
+            .flatten();
+        match (self.dialect(key), channel) {
+            (Dialect::Native, _) => self.emit(key, number, EventKind::Refused(token, refusal)),
+            (Dialect::Amqp, Some(channel)) if !refusal.code.closes_connection() => {
+                self.abort_channel(channel, token, refusal)
+            }
+            (Dialect::Amqp, _) => self.abort(key, token, refusal),
+        }
+    }
+
+    /// Ends a connection, and tells the client why.
+    pub(super) fn abort(&mut self, key: ConnectionKey, token: Token, refusal: Refusal) {
+        if !self.connections[key].ended {
+            let gate = self.end_connection(key);
+            self.emit_after(gate, key, 0, EventKind::ConnectionAborted(token, refusal));
+        }
+    }
+
+    /// Gives back all that a connection holds. The gate opens when all of its changes are on disk.
+    fn end_connection(&mut self, key: ConnectionKey) -> Gate {
+        let connection = &mut self.connections[key];
+        connection.ended = true;
+        self.effects.input.push(key);
+        let (channels, exclusive) = (
+            std::mem::take(&mut connection.channels),
+            std::mem::take(&mut connection.exclusive_queues),
+        );
+        for channel in channels.into_values().flatten() {
+            self.end_channel(channel);
+        }
+        for queue in exclusive {
+            self.remove_queue(queue);
+        }
+        let journal = self.connections[key].written;
+        self.journal.hasten(journal);
+        let last = self.last_gate(key);
+        Gate {
+            journal: journal.max(last.journal),
+            ..last
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! Consumers: subscribing, cancelling, and whether one may be sent more.
+
+use std::sync::Arc;
+
+use super::channel::Channel;
+use super::connection::Outcome;
+use super::{
+    Answer, ChannelKey, ConnectionKey, Consume, ConsumerKey, Core, QueueKey, Refusal, arguments,
+};
+
+/// A consumer's place in line: the least recently served comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Rank {
+    pub turn: u64,
+    pub consumer: ConsumerKey,
+}
+
+/// What a consumer waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Waiting {
+    /// It is in its queue's line.
+    Message,
+    Acknowledgement,
+    /// It is among its connection's starved.
+    Socket,
+}
+
+pub(super) struct Consumer {
+    pub tag: Arc<str>,
+    pub channel: ChannelKey,
+    pub connection: ConnectionKey,
+    pub queue: QueueKey,
+    pub auto_ack: bool,
+    pub unacked: u64,
+    pub rank: Rank,
+    pub waiting: Waiting,
+}
+
+impl Consumer {
+    /// How many more deliveries its prefetch limits allow.
+    pub(super) fn room(&self, channel: &Channel) -> usize {
+        let room = |limit: u16, used: u64| match limit {
+            0 => usize::MAX,
+            limit => u64::from(limit).saturating_sub(used) as usize,
+        };
+        match self.auto_ack {
+            true => usize::MAX,
+            false => room(channel.prefetch, self.unacked)
+                .min(room(channel.shared_prefetch, channel.pushed)),
+        }
+    }
+}
+
+/// A name that no client would choose or can guess.
+pub(super) fn generated_name(prefix: &str) -> Arc<str> {
+    format!("{prefix}{}", uuid::Uuid::new_v4().simple()).into()
+}
+
+impl Core {
+    pub(super) fn consume(
+        &mut self,
+        key: ChannelKey,
+        consume: &Consume<'_>,
+    ) -> Result<Outcome, Refusal> {
+        let Consume {
+            tag,
+            auto_ack,
+            exclusive,
+            ..
+        } = *consume;
+        if self.channels[key].consumers.contains_key(tag) {
+            return Err(Refusal::not_allowed(format_args!(
+                "attempt to reuse consumer tag '{tag}'"
+            )));
+        }
+        let queue_key = self.use_queue(key, consume.queue)?;
+        let (queue, resource) = (&self.queues[queue_key], self.queue_resource(queue_key));
+        arguments::check_consumer(resource, &consume.arguments)?;
+        if queue.has_exclusive_consumer || (exclusive && !queue.consumers.is_empty()) {
+            return Err(Refusal::access(format_args!("{resource} in exclusive use")));
+        }
+
+        let tag = if tag.is_empty() {
+            generated_name("amq.ctag-")
+        } else {
+            tag.into()
+        };
+        let channel = &mut self.channels[key];
+        self.turn += 1;
+        let consumer = self.consumers.insert_with_key(|consumer| Consumer {
+            tag: tag.clone(),
+            channel: key,
+            connection: channel.connection,
+            queue: queue_key,
+            auto_ack,
+            unacked: 0,
+            rank: Rank {
+                turn: self.turn,
+                consumer,
+            },
+            waiting: Waiting::Acknowledgement,
+        });
+        channel.consumers.insert(tag.clone(), consumer);
+        let queue = &mut self.queues[queue_key];
+        queue.consumers.insert(consumer);
+        queue.has_exclusive_consumer = exclusive;
+        self.line_up(consumer);
+        Ok(Outcome::now(Answer::Consumer(tag)))
+    }
+
+    pub(super) fn cancel(&mut self, key: ChannelKey, tag: &str) -> Outcome {
+        if let Some(consumer) = self.channels[key].consumers.remove(tag) {
+            self.remove_consumer(consumer);
+        }
+        Outcome::now(Answer::Consumer(tag.into()))
+    }
+
+    /// What it holds stays with its channel. The caller takes it off that channel's list.
+    pub(super) fn remove_consumer(&mut self, key: ConsumerKey) {
+        let Some(consumer) = self.consumers.remove(key) else {
+            return;
+        };
+        self.connections[consumer.connection]
+            .starved
+            .remove(&consumer.rank);
+        let Some(queue) = self.queues.get_mut(consumer.queue) else {
+            return;
+        };
+        queue.line.remove(&consumer.rank);
+        queue.consumers.shift_remove(&key);
+        queue.has_exclusive_consumer = false;
+        if queue.consumers.is_empty() && queue.spec.auto_delete && !self.stopping {
+            self.remove_queue(consumer.queue);
+        } else {
+            // A waiting pull may now take what was for consumers only.
+            self.stir(consumer.queue);
+        }
+    }
+
+    /// Also reaches the consumers that are running. Celery raises its prefetch as it goes, and stalls
+    /// otherwise.
+    pub(super) fn set_prefetch(
+        &mut self,
+        key: ChannelKey,
+        count: u16,
+        whole_channel: bool,
+    ) -> Outcome {
+        let channel = &mut self.channels[key];
+        *(if whole_channel {
+            &mut channel.shared_prefetch
+        } else {
+            &mut channel.prefetch
+        }) = count;
+        self.line_up_channel(key);
+        Outcome::now(Answer::Done)
+    }
+
+    /// Notes that some of a consumer's deliveries are settled. It may have been cancelled since.
+    pub(super) fn return_prefetch(&mut self, key: ChannelKey, consumer: ConsumerKey, count: u64) {
+        let channel = &mut self.channels[key];
+        let shared_was_full =
+            channel.shared_prefetch > 0 && channel.pushed >= channel.shared_prefetch.into();
+        channel.pushed -= count;
+        if let Some(running) = self.consumers.get_mut(consumer) {
+            running.unacked -= count;
+            self.line_up(consumer);
+        }
+        if shared_was_full {
+            self.line_up_channel(key);
+        }
+    }
+
+    /// Least recently served first, since they may have to share the channel's room.
+    fn line_up_channel(&mut self, key: ChannelKey) {
+        let mut ranks: Vec<_> = self.channels[key]
+            .consumers
+            .values()
+            .map(|&key| self.consumers[key].rank)
+            .collect();
+        ranks.sort_unstable();
+        ranks
+            .into_iter()
+            .for_each(|rank| self.line_up(rank.consumer));
+    }
+
+    /// Puts a consumer that waited for acknowledgements back into its queue's line.
+    pub(super) fn line_up(&mut self, key: ConsumerKey) {
+        let consumer = &mut self.consumers[key];
+        if consumer.waiting == Waiting::Acknowledgement {
+            consumer.waiting = Waiting::Message;
+            let queue = consumer.queue;
+            self.queues[queue].line.insert(consumer.rank);
+            self.stir(queue);
+        }
+    }
+}

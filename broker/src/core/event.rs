@@ -1,0 +1,76 @@
+//! What the core tells clients, whatever their protocol.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::{ChannelNumber, Message, Refusal, Token};
+
+#[derive(Debug)]
+pub(crate) struct Event {
+    pub channel: ChannelNumber,
+    pub kind: EventKind,
+}
+
+#[derive(Debug)]
+pub(crate) enum EventKind {
+    Answered(Token, Answer),
+    /// A request failed, and its channel lives on.
+    Refused(Token, Refusal),
+    Confirmed(Token, Confirmed),
+    Delivered {
+        consumer: Arc<str>,
+        deliveries: Vec<Delivery>,
+    },
+    /// An unroutable message, as an envelope.
+    Returned(Bytes),
+    ConsumerCancelled(Arc<str>, Refusal),
+    /// The token is that of the request that failed, if one did.
+    ChannelClosed(Token, Refusal),
+    /// The connection's last event, when the broker ends it.
+    ConnectionAborted(Token, Refusal),
+    /// The connection's last event, when the client ends it.
+    ConnectionClosed(Token),
+    Blocked(&'static str),
+    Unblocked,
+}
+
+#[derive(Debug)]
+pub(crate) enum Answer {
+    Done,
+    Queue {
+        name: Arc<str>,
+        messages: u64,
+        consumers: usize,
+    },
+    /// How many ready messages a purge or a delete removed.
+    Removed(u64),
+    /// The tag of the consumer that was started or cancelled.
+    Consumer(Arc<str>),
+    Pulled {
+        deliveries: Vec<Delivery>,
+        left: u64,
+    },
+}
+
+/// The outcomes of some publishes. All that are not listed are stored.
+#[derive(Debug, Default)]
+pub(crate) struct Confirmed {
+    pub count: u32,
+    /// By rising index.
+    pub not_stored: Vec<(u32, Refusal)>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Delivery {
+    pub tag: u64,
+    pub redelivered: bool,
+    pub envelope: Bytes,
+}
+
+impl Delivery {
+    #[inline]
+    pub(crate) fn message(&self) -> Message<'_> {
+        Message::from_envelope(&self.envelope)
+    }
+}

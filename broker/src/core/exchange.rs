@@ -1,0 +1,279 @@
+//! Exchanges: declaring, finding and deleting them.
+
+use std::sync::Arc;
+
+use foldhash::HashSet;
+use mq_proto::amqp::Table;
+
+use super::binding::Binding;
+use super::connection::Outcome;
+use super::outbox::Gate;
+use super::refusal::Resource;
+use super::routing::{Kind, Router};
+use super::{
+    Answer, ChannelKey, Core, DeclareExchange, ExchangeKey, Message, Refusal, VhostKey, arguments,
+    keys,
+};
+use crate::catalog::{Change, ChangeNumber, ExchangeRow};
+
+/// Every virtual host has these, beside the default exchange.
+const BUILTIN: [(&str, Kind); 5] = [
+    ("amq.direct", Kind::Direct),
+    ("amq.fanout", Kind::Fanout),
+    ("amq.topic", Kind::Topic),
+    ("amq.headers", Kind::Headers),
+    ("amq.match", Kind::Headers),
+];
+
+/// What an exchange was declared with.
+pub(super) struct ExchangeSpec {
+    pub kind: Kind,
+    pub durable: bool,
+    pub auto_delete: bool,
+    pub internal: bool,
+    pub arguments: Table,
+}
+
+pub(super) struct Exchange {
+    pub vhost: VhostKey,
+    pub name: Arc<str>,
+    pub spec: ExchangeSpec,
+    /// The change that put it into the catalog.
+    declared: ChangeNumber,
+    /// Takes the messages that match no binding.
+    pub alternate: Option<Box<[u8]>>,
+    pub strict_keys: bool,
+    /// The bindings that lead from it, and the same indexed for routing.
+    pub bindings: HashSet<Arc<Binding>>,
+    pub router: Router,
+    /// The bindings that lead to it.
+    pub incoming: HashSet<Arc<Binding>>,
+    /// The last routing that reached it.
+    pub routed: u64,
+}
+
+/// The default exchange can be published to, and nothing else.
+pub(super) fn check_not_default(name: &str) -> Result<(), Refusal> {
+    if name.is_empty() {
+        Err(Refusal::access(
+            "operation not permitted on the default exchange",
+        ))
+    } else {
+        Ok(())
+    }
+}
+
+impl Core {
+    pub(super) fn exchange_resource(&self, key: ExchangeKey) -> Resource<'_> {
+        let exchange = &self.exchanges[key];
+        self.vhosts[exchange.vhost].exchange(&exchange.name)
+    }
+
+    #[inline]
+    pub(super) fn require_exchange(
+        &self,
+        vhost: VhostKey,
+        name: &[u8],
+    ) -> Result<ExchangeKey, Refusal> {
+        let vhost = &self.vhosts[vhost];
+        vhost
+            .exchanges
+            .get(name)
+            .copied()
+            .ok_or_else(|| Refusal::not_found(vhost.exchange(&String::from_utf8_lossy(name))))
+    }
+
+    /// The exchange that a message is sent to, if it takes the message; `None` is the default exchange.
+    #[inline]
+    pub(super) fn exchange_for_publish(
+        &self,
+        channel: ChannelKey,
+        message: &Message<'_>,
+    ) -> Result<Option<ExchangeKey>, Refusal> {
+        if message.exchange.is_empty() {
+            return Ok(None);
+        }
+        let channel = &self.channels[channel];
+        let key = self.require_exchange(channel.vhost, message.exchange)?;
+        let exchange = &self.exchanges[key];
+        if exchange.spec.internal {
+            return Err(Refusal::access(format_args!(
+                "cannot publish to internal {}",
+                self.exchange_resource(key)
+            )));
+        }
+        keys::check_routing_key(exchange, channel.dialect, message.routing_key)?;
+        Ok(Some(key))
+    }
+
+    pub(super) fn declare_exchange(
+        &mut self,
+        channel: ChannelKey,
+        declare: &DeclareExchange<'_>,
+    ) -> Result<Outcome, Refusal> {
+        let (vhost, name) = (
+            self.channels[channel].vhost,
+            self.channels[channel].name(declare.name),
+        );
+        let key = if declare.passive {
+            check_not_default(&name)?;
+            self.require_exchange(vhost, name.as_bytes())?
+        } else {
+            self.ensure_exchange(vhost, &name, declare)?
+        };
+        Ok(Outcome::Answer(
+            Answer::Done,
+            Gate {
+                catalog: self.exchanges[key].declared,
+                ..Gate::default()
+            },
+        ))
+    }
+
+    fn ensure_exchange(
+        &mut self,
+        vhost: VhostKey,
+        name: &str,
+        declare: &DeclareExchange<'_>,
+    ) -> Result<ExchangeKey, Refusal> {
+        let DeclareExchange {
+            durable,
+            auto_delete,
+            internal,
+            ..
+        } = *declare;
+        let spec = ExchangeSpec {
+            kind: declare.kind.parse()?,
+            durable,
+            auto_delete,
+            internal,
+            arguments: declare.arguments.clone(),
+        };
+        check_not_default(name)?;
+        let resource = self.vhosts[vhost].exchange(name);
+        let Some(&key) = self.vhosts[vhost].exchanges.get(name.as_bytes()) else {
+            resource.check_unreserved()?;
+            arguments::check_exchange(resource, &spec)?;
+            return Ok(self.create_exchange(vhost, name.into(), spec));
+        };
+        let current = &self.exchanges[key].spec;
+        resource.check_same("type", spec.kind, current.kind)?;
+        resource.check_same("durable", spec.durable, current.durable)?;
+        resource.check_same("auto_delete", spec.auto_delete, current.auto_delete)?;
+        resource.check_same("internal", spec.internal, current.internal)?;
+        arguments::check_same_exchange(resource, &spec.arguments, &current.arguments)?;
+        Ok(key)
+    }
+
+    pub(super) fn add_builtin_exchanges(&mut self, vhost: VhostKey) {
+        for (name, kind) in BUILTIN {
+            let spec = ExchangeSpec {
+                kind,
+                durable: true,
+                auto_delete: false,
+                internal: false,
+                arguments: Table::new(),
+            };
+            self.create_exchange(vhost, name.into(), spec);
+        }
+    }
+
+    fn create_exchange(
+        &mut self,
+        vhost: VhostKey,
+        name: Arc<str>,
+        spec: ExchangeSpec,
+    ) -> ExchangeKey {
+        let row = spec.durable.then(|| ExchangeRow {
+            vhost: self.vhosts[vhost].name.clone(),
+            name: name.clone(),
+            kind: spec.kind.to_string(),
+            auto_delete: spec.auto_delete,
+            internal: spec.internal,
+            arguments: spec.arguments.clone(),
+        });
+        let key = self.add_exchange(vhost, name, spec);
+        self.exchanges[key].declared = row
+            .map(|row| self.record(Change::AddExchange(row)))
+            .unwrap_or_default();
+        key
+    }
+
+    pub(super) fn add_exchange(
+        &mut self,
+        vhost: VhostKey,
+        name: Arc<str>,
+        spec: ExchangeSpec,
+    ) -> ExchangeKey {
+        let name_bytes = name.as_bytes().into();
+        let argument = |name| spec.arguments.get(name);
+        let key = self.exchanges.insert(Exchange {
+            vhost,
+            name,
+            declared: ChangeNumber::default(),
+            alternate: argument("alternate-exchange")
+                .and_then(|value| value.as_bytes())
+                .map(Box::from),
+            strict_keys: argument("x-strict-keys")
+                .and_then(|value| value.as_bool())
+                .unwrap_or(false),
+            bindings: HashSet::default(),
+            router: Router::new(spec.kind, &spec.arguments),
+            incoming: HashSet::default(),
+            routed: 0,
+            spec,
+        });
+        self.vhosts[vhost].exchanges.insert(name_bytes, key);
+        key
+    }
+
+    pub(super) fn delete_exchange(
+        &mut self,
+        channel: ChannelKey,
+        name: &str,
+        if_unused: bool,
+    ) -> Result<Outcome, Refusal> {
+        let (vhost, name) = (
+            &self.vhosts[self.channels[channel].vhost],
+            self.channels[channel].name(name),
+        );
+        check_not_default(&name)?;
+        let resource = vhost.exchange(&name);
+        if name.starts_with("amq.") {
+            return Err(Refusal::access(format_args!(
+                "deletion of system {resource} not allowed"
+            )));
+        }
+        let Some(&key) = vhost.exchanges.get(name.as_bytes()) else {
+            return Ok(self.once_catalogued(Answer::Done, true));
+        };
+        if if_unused && !self.exchanges[key].bindings.is_empty() {
+            return Err(Refusal::precondition(format_args!("{resource} in use")));
+        }
+        let stored = self.exchanges[key].spec.durable;
+        let bindings = self.remove_exchange(key);
+        self.drop_bindings(bindings);
+        Ok(self.once_catalogued(Answer::Done, stored))
+    }
+
+    /// Returns the bindings from it and to it, which the caller drops.
+    pub(super) fn remove_exchange(&mut self, key: ExchangeKey) -> Vec<Arc<Binding>> {
+        let Some(exchange) = self.exchanges.remove(key) else {
+            return Vec::new();
+        };
+        let vhost = &mut self.vhosts[exchange.vhost];
+        vhost.exchanges.remove(exchange.name.as_bytes());
+        if exchange.spec.durable {
+            let vhost = vhost.name.clone();
+            self.record(Change::RemoveExchange {
+                vhost,
+                name: exchange.name,
+            });
+        }
+        exchange
+            .bindings
+            .into_iter()
+            .chain(exchange.incoming)
+            .collect()
+    }
+}

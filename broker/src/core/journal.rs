@@ -1,0 +1,130 @@
+//! The core's side of the store: gathers a step's changes into one commit, and remembers who waits
+//! for which.
+
+use std::collections::VecDeque;
+
+use mq_storage::{Commit, CommitNumber, Error, Position, Store};
+
+use super::backlog::LaneIndex;
+use super::{ChannelKey, QueueKey};
+
+/// Counts the journal's commits, and so names one before it is submitted. The default names none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Ticket(u64);
+
+/// What happens once a commit is reached.
+pub(super) enum Waiter {
+    Confirms(ChannelKey),
+    /// The queue's new messages can be read.
+    Appended(QueueKey),
+    DeliveryMark(QueueKey, LaneIndex, Position),
+}
+
+pub(super) struct Journal {
+    pub store: Store,
+    /// The changes of this step.
+    pub commit: Commit,
+    open: Ticket,
+    /// The commits that are not known to be synced.
+    submitted: VecDeque<(Ticket, CommitNumber)>,
+    reached: Ticket,
+    synced: Ticket,
+    waiters: VecDeque<(Ticket, Waiter)>,
+    failure: Option<Error>,
+}
+
+impl Journal {
+    pub(super) fn new(store: Store) -> Self {
+        Self {
+            store,
+            commit: Commit::new(),
+            open: Ticket(1),
+            submitted: VecDeque::new(),
+            reached: Ticket(0),
+            synced: Ticket(0),
+            waiters: VecDeque::new(),
+            failure: None,
+        }
+    }
+
+    /// Names the open commit. Only a caller that puts something durable into it may wait for it.
+    pub(super) fn ticket(&self) -> Ticket {
+        self.open
+    }
+
+    pub(super) fn is_reached(&self, ticket: Ticket) -> bool {
+        ticket <= self.reached
+    }
+
+    pub(super) fn is_synced(&self, ticket: Ticket) -> bool {
+        ticket <= self.synced
+    }
+
+    /// Has a commit written now, which might otherwise wait for company.
+    pub(super) fn hasten(&mut self, ticket: Ticket) {
+        if !self.is_reached(ticket) {
+            self.submit();
+            self.store.hasten();
+        }
+    }
+
+    /// Waits for the open commit.
+    pub(super) fn wait(&mut self, waiter: Waiter) {
+        self.waiters.push_back((self.open, waiter));
+    }
+
+    /// Waits for a commit that is not reached yet.
+    pub(super) fn wait_for(&mut self, ticket: Ticket, waiter: Waiter) {
+        let place = self.waiters.partition_point(|(other, _)| *other <= ticket);
+        self.waiters.insert(place, (ticket, waiter));
+    }
+
+    pub(super) fn submit(&mut self) {
+        let commit = std::mem::take(&mut self.commit);
+        if commit.is_empty() || self.failure.is_some() {
+            return;
+        }
+        match self.store.submit(commit) {
+            Ok(receipt) if receipt.number() == CommitNumber::default() => {}
+            Ok(receipt) => {
+                self.submitted.push_back((self.open, receipt.number()));
+                self.open.0 += 1;
+            }
+            Err(error) => self.fail(error),
+        }
+    }
+
+    /// Learns how far the store has got.
+    pub(super) fn catch_up(&mut self) {
+        let progress = match self.store.progress() {
+            Ok(progress) => progress,
+            Err(error) => return self.fail(error),
+        };
+        let reached = self
+            .submitted
+            .partition_point(|(_, number)| *number <= progress.reached);
+        self.reached = reached
+            .checked_sub(1)
+            .map_or(self.reached, |last| self.submitted[last].0);
+        while let Some((ticket, _)) = self
+            .submitted
+            .pop_front_if(|(_, number)| *number <= progress.synced)
+        {
+            self.synced = ticket;
+        }
+    }
+
+    pub(super) fn next_due(&mut self) -> Option<Waiter> {
+        self.waiters
+            .pop_front_if(|(ticket, _)| *ticket <= self.reached)
+            .map(|(_, waiter)| waiter)
+    }
+
+    pub(super) fn fail(&mut self, error: Error) {
+        self.failure.get_or_insert(error);
+    }
+
+    pub(super) fn failure(&self) -> Option<&Error> {
+        self.failure.as_ref()
+    }
+}

@@ -1,0 +1,69 @@
+//! Checks of the keys of topic exchanges, beyond what RabbitMQ asks.
+//!
+//! Native clients may not put a wildcard where it would be taken literally or mean nothing. An exchange
+//! with `x-strict-keys` holds all clients to that, and to words of letters, digits and underscores.
+
+use super::exchange::Exchange;
+use super::routing::{Kind, words};
+use super::{Dialect, Refusal};
+
+#[inline]
+pub(super) fn check_routing_key(
+    exchange: &Exchange,
+    dialect: Dialect,
+    key: &[u8],
+) -> Result<(), Refusal> {
+    if !is_checked(exchange, dialect) {
+        return Ok(());
+    }
+    let fault = match has_wildcard(key) {
+        true => Some("it may hold no '*' or '#'"),
+        false => words(key).find_map(|word| strict_fault(exchange, word)),
+    };
+    fault.map_or(Ok(()), |fault| Err(invalid("routing", key, fault)))
+}
+
+pub(super) fn check_binding_key(
+    exchange: &Exchange,
+    dialect: Dialect,
+    key: &[u8],
+) -> Result<(), Refusal> {
+    if !is_checked(exchange, dialect) {
+        return Ok(());
+    }
+    let mut previous: &[u8] = b"";
+    let fault = words(key).find_map(
+        |word| match (std::mem::replace(&mut previous, word), word) {
+            (b"#", b"#" | b"*") | (b"*", b"#") => Some("'#' may not be next to another wildcard"),
+            (_, b"#" | b"*") => None,
+            _ if has_wildcard(word) => Some("a wildcard must be a whole word"),
+            _ => strict_fault(exchange, word),
+        },
+    );
+    fault.map_or(Ok(()), |fault| Err(invalid("binding", key, fault)))
+}
+
+#[inline]
+fn is_checked(exchange: &Exchange, dialect: Dialect) -> bool {
+    exchange.spec.kind == Kind::Topic && (exchange.strict_keys || dialect == Dialect::Native)
+}
+
+fn has_wildcard(text: &[u8]) -> bool {
+    text.iter().any(|byte| matches!(byte, b'*' | b'#'))
+}
+
+fn strict_fault(exchange: &Exchange, word: &[u8]) -> Option<&'static str> {
+    let is_plain = || {
+        word.iter()
+            .all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_')
+    };
+    (exchange.strict_keys && !is_plain())
+        .then_some("x-strict-keys allows only A-Z, a-z, 0-9 and _ in a word")
+}
+
+fn invalid(kind: &str, key: &[u8], fault: &str) -> Refusal {
+    Refusal::precondition(format_args!(
+        "invalid {kind} key '{}': {fault}",
+        String::from_utf8_lossy(key)
+    ))
+}

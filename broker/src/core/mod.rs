@@ -1,0 +1,140 @@
+//! The broker itself, with no socket, thread or clock.
+//!
+//! A front end turns bytes into [`Request`]s and [`Event`]s into bytes. Whoever drives the core does so
+//! in steps: set the time, make any calls, then [`Core::finish_step`], and carry out the [`Effects`].
+//! Nothing in here blocks: commits are submitted, and reads from disk are left to the driver.
+//!
+//! A message goes `publish` → `routing` → `journal` → (the store) → `backlog` → `dispatch` → `outbox`.
+
+mod arguments;
+mod backlog;
+mod binding;
+mod channel;
+mod connection;
+mod consumer;
+mod dispatch;
+mod event;
+mod exchange;
+mod journal;
+mod keys;
+mod login;
+mod message;
+mod outbox;
+mod progress;
+mod publish;
+mod pull;
+mod queue;
+mod refusal;
+mod request;
+mod restore;
+mod routing;
+mod settle;
+mod timers;
+mod topology;
+mod unacked;
+mod vhost;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use slotmap::{SlotMap, new_key_type};
+
+pub(crate) use backlog::DiskRead;
+pub(crate) use connection::{Client, Dialect};
+pub(crate) use event::{Answer, Confirmed, Delivery, Event, EventKind};
+pub(crate) use login::login;
+pub(crate) use message::{Envelope, MAX_BODY_BYTES, Mechanism, Message};
+pub(crate) use outbox::Unsent;
+pub(crate) use refusal::Refusal;
+pub(crate) use request::*;
+pub(crate) use timers::Millis;
+
+use crate::catalog::Change;
+use backlog::ReadAhead;
+use channel::Channel;
+use connection::Connection;
+use consumer::Consumer;
+use exchange::Exchange;
+use journal::Journal;
+use queue::Queue;
+use timers::Timers;
+use topology::Topology;
+use vhost::Vhost;
+
+new_key_type! {
+    pub(crate) struct ConnectionKey;
+    pub(crate) struct QueueKey;
+    struct ChannelKey;
+    struct ConsumerKey;
+    struct ExchangeKey;
+    struct VhostKey;
+}
+
+pub(crate) struct Core {
+    now: Millis,
+    vhost_names: HashMap<Arc<str>, VhostKey>,
+    vhosts: SlotMap<VhostKey, Vhost>,
+    exchanges: SlotMap<ExchangeKey, Exchange>,
+    queues: SlotMap<QueueKey, Queue>,
+    connections: SlotMap<ConnectionKey, Connection>,
+    channels: SlotMap<ChannelKey, Channel>,
+    consumers: SlotMap<ConsumerKey, Consumer>,
+
+    journal: Journal,
+    topology: Topology,
+    timers: Timers,
+    read_ahead: ReadAhead,
+    routes: routing::Routes,
+
+    /// The queues that may have something to hand out.
+    stirred: VecDeque<QueueKey>,
+    /// Counts deliveries to consumers, to tell who was served least recently.
+    turn: u64,
+    /// The connections that hold events back until something is on disk.
+    gated: Vec<ConnectionKey>,
+    /// The connections whose next publish waits for the store or the catalog to catch up.
+    stalled: Vec<ConnectionKey>,
+    /// The broker is stopping, so that consumers leave does not mean that they are done.
+    stopping: bool,
+    effects: Effects,
+}
+
+/// What the driver has to do after a step.
+#[derive(Default)]
+pub(crate) struct Effects {
+    /// These connections have events to send.
+    pub output: Vec<ConnectionKey>,
+    /// These connections may go on with the requests that they were refused.
+    pub input: Vec<ConnectionKey>,
+    /// Each is answered with [`Core::finish_read`].
+    pub reads: Vec<DiskRead>,
+    /// To be stored together. Progress is reported through [`Core::advance`].
+    pub catalog: Vec<Change>,
+}
+
+impl Core {
+    pub(crate) fn set_time(&mut self, now: Millis) {
+        self.now = now;
+    }
+
+    /// Hands out what can be handed out, and submits what the step has changed as one commit.
+    pub(crate) fn finish_step(&mut self) {
+        self.journal.submit();
+        while let Some(queue) = self.stirred.pop_front() {
+            self.dispatch(queue);
+            if self.stirred.is_empty() {
+                self.journal.submit();
+            }
+        }
+    }
+
+    pub(crate) fn effects(&mut self) -> &mut Effects {
+        &mut self.effects
+    }
+
+    /// Why the store has stopped. From then on nothing is confirmed.
+    pub(crate) fn failure(&self) -> Option<&mq_storage::Error> {
+        self.journal.failure()
+    }
+}

@@ -1,0 +1,194 @@
+//! A connection's events on their way out: keeps each channel's in order, holds back those that
+//! promise something is on disk, and counts how much the client has yet to take.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::journal::Ticket;
+use super::{Answer, ChannelNumber, ConnectionKey, Core, Delivery, Event, EventKind};
+use crate::catalog::ChangeNumber;
+
+/// No more is pushed to a connection while this much is unsent.
+const MAX_DELIVERY_BYTES: usize = 512 << 10;
+
+/// No more requests are taken from a connection while this much in answers is unsent.
+const MAX_ANSWER_BYTES: usize = 4 << 20;
+
+/// What an event or a delivery counts as, beside its message.
+pub(super) const OVERHEAD_BYTES: usize = 64;
+
+/// What must be on disk before an event is sent. The default is nothing.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Gate {
+    pub journal: Ticket,
+    pub catalog: ChangeNumber,
+}
+
+/// The bytes of some events.
+///
+/// Pushed deliveries count apart from the rest, and never stop a connection's requests: a client that
+/// does not read while it publishes would be deadlocked.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Unsent {
+    deliveries: usize,
+    answers: usize,
+}
+
+impl Unsent {
+    fn of(kind: &EventKind) -> Self {
+        let bytes = |deliveries: &[Delivery]| {
+            deliveries
+                .iter()
+                .map(|one| one.envelope.len() + OVERHEAD_BYTES)
+                .sum()
+        };
+        let answers = match kind {
+            EventKind::Delivered { deliveries, .. } => {
+                return Self {
+                    deliveries: bytes(deliveries),
+                    answers: 0,
+                };
+            }
+            EventKind::Answered(_, Answer::Pulled { deliveries, .. }) => bytes(deliveries),
+            EventKind::Confirmed(_, confirmed) => confirmed.not_stored.len() * OVERHEAD_BYTES,
+            EventKind::Returned(envelope) => envelope.len(),
+            _ => 0,
+        };
+        Self {
+            deliveries: 0,
+            answers: answers + 2 * OVERHEAD_BYTES,
+        }
+    }
+
+    pub(crate) fn add(&mut self, other: Self) {
+        self.deliveries += other.deliveries;
+        self.answers += other.answers;
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Outbox {
+    ready: Vec<Event>,
+    ready_bytes: Unsent,
+    /// By channel: an event that waits for its gate, and all behind it.
+    held: BTreeMap<ChannelNumber, VecDeque<(Gate, EventKind, Unsent)>>,
+    /// All that is held, ready, or taken and not yet written.
+    unsent: Unsent,
+}
+
+impl Outbox {
+    /// How many more bytes may be pushed.
+    pub(super) fn credit(&self) -> usize {
+        MAX_DELIVERY_BYTES.saturating_sub(self.unsent.deliveries)
+    }
+
+    pub(super) fn is_clogged(&self) -> bool {
+        self.unsent.answers > MAX_ANSWER_BYTES
+    }
+
+    fn release(&mut self, channel: ChannelNumber, kind: EventKind, bytes: Unsent) {
+        self.ready_bytes.add(bytes);
+        self.ready.push(Event { channel, kind });
+    }
+}
+
+impl Core {
+    pub(super) fn emit(
+        &mut self,
+        connection: ConnectionKey,
+        channel: ChannelNumber,
+        kind: EventKind,
+    ) {
+        self.emit_after(Gate::default(), connection, channel, kind);
+    }
+
+    pub(super) fn emit_after(
+        &mut self,
+        gate: Gate,
+        key: ConnectionKey,
+        channel: ChannelNumber,
+        kind: EventKind,
+    ) {
+        let (open, bytes) = (self.is_open(gate), Unsent::of(&kind));
+        let Some(connection) = self.connections.get_mut(key) else {
+            return;
+        };
+        let outbox = &mut connection.outbox;
+        outbox.unsent.add(bytes);
+        if open && !outbox.held.contains_key(&channel) {
+            if outbox.ready.is_empty() {
+                self.effects.output.push(key);
+            }
+            return outbox.release(channel, kind, bytes);
+        }
+        if outbox.held.is_empty() {
+            self.gated.push(key);
+        }
+        outbox
+            .held
+            .entry(channel)
+            .or_default()
+            .push_back((gate, kind, bytes));
+    }
+
+    /// A gate that opens no sooner than any that the connection waits for.
+    pub(super) fn last_gate(&self, key: ConnectionKey) -> Gate {
+        let held = self.connections[key].outbox.held.values().flatten();
+        held.fold(Gate::default(), |last, (gate, ..)| Gate {
+            journal: last.journal.max(gate.journal),
+            catalog: last.catalog.max(gate.catalog),
+        })
+    }
+
+    fn is_open(&self, gate: Gate) -> bool {
+        self.journal.is_reached(gate.journal) && gate.catalog <= self.topology.stored
+    }
+
+    pub(super) fn release_gated(&mut self) {
+        for key in std::mem::take(&mut self.gated) {
+            let Some(connection) = self.connections.get_mut(key) else {
+                continue;
+            };
+            let mut outbox = std::mem::take(&mut connection.outbox);
+            let (mut held, was_empty) = (std::mem::take(&mut outbox.held), outbox.ready.is_empty());
+            // Channel 0 goes last, since the end of the connection is on it.
+            for (&channel, events) in held.iter_mut().rev() {
+                while let Some((_, kind, bytes)) =
+                    events.pop_front_if(|(gate, ..)| self.is_open(*gate))
+                {
+                    outbox.release(channel, kind, bytes);
+                }
+            }
+            held.retain(|_, events| !events.is_empty());
+            self.gated.extend((!held.is_empty()).then_some(key));
+            self.effects
+                .output
+                .extend((was_empty && !outbox.ready.is_empty()).then_some(key));
+            self.connections[key].outbox = Outbox { held, ..outbox };
+        }
+    }
+
+    /// Swaps a connection's events into `events`, which is empty. Their bytes count as unsent until
+    /// they are handed to [`Core::note_written`].
+    pub(crate) fn take_events(&mut self, key: ConnectionKey, events: &mut Vec<Event>) -> Unsent {
+        self.effects.output.retain(|other| *other != key);
+        self.connections
+            .get_mut(key)
+            .map_or_else(Unsent::default, |connection| {
+                std::mem::swap(&mut connection.outbox.ready, events);
+                std::mem::take(&mut connection.outbox.ready_bytes)
+            })
+    }
+
+    pub(crate) fn note_written(&mut self, key: ConnectionKey, written: Unsent) {
+        let Some(connection) = self.connections.get_mut(key) else {
+            return;
+        };
+        let outbox = &mut connection.outbox;
+        if outbox.is_clogged() {
+            self.effects.input.push(key);
+        }
+        outbox.unsent.deliveries -= written.deliveries;
+        outbox.unsent.answers -= written.answers;
+        self.feed_starved(key);
+    }
+}

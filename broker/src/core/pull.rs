@@ -1,0 +1,138 @@
+//! Pulls: taking messages without subscribing, at once or within a wait.
+
+use mq_storage::Budget;
+
+use super::backlog::{Access, Stop};
+use super::connection::Outcome;
+use super::dispatch::Recipient;
+use super::{
+    Answer, ChannelKey, Core, Delivery, EventKind, Millis, Pull, QueueKey, Refusal, Token,
+};
+
+/// An answer takes no more messages once it has this many bytes.
+const MAX_ANSWER_BYTES: usize = 1 << 20;
+
+/// How many pulls may wait on one channel.
+const MAX_WAITING_PULLS: usize = 1024;
+
+#[derive(Clone, Copy)]
+pub(super) struct WaitingPull {
+    channel: ChannelKey,
+    token: Token,
+    count: u16,
+    auto_ack: bool,
+    /// Its connection takes no other request meanwhile.
+    holds_connection: bool,
+    /// From then on it may be answered with nothing. It never is while messages are on their way from
+    /// the log or the disk, so a pull straight after a publish finds that message.
+    pub deadline: Millis,
+}
+
+impl Core {
+    pub(super) fn pull(
+        &mut self,
+        key: ChannelKey,
+        token: Token,
+        pull: &Pull<'_>,
+    ) -> Result<Outcome, Refusal> {
+        let queue = self.use_queue(key, pull.queue)?;
+        let channel = &mut self.channels[key];
+        if channel.pulls.len() >= MAX_WAITING_PULLS {
+            return Err(Refusal::precondition(format_args!(
+                "{MAX_WAITING_PULLS} pulls are waiting on this channel already"
+            )));
+        }
+        let Pull {
+            count,
+            auto_ack,
+            wait_ms,
+            ..
+        } = *pull;
+        let holds_connection = wait_ms == 0;
+        // The clock is cut to whole milliseconds, and a wait must not end early.
+        let deadline = if holds_connection {
+            self.now
+        } else {
+            self.now + (u64::from(wait_ms) + 1)
+        };
+        channel.pulls.push(queue);
+        self.connections[channel.connection].pulling = holds_connection;
+        self.queues[queue].pulls.push_back(WaitingPull {
+            channel: key,
+            token,
+            count,
+            auto_ack,
+            holds_connection,
+            deadline,
+        });
+        self.journal.submit();
+        self.dispatch(queue);
+        Ok(Outcome::Pending)
+    }
+
+    pub(super) fn serve_pulls(&mut self, key: QueueKey) {
+        while let queue = &self.queues[key]
+            && let Some(&pull) = queue.pulls.front()
+        {
+            let access = if queue.consumers.is_empty() {
+                Access::PullAny
+            } else {
+                Access::Pull
+            };
+            let budget = Budget {
+                records: pull.count.into(),
+                bytes: MAX_ANSWER_BYTES,
+            };
+            let recipient = Recipient {
+                channel: pull.channel,
+                consumer: None,
+                auto_ack: pull.auto_ack,
+                budget,
+                demand: budget.records,
+            };
+            match self.hand_out(key, access, &recipient) {
+                (deliveries, _) if !deliveries.is_empty() => {
+                    self.queues[key].pulls.pop_front();
+                    self.answer_pull(key, pull, deliveries);
+                }
+                (_, Stop::Waiting) => return,
+                _ => {
+                    let now = self.now;
+                    return self.end_pulls(key, |pull| pull.deadline <= now);
+                }
+            }
+        }
+    }
+
+    pub(super) fn end_pulls_of(&mut self, channel: ChannelKey) {
+        while let Some(&queue) = self.channels[channel].pulls.last() {
+            self.end_pulls(queue, |pull| pull.channel == channel);
+            self.stir(queue);
+        }
+    }
+
+    /// Answers some of a queue's pulls with nothing.
+    pub(super) fn end_pulls(&mut self, key: QueueKey, is_over: impl Fn(&WaitingPull) -> bool) {
+        let pulls = &mut self.queues[key].pulls;
+        let over: Vec<_> = pulls.iter().copied().filter(&is_over).collect();
+        pulls.retain(|pull| !is_over(pull));
+        over.into_iter()
+            .for_each(|pull| self.answer_pull(key, pull, Vec::new()));
+    }
+
+    fn answer_pull(&mut self, queue: QueueKey, pull: WaitingPull, deliveries: Vec<Delivery>) {
+        let channel = &mut self.channels[pull.channel];
+        if let Some(place) = channel.pulls.iter().position(|&other| other == queue) {
+            channel.pulls.swap_remove(place);
+        }
+        if pull.holds_connection {
+            self.connections[channel.connection].pulling = false;
+            self.effects.input.push(channel.connection);
+        }
+        let left = self.queues[queue].backlog.ready();
+        self.emit_on(
+            pull.channel,
+            EventKind::Answered(pull.token, Answer::Pulled { deliveries, left }),
+        );
+    }
+}

@@ -1,0 +1,329 @@
+//! Queues: declaring, finding, purging and deleting them.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use foldhash::HashSet;
+use foldhash::fast::RandomState;
+use indexmap::IndexSet;
+use mq_proto::amqp::{ReplyCode, Table};
+use mq_storage::{LaneStatus, QueueId};
+
+use super::backlog::Backlog;
+use super::binding::Binding;
+use super::connection::Outcome;
+use super::consumer::{Rank, generated_name};
+use super::outbox::Gate;
+use super::pull::WaitingPull;
+use super::refusal::Resource;
+use super::timers::Timer;
+use super::topology::Sequel;
+use super::{
+    Answer, ChannelKey, ConnectionKey, ConsumerKey, Core, DeclareQueue, EventKind, Millis,
+    QueueKey, Refusal, VhostKey, arguments,
+};
+use crate::catalog::{Change, ChangeNumber, QueueRow};
+
+/// What a queue was declared with.
+pub(super) struct QueueSpec {
+    pub durable: bool,
+    pub auto_delete: bool,
+    /// The connection that has it to itself.
+    pub owner: Option<ConnectionKey>,
+    pub arguments: Table,
+}
+
+impl QueueSpec {
+    /// An exclusive queue ends with its connection, so there is nothing to store.
+    pub(super) fn is_stored(&self) -> bool {
+        self.durable && self.owner.is_none()
+    }
+}
+
+pub(super) struct Queue {
+    pub vhost: VhostKey,
+    pub name: Arc<str>,
+    pub spec: QueueSpec,
+    /// The change that put it into the catalog.
+    pub declared: ChangeNumber,
+    pub bindings: HashSet<Arc<Binding>>,
+    pub backlog: Backlog,
+
+    /// In the order in which they subscribed.
+    pub consumers: IndexSet<ConsumerKey, RandomState>,
+    pub has_exclusive_consumer: bool,
+    /// The consumers that wait for a message.
+    pub line: BTreeSet<Rank>,
+    pub pulls: VecDeque<WaitingPull>,
+
+    /// It is on the core's list of queues to dispatch.
+    pub stirred: bool,
+    pub timer: Option<Millis>,
+    /// The last routing that reached it.
+    pub routed: u64,
+}
+
+/// The name under which the store keeps a queue, so that it can be found without the catalog.
+pub(super) fn store_label(vhost: &str, name: &str) -> String {
+    format!("{}:{vhost}:{name}", vhost.len())
+}
+
+impl Core {
+    pub(super) fn queue_resource(&self, key: QueueKey) -> Resource<'_> {
+        let queue = &self.queues[key];
+        self.vhosts[queue.vhost].queue(&queue.name)
+    }
+
+    /// The queue that a channel names, if it exists and the channel may use it.
+    pub(super) fn use_queue(&self, channel: ChannelKey, name: &str) -> Result<QueueKey, Refusal> {
+        let name = self.channels[channel].queue_name(name)?;
+        self.require_queue(channel, &name)
+    }
+
+    pub(super) fn require_queue(
+        &self,
+        channel: ChannelKey,
+        name: &str,
+    ) -> Result<QueueKey, Refusal> {
+        let vhost = &self.vhosts[self.channels[channel].vhost];
+        self.find_queue(channel, name)?
+            .ok_or_else(|| Refusal::not_found(vhost.queue(name)))
+    }
+
+    /// Fails if the queue is another connection's own.
+    fn find_queue(&self, channel: ChannelKey, name: &str) -> Result<Option<QueueKey>, Refusal> {
+        let channel = &self.channels[channel];
+        match self.vhosts[channel.vhost].queues.get(name.as_bytes()) {
+            Some(&key)
+                if self.queues[key]
+                    .spec
+                    .owner
+                    .is_some_and(|owner| owner != channel.connection) =>
+            {
+                Err(self.locked(key))
+            }
+            found => Ok(found.copied()),
+        }
+    }
+
+    fn locked(&self, key: QueueKey) -> Refusal {
+        let reason = format!(
+            "cannot obtain exclusive access to locked {}. It belongs to another connection, or was declared with another exclusive flag.",
+            self.queue_resource(key)
+        );
+        Refusal::new(ReplyCode::ResourceLocked, reason)
+    }
+
+    pub(super) fn declare_queue(
+        &mut self,
+        channel: ChannelKey,
+        declare: &DeclareQueue<'_>,
+    ) -> Result<Outcome, Refusal> {
+        let name = self.channels[channel].name(declare.name);
+        let key = match declare.passive {
+            true => self.require_queue(channel, &name)?,
+            false => self.ensure_queue(channel, &name, declare)?,
+        };
+        let queue = &self.queues[key];
+        self.channels[channel].last_queue = Some(queue.name.clone());
+        let answer = Answer::Queue {
+            name: queue.name.clone(),
+            messages: queue.backlog.ready(),
+            consumers: queue.consumers.len(),
+        };
+        Ok(Outcome::Answer(
+            answer,
+            Gate {
+                catalog: queue.declared,
+                ..Gate::default()
+            },
+        ))
+    }
+
+    fn ensure_queue(
+        &mut self,
+        channel: ChannelKey,
+        name: &str,
+        declare: &DeclareQueue<'_>,
+    ) -> Result<QueueKey, Refusal> {
+        let (connection, vhost) = (
+            self.channels[channel].connection,
+            self.channels[channel].vhost,
+        );
+        let resource = self.vhosts[vhost].queue(name);
+        resource.check_unreserved()?;
+        let DeclareQueue {
+            durable,
+            auto_delete,
+            exclusive,
+            ..
+        } = *declare;
+        let spec = QueueSpec {
+            durable,
+            auto_delete,
+            owner: exclusive.then_some(connection),
+            arguments: declare.arguments.clone(),
+        };
+        if let Some(key) = self.find_queue(channel, name)? {
+            let current = &self.queues[key].spec;
+            if spec.owner != current.owner {
+                return Err(self.locked(key));
+            }
+            resource.check_same("durable", spec.is_stored(), current.is_stored())?;
+            resource.check_same("auto_delete", spec.auto_delete, current.auto_delete)?;
+            arguments::check_same_queue(resource, &spec.arguments, &current.arguments)?;
+            return Ok(key);
+        }
+        arguments::check_queue(resource, &spec)?;
+
+        let name = if name.is_empty() {
+            generated_name("amq.gen-")
+        } else {
+            name.into()
+        };
+        let number = self.topology.next_queue;
+        self.topology.next_queue += 1;
+        let declared = if spec.is_stored() {
+            let vhost = self.vhosts[vhost].name.clone();
+            let sequel = Sequel::Create(QueueId::durable(number), store_label(&vhost, &name));
+            let row = QueueRow {
+                id: number,
+                vhost,
+                name: name.clone(),
+                auto_delete,
+                arguments: spec.arguments.clone(),
+            };
+            self.record_with_sequel(Change::AddQueue(row), sequel)
+        } else {
+            ChangeNumber::default()
+        };
+        let key = self.add_queue(vhost, name, number, spec, Vec::new());
+        self.queues[key].declared = declared;
+        Ok(key)
+    }
+
+    pub(super) fn add_queue(
+        &mut self,
+        vhost: VhostKey,
+        name: Arc<str>,
+        number: u64,
+        spec: QueueSpec,
+        stored: Vec<LaneStatus>,
+    ) -> QueueKey {
+        self.journal
+            .commit
+            .create_queue(QueueId::transient(number), "");
+        let (owner, name_bytes) = (spec.owner, name.as_bytes().into());
+        let key = self.queues.insert(Queue {
+            vhost,
+            name,
+            backlog: Backlog::new(number, spec.is_stored(), stored),
+            spec,
+            declared: ChangeNumber::default(),
+            bindings: HashSet::default(),
+            consumers: IndexSet::default(),
+            has_exclusive_consumer: false,
+            line: BTreeSet::new(),
+            pulls: VecDeque::new(),
+            stirred: false,
+            timer: None,
+            routed: 0,
+        });
+        self.vhosts[vhost].queues.insert(name_bytes, key);
+        if let Some(owner) = owner {
+            self.connections[owner].exclusive_queues.insert(key);
+        }
+        key
+    }
+
+    pub(super) fn purge(&mut self, channel: ChannelKey, name: &str) -> Result<Outcome, Refusal> {
+        let key = self.use_queue(channel, name)?;
+        let backlog = &mut self.queues[key].backlog;
+        let removed = backlog.ready();
+        let journal = backlog.purge(&mut self.journal).unwrap_or_default();
+        self.journal.hasten(journal);
+        self.stir(key);
+        Ok(Outcome::Answer(
+            Answer::Removed(removed),
+            Gate {
+                journal,
+                ..Gate::default()
+            },
+        ))
+    }
+
+    pub(super) fn delete_queue(
+        &mut self,
+        channel: ChannelKey,
+        name: &str,
+        if_unused: bool,
+        if_empty: bool,
+    ) -> Result<Outcome, Refusal> {
+        let name = self.channels[channel].queue_name(name)?;
+        let Some(key) = self.find_queue(channel, &name)? else {
+            return Ok(self.once_catalogued(Answer::Removed(0), true));
+        };
+        let (queue, resource) = (&self.queues[key], self.queue_resource(key));
+        let (removed, stored) = (queue.backlog.ready(), queue.spec.is_stored());
+        if if_empty && removed > 0 {
+            return Err(Refusal::precondition(format_args!("{resource} not empty")));
+        }
+        if if_unused && !queue.consumers.is_empty() {
+            return Err(Refusal::precondition(format_args!("{resource} in use")));
+        }
+        self.remove_queue(key);
+        Ok(self.once_catalogued(Answer::Removed(removed), stored))
+    }
+
+    /// Deletes a queue with its messages, bindings and consumers, unless it is gone already.
+    pub(super) fn remove_queue(&mut self, key: QueueKey) {
+        if !self.queues.contains_key(key) {
+            return;
+        }
+        self.end_pulls(key, |_| true);
+        let gone = Refusal::not_found(self.queue_resource(key));
+        let Some(mut queue) = self.queues.remove(key) else {
+            return;
+        };
+        self.vhosts[queue.vhost]
+            .queues
+            .remove(queue.name.as_bytes());
+        self.timers.reset(&mut queue.timer, None, Timer::Queue(key));
+        if let Some(owner) = queue.spec.owner {
+            self.connections[owner].exclusive_queues.remove(&key);
+        }
+        for consumer in queue.consumers {
+            let (channel, tag) = (
+                self.consumers[consumer].channel,
+                self.consumers[consumer].tag.clone(),
+            );
+            self.remove_consumer(consumer);
+            if self.channels[channel].consumers.remove(&tag).is_some() {
+                self.emit_on(channel, EventKind::ConsumerCancelled(tag, gone.clone()));
+            }
+        }
+        let (transient, durable) = queue.backlog.store_queues();
+        self.journal.commit.drop_queue(transient);
+        if let Some(id) = durable {
+            self.record_with_sequel(Change::RemoveQueue(id.number()), Sequel::Drop(id));
+        }
+        self.drop_bindings(queue.bindings);
+    }
+
+    /// An answer that, if it is about something stored, waits for every change so far. The change that
+    /// it vouches for may be another client's.
+    pub(super) fn once_catalogued(&self, answer: Answer, stored: bool) -> Outcome {
+        let catalog = if stored {
+            self.topology.latest
+        } else {
+            ChangeNumber::default()
+        };
+        Outcome::Answer(
+            answer,
+            Gate {
+                catalog,
+                ..Gate::default()
+            },
+        )
+    }
+}

@@ -1,0 +1,140 @@
+//! Builds the core from the catalog and the store, and stops it.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use mq_proto::amqp::ReplyCode;
+use mq_storage::{QueueId, Store};
+
+use super::binding::{Binding, Destination};
+use super::exchange::ExchangeSpec;
+use super::journal::Journal;
+use super::queue::{QueueSpec, store_label};
+use super::{Core, Refusal, Token};
+use crate::catalog::{Contents, DestinationRow};
+
+impl Core {
+    /// What has to be mended after a crash is left in the open commit and the effects.
+    ///
+    /// Fails with what in the catalog makes no sense.
+    pub(crate) fn restore(store: Store, contents: Contents) -> Result<Self, Refusal> {
+        let mut stored: BTreeMap<_, _> = store
+            .queues()
+            .into_iter()
+            .map(|queue| (queue.id, queue))
+            .collect();
+        let mut core = Self::empty(store);
+        core.topology.next_queue = contents
+            .next_queue
+            .max(core.journal.store.next_queue_id().number());
+        if contents.is_new {
+            core.declare_vhost("/")?;
+        }
+        for name in contents.vhosts {
+            core.add_vhost(name);
+        }
+        for row in contents.exchanges {
+            let (auto_delete, internal, arguments) = (row.auto_delete, row.internal, row.arguments);
+            let spec = ExchangeSpec {
+                kind: row.kind.parse()?,
+                durable: true,
+                auto_delete,
+                internal,
+                arguments,
+            };
+            core.add_exchange(core.find_vhost(&row.vhost)?, row.name, spec);
+        }
+
+        let mut queues = BTreeMap::new();
+        for row in contents.queues {
+            let id = QueueId::durable(row.id);
+            let lanes = stored
+                .remove(&id)
+                .map(|queue| queue.lanes)
+                .unwrap_or_else(|| {
+                    // The broker stopped between storing the row and creating the queue.
+                    core.journal
+                        .commit
+                        .create_queue(id, &store_label(&row.vhost, &row.name));
+                    Vec::new()
+                });
+            let spec = QueueSpec {
+                durable: true,
+                auto_delete: row.auto_delete,
+                owner: None,
+                arguments: row.arguments,
+            };
+            queues.insert(
+                row.id,
+                core.add_queue(core.find_vhost(&row.vhost)?, row.name, row.id, spec, lanes),
+            );
+        }
+        for id in contents.tombstones.into_iter().map(QueueId::durable) {
+            core.bury(id, stored.remove(&id).is_some());
+        }
+        for queue in stored.into_values() {
+            let messages: u64 = queue.lanes.iter().map(|lane| lane.live.len()).sum();
+            tracing::warn!(id = queue.id.number(), label = ?queue.name, messages, "keeping a stored queue that the catalog does not know; run mq-fsck");
+        }
+
+        for row in contents.bindings {
+            let vhost = core.find_vhost(&row.vhost)?;
+            let destination = match row.destination {
+                DestinationRow::Queue(id) => Destination::Queue(
+                    *queues
+                        .get(&id)
+                        .ok_or_else(|| Refusal::not_found(format_args!("queue {id}")))?,
+                ),
+                DestinationRow::Exchange(name) => {
+                    Destination::Exchange(core.require_exchange(vhost, name.as_bytes())?)
+                }
+            };
+            let source = core.require_exchange(vhost, row.source.as_bytes())?;
+            core.add_binding(Binding {
+                source,
+                destination,
+                key: row.key,
+                arguments: row.arguments,
+            });
+        }
+        Ok(core)
+    }
+
+    fn empty(store: Store) -> Self {
+        Self {
+            now: Default::default(),
+            vhost_names: Default::default(),
+            vhosts: Default::default(),
+            exchanges: Default::default(),
+            queues: Default::default(),
+            connections: Default::default(),
+            channels: Default::default(),
+            consumers: Default::default(),
+            journal: Journal::new(store),
+            topology: Default::default(),
+            timers: Default::default(),
+            read_ahead: Default::default(),
+            routes: Default::default(),
+            stirred: VecDeque::new(),
+            turn: 0,
+            gated: Vec::new(),
+            stalled: Vec::new(),
+            stopping: false,
+            effects: Default::default(),
+        }
+    }
+
+    /// Ends every connection, and logs exactly what has been delivered.
+    pub(crate) fn stop(&mut self) {
+        self.stopping = true;
+        let refusal = Refusal::new(
+            ReplyCode::ConnectionForced,
+            "broker forced connection closure with reason 'shutdown'",
+        );
+        for connection in self.connections.keys().collect::<Vec<_>>() {
+            self.abort(connection, Token::default(), refusal.clone());
+        }
+        self.queues
+            .values()
+            .for_each(|queue| queue.backlog.log_exact_marks(&mut self.journal));
+    }
+}

@@ -1,0 +1,118 @@
+//! Consistent-hash exchanges: each message goes to one destination, and a binding's key is its weight.
+//!
+//! This is weighted rendezvous hashing. The choice depends only on the names and weights, so it is the
+//! same after a restart, and a new or removed destination moves only the keys that it gains or had.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
+use mq_proto::amqp::{Table, Value};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use super::Subject;
+use crate::core::Refusal;
+use crate::core::binding::{Binding, Destination};
+
+pub(super) fn weight(key: &[u8]) -> Result<u32, Refusal> {
+    let weight = str::from_utf8(key)
+        .ok()
+        .and_then(|text| text.parse().ok())
+        .filter(|&weight| weight > 0);
+    weight.ok_or_else(|| {
+        Refusal::precondition(format_args!(
+            "The binding key must be an integer above 0: {}",
+            String::from_utf8_lossy(key)
+        ))
+    })
+}
+
+enum HashOn {
+    RoutingKey,
+    Header(Vec<u8>),
+    CorrelationId,
+    MessageId,
+    Timestamp,
+}
+
+struct Member {
+    seed: u64,
+    weight: f64,
+}
+
+pub(in crate::core) struct Ring {
+    on: HashOn,
+    members: IndexMap<Arc<Binding>, Member, RandomState>,
+}
+
+impl Ring {
+    pub(super) fn new(arguments: &Table) -> Self {
+        let on = match (
+            arguments.get("hash-header").and_then(Value::as_bytes),
+            arguments.get("hash-property").and_then(Value::as_str),
+        ) {
+            (Some(name), _) => HashOn::Header(name.to_vec()),
+            (_, Some("correlation_id")) => HashOn::CorrelationId,
+            (_, Some("message_id")) => HashOn::MessageId,
+            (_, Some("timestamp")) => HashOn::Timestamp,
+            _ => HashOn::RoutingKey,
+        };
+        Self {
+            on,
+            members: IndexMap::default(),
+        }
+    }
+
+    pub(super) fn add(&mut self, binding: &Arc<Binding>, destination_name: &str) {
+        let member = |weight: u32| Member {
+            seed: xxh3_64(destination_name.as_bytes()),
+            weight: weight.into(),
+        };
+        self.members
+            .extend(weight(&binding.key).map(|weight| (binding.clone(), member(weight))));
+    }
+
+    pub(super) fn remove(&mut self, binding: &Binding) {
+        self.members.swap_remove(binding);
+    }
+
+    pub(super) fn route(&self, subject: &Subject<'_>, out: &mut Vec<Destination>) {
+        let properties = subject.properties;
+        let hashed: Cow<'_, [u8]> = match &self.on {
+            HashOn::RoutingKey => subject.key.into(),
+            HashOn::CorrelationId => properties.correlation_id.unwrap_or_default().into(),
+            HashOn::MessageId => properties.message_id.unwrap_or_default().into(),
+            HashOn::Timestamp => properties
+                .timestamp
+                .unwrap_or_default()
+                .to_le_bytes()
+                .to_vec()
+                .into(),
+            HashOn::Header(name) => {
+                // Integers hash by value, whatever their width.
+                let value = subject
+                    .headers()
+                    .get(name)
+                    .map(|value| value.as_i64().map_or_else(|| value.clone(), Value::I64));
+                Table::from_iter(value.map(|value| ("", value)))
+                    .to_bytes()
+                    .into()
+            }
+        };
+        let score = |member: &Member| {
+            let uniform =
+                ((xxh3_64_with_seed(&hashed, member.seed) >> 11) + 1) as f64 / (1_u64 << 53) as f64;
+            uniform.ln() / member.weight
+        };
+        let scored = self
+            .members
+            .iter()
+            .map(|(binding, member)| (score(member), binding.destination));
+        out.extend(
+            scored
+                .max_by(|one, other| one.0.total_cmp(&other.0))
+                .map(|(_, destination)| destination),
+        );
+    }
+}

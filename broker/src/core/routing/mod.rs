@@ -1,0 +1,295 @@
+//! Finds the queues that a message goes to.
+
+mod hash;
+mod headers;
+mod topic;
+
+use std::cell::OnceCell;
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
+use mq_proto::amqp::{Properties, Table, Value};
+use mq_storage::LaneId;
+
+pub(super) use topic::words;
+
+use super::binding::{Binding, Destination};
+use super::{Core, ExchangeKey, QueueKey, Refusal, VhostKey};
+
+/// How many keys the `CC` and `BCC` headers may add.
+const MAX_EXTRA_KEYS: usize = 4096;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    Direct,
+    Fanout,
+    Topic,
+    Headers,
+    ConsistentHash,
+}
+
+impl Kind {
+    const NAMES: [(Self, &str); 5] = [
+        (Self::Direct, "direct"),
+        (Self::Fanout, "fanout"),
+        (Self::Topic, "topic"),
+        (Self::Headers, "headers"),
+        (Self::ConsistentHash, "x-consistent-hash"),
+    ];
+}
+
+impl FromStr for Kind {
+    type Err = Refusal;
+
+    fn from_str(name: &str) -> Result<Self, Refusal> {
+        let known = Self::NAMES.iter().find(|(_, known)| *known == name);
+        known
+            .map(|(kind, _)| *kind)
+            .ok_or_else(|| Refusal::precondition(format_args!("unknown exchange type '{name}'")))
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(Self::NAMES[*self as usize].1)
+    }
+}
+
+/// Destinations, each with the number of bindings that lead to it.
+#[derive(Default)]
+pub(super) struct Destinations(IndexMap<Destination, u32, RandomState>);
+
+impl Destinations {
+    fn add(&mut self, destination: Destination) {
+        *self.0.entry(destination).or_default() += 1;
+    }
+
+    fn remove(&mut self, destination: Destination) {
+        match self.0.get_mut(&destination) {
+            Some(count @ 2..) => *count -= 1,
+            _ => _ = self.0.swap_remove(&destination),
+        }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    #[inline]
+    fn copy_to(&self, out: &mut Vec<Destination>) {
+        out.extend(self.0.keys());
+    }
+}
+
+/// An exchange's bindings, indexed to suit its kind.
+pub(super) enum Router {
+    Direct(HashMap<Box<[u8]>, Destinations>),
+    Fanout(Destinations),
+    Topic(topic::Trie),
+    Headers(headers::Patterns),
+    ConsistentHash(hash::Ring),
+}
+
+impl Router {
+    pub(super) fn new(kind: Kind, arguments: &Table) -> Self {
+        match kind {
+            Kind::Direct => Self::Direct(HashMap::default()),
+            Kind::Fanout => Self::Fanout(Destinations::default()),
+            Kind::Topic => Self::Topic(topic::Trie::default()),
+            Kind::Headers => Self::Headers(headers::Patterns::default()),
+            Kind::ConsistentHash => Self::ConsistentHash(hash::Ring::new(arguments)),
+        }
+    }
+
+    /// Refuses a binding that makes no sense for this kind of exchange.
+    pub(super) fn check(&self, binding: &Binding) -> Result<(), Refusal> {
+        match self {
+            Self::Headers(_) => headers::Pattern::new(binding.arguments()).map(drop),
+            Self::ConsistentHash(_) => hash::weight(&binding.key).map(drop),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn add(&mut self, binding: &Arc<Binding>, destination_name: &str) {
+        match self {
+            Self::Direct(keys) => keys
+                .entry(binding.key.clone())
+                .or_default()
+                .add(binding.destination),
+            Self::Fanout(all) => all.add(binding.destination),
+            Self::Topic(trie) => trie.add(&binding.key, binding.destination),
+            Self::Headers(patterns) => patterns.add(binding),
+            Self::ConsistentHash(ring) => ring.add(binding, destination_name),
+        }
+    }
+
+    pub(super) fn remove(&mut self, binding: &Binding) {
+        match self {
+            Self::Direct(keys) => {
+                if let Some(destinations) = keys.get_mut(&binding.key) {
+                    destinations.remove(binding.destination);
+                    destinations.is_empty().then(|| keys.remove(&binding.key));
+                }
+            }
+            Self::Fanout(all) => all.remove(binding.destination),
+            Self::Topic(trie) => trie.remove(&binding.key, binding.destination),
+            Self::Headers(patterns) => patterns.remove(binding),
+            Self::ConsistentHash(ring) => ring.remove(binding),
+        }
+    }
+
+    /// Adds the destinations that match, perhaps more than once.
+    #[inline]
+    fn route(&mut self, subject: &Subject<'_>, out: &mut Vec<Destination>) {
+        match self {
+            Self::Direct(keys) => subject
+                .keys()
+                .filter_map(|key| keys.get(key))
+                .for_each(|found| found.copy_to(out)),
+            Self::Fanout(all) => all.copy_to(out),
+            Self::Topic(trie) => subject.keys().for_each(|key| trie.route(key, out)),
+            Self::Headers(patterns) => patterns.route(subject.headers(), out),
+            Self::ConsistentHash(ring) => ring.route(subject, out),
+        }
+    }
+}
+
+/// What routing looks at.
+struct Subject<'a> {
+    key: &'a [u8],
+    /// From the `CC` and `BCC` headers.
+    extra_keys: Vec<Vec<u8>>,
+    properties: &'a Properties<'a>,
+    headers: OnceCell<Table>,
+}
+
+impl Subject<'_> {
+    #[inline]
+    fn keys(&self) -> impl Iterator<Item = &[u8]> {
+        std::iter::once(self.key).chain(self.extra_keys.iter().map(Vec::as_slice))
+    }
+
+    fn headers(&self) -> &Table {
+        self.headers.get_or_init(|| {
+            self.properties
+                .headers
+                .and_then(|headers| headers.decode().ok())
+                .unwrap_or_default()
+        })
+    }
+}
+
+fn extra_keys(properties: &Properties<'_>) -> Result<Vec<Vec<u8>>, Refusal> {
+    let (Some(headers), mut keys) = (properties.headers, Vec::new()) else {
+        return Ok(Vec::new());
+    };
+    for name in ["CC", "BCC"] {
+        match headers.get(name.as_bytes())? {
+            None => {}
+            Some(Value::Array(items)) => {
+                keys.extend(items.into_iter().filter_map(|item| match item {
+                    Value::LongStr(key) if key.len() <= usize::from(u8::MAX) => Some(key),
+                    _ => None,
+                }))
+            }
+            Some(other) => {
+                let kind = other.type_name();
+                return Err(Refusal::precondition(format_args!(
+                    "invalid message: the {name} header must be an array, not a {kind}"
+                )));
+            }
+        }
+    }
+    match keys.len() {
+        ..=MAX_EXTRA_KEYS => Ok(keys),
+        _ => Err(Refusal::precondition(format_args!(
+            "invalid message: CC and BCC name over {MAX_EXTRA_KEYS} keys"
+        ))),
+    }
+}
+
+/// The result of the last routing, and its working space.
+#[derive(Default)]
+pub(super) struct Routes {
+    /// Each queue once.
+    pub queues: Vec<QueueKey>,
+    pub lanes: Vec<LaneId>,
+    unvisited: Vec<Destination>,
+    /// Counts routings. What one has visited carries its number, which also ends cycles.
+    count: u64,
+}
+
+impl Core {
+    /// Leaves the message's queues in `routes`. An `exchange` of `None` is the default exchange.
+    #[inline]
+    pub(super) fn route(
+        &mut self,
+        vhost: VhostKey,
+        exchange: Option<ExchangeKey>,
+        key: &[u8],
+        properties: &Properties<'_>,
+    ) -> Result<(), Refusal> {
+        let subject = Subject {
+            key,
+            extra_keys: extra_keys(properties)?,
+            properties,
+            headers: OnceCell::new(),
+        };
+        let (
+            vhost,
+            Routes {
+                queues,
+                unvisited,
+                count,
+                ..
+            },
+        ) = (&self.vhosts[vhost], &mut self.routes);
+        let by_name = || {
+            subject
+                .keys()
+                .filter_map(|key| vhost.queues.get(key))
+                .map(|&queue| Destination::Queue(queue))
+        };
+        *count += 1;
+        queues.clear();
+        match exchange {
+            Some(exchange) => unvisited.push(Destination::Exchange(exchange)),
+            None => unvisited.extend(by_name()),
+        }
+        while let Some(destination) = unvisited.pop() {
+            match destination {
+                Destination::Queue(key)
+                    if std::mem::replace(&mut self.queues[key].routed, *count) != *count =>
+                {
+                    queues.push(key)
+                }
+                Destination::Exchange(key)
+                    if std::mem::replace(&mut self.exchanges[key].routed, *count) != *count =>
+                {
+                    let (exchange, before) = (&mut self.exchanges[key], unvisited.len());
+                    exchange.router.route(&subject, unvisited);
+                    match exchange
+                        .alternate
+                        .as_deref()
+                        .filter(|_| unvisited.len() == before)
+                    {
+                        Some(b"") => unvisited.extend(by_name()),
+                        Some(name) => unvisited.extend(
+                            vhost
+                                .exchanges
+                                .get(name)
+                                .map(|&key| Destination::Exchange(key)),
+                        ),
+                        None => {}
+                    }
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}

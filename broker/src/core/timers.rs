@@ -1,0 +1,66 @@
+//! The core's deadlines. The time itself is an input.
+
+use std::collections::BTreeSet;
+use std::ops::Add;
+
+use super::{ConnectionKey, Core, QueueKey};
+
+/// Milliseconds since 1970.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Millis(pub u64);
+
+impl Add<u64> for Millis {
+    type Output = Self;
+
+    fn add(self, later_ms: u64) -> Self {
+        Self(self.0.saturating_add(later_ms))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Timer {
+    /// A queue has something to look at again.
+    Queue(QueueKey),
+    /// A publisher that a full disk has blocked tries again.
+    Retry(ConnectionKey),
+    /// Records that were read ahead in vain are dropped.
+    ReadAhead,
+}
+
+#[derive(Default)]
+pub(super) struct Timers(BTreeSet<(Millis, Timer)>);
+
+impl Timers {
+    pub(super) fn set(&mut self, at: Millis, timer: Timer) {
+        self.0.insert((at, timer));
+    }
+
+    /// Moves a timer whose owner keeps its deadline in `slot`.
+    pub(super) fn reset(&mut self, slot: &mut Option<Millis>, at: Option<Millis>, timer: Timer) {
+        if *slot != at {
+            if let Some(old) = std::mem::replace(slot, at) {
+                self.0.remove(&(old, timer));
+            }
+            self.0.extend(at.map(|at| (at, timer)));
+        }
+    }
+}
+
+impl Core {
+    /// When [`Core::advance`] should be called at the latest.
+    pub(crate) fn next_deadline(&self) -> Option<Millis> {
+        self.timers.0.first().map(|(at, _)| *at)
+    }
+
+    pub(super) fn fire_timers(&mut self) {
+        while self.next_deadline().is_some_and(|at| at <= self.now)
+            && let Some((_, timer)) = self.timers.0.pop_first()
+        {
+            match timer {
+                Timer::Queue(queue) => self.wake_queue(queue),
+                Timer::Retry(connection) => self.effects.input.push(connection),
+                Timer::ReadAhead => self.drop_stale_read_ahead(),
+            }
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Keeps the catalog and the store's set of queues in step.
+//!
+//! A change takes effect in memory at once, and is answered when the catalog has it. The store follows
+//! the catalog: it gets a durable queue after the row is stored, and drops one after the tombstone is.
+//! The tombstone goes when that drop is synced. So the store never holds a queue that the catalog
+//! does not account for.
+
+use std::collections::VecDeque;
+
+use mq_storage::QueueId;
+
+use super::Core;
+use super::journal::Ticket;
+use crate::catalog::{Change, ChangeNumber};
+
+/// What the store does once the catalog has a change.
+pub(super) enum Sequel {
+    Create(QueueId, String),
+    Drop(QueueId),
+}
+
+#[derive(Default)]
+pub(super) struct Topology {
+    /// Transient queues take their numbers from here too.
+    pub next_queue: u64,
+    /// The last change that was made.
+    pub latest: ChangeNumber,
+    /// The last change that is on disk.
+    pub stored: ChangeNumber,
+    sequels: VecDeque<(ChangeNumber, Sequel)>,
+    tombstones: VecDeque<(Ticket, QueueId)>,
+}
+
+impl Core {
+    /// Every change to the catalog passes here.
+    pub(super) fn record(&mut self, change: Change) -> ChangeNumber {
+        // Tombstones are not worth a sync of their own.
+        while let Some((_, id)) = self
+            .topology
+            .tombstones
+            .pop_front_if(|(dropped, _)| self.journal.is_synced(*dropped))
+        {
+            self.push_change(Change::ForgetQueue(id.number()));
+        }
+        self.push_change(change)
+    }
+
+    pub(super) fn record_with_sequel(&mut self, change: Change, sequel: Sequel) -> ChangeNumber {
+        let number = self.record(change);
+        self.topology.sequels.push_back((number, sequel));
+        number
+    }
+
+    fn push_change(&mut self, change: Change) -> ChangeNumber {
+        self.effects.catalog.push(change);
+        self.topology.latest.0 += 1;
+        self.topology.latest
+    }
+
+    pub(super) fn follow_catalog(&mut self, stored: ChangeNumber) {
+        self.topology.stored = stored;
+        while let Some((_, sequel)) = self
+            .topology
+            .sequels
+            .pop_front_if(|(change, _)| *change <= stored)
+        {
+            match sequel {
+                Sequel::Create(id, label) => self.journal.commit.create_queue(id, &label),
+                Sequel::Drop(id) => self.bury(id, true),
+            }
+        }
+    }
+
+    /// Acts on a tombstone.
+    pub(super) fn bury(&mut self, id: QueueId, in_store: bool) {
+        let dropped = in_store.then(|| {
+            self.journal.commit.drop_queue(id);
+            self.journal.ticket()
+        });
+        self.topology
+            .tombstones
+            .push_back((dropped.unwrap_or_default(), id));
+    }
+}

@@ -1,0 +1,53 @@
+//! Why the broker could not start, or had to stop.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+/// Why the broker could not start, or had to stop.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The store could not be opened, or its disk has failed.
+    #[error(transparent)]
+    Storage(#[from] mq_storage::Error),
+
+    /// The catalog is missing or damaged. No file was changed.
+    #[error("cannot use the catalog {}: {problem}; run `mq-fsck repair {}`", path.display(), folder.display())]
+    Catalog {
+        /// The data folder.
+        folder: PathBuf,
+        /// The catalog's file.
+        path: PathBuf,
+        /// What is wrong with it.
+        problem: String,
+    },
+
+    /// A change to the catalog could not be stored.
+    #[error("cannot write to the catalog {}: {cause}", path.display())]
+    CatalogWrite {
+        /// The catalog's file.
+        path: PathBuf,
+        /// What SQLite answered.
+        cause: String,
+    },
+
+    /// The operating system refused something, such as a port.
+    #[error("cannot {action}: {cause}")]
+    System {
+        /// What was tried.
+        action: String,
+        /// What the operating system answered.
+        cause: Arc<io::Error>,
+    },
+}
+
+impl Error {
+    /// An [`Error::System`].
+    pub fn system(action: impl ToString, cause: io::Error) -> Self {
+        Self::System {
+            action: action.to_string(),
+            cause: Arc::new(cause),
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! Drives the core: runs its steps under one lock, and carries out their effects.
+//!
+//! A step runs on whichever task has the input for it, so a request costs no hop between threads.
+//! Parsing, encoding and socket I/O happen outside the lock, and disk reads on the blocking pool.
+
+use std::sync::Arc;
+
+use mq_storage::Store;
+use parking_lot::Mutex;
+use slotmap::SecondaryMap;
+use tokio::sync::Notify;
+
+use crate::Error;
+use crate::catalog::{Catalog, CatalogWriter};
+use crate::clock::Clock;
+use crate::core::{Client, ConnectionKey, Core, DiskRead, Millis};
+
+pub(crate) struct Hub {
+    inner: Mutex<Inner>,
+    store: Store,
+    catalog: CatalogWriter,
+    clock: Clock,
+    /// Wakes [`Hub::run`].
+    alarm: Arc<Notify>,
+}
+
+struct Inner {
+    core: Core,
+    signals: SecondaryMap<ConnectionKey, Arc<Signals>>,
+    /// When [`Hub::run`] wakes by itself.
+    deadline: Option<Millis>,
+}
+
+/// Wakes the two halves of a connection's task.
+#[derive(Default)]
+pub(crate) struct Signals {
+    pub input: Notify,
+    pub output: Notify,
+}
+
+/// A connection's place in the core, which it gives up when this is dropped.
+pub(crate) struct Link {
+    pub hub: Arc<Hub>,
+    pub key: ConnectionKey,
+    pub signals: Arc<Signals>,
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.hub.step(|core| core.disconnect(self.key));
+        self.hub.inner.lock().signals.remove(self.key);
+    }
+}
+
+impl Hub {
+    pub(crate) fn new(core: Core, store: Store, catalog: Catalog) -> Result<Arc<Self>, Error> {
+        let alarm = Arc::new(Notify::new());
+        let ring = || {
+            let alarm = alarm.clone();
+            move || alarm.notify_one()
+        };
+        store.watch(ring());
+        let catalog = CatalogWriter::start(catalog, ring())?;
+        let inner = Mutex::new(Inner {
+            core,
+            signals: SecondaryMap::new(),
+            deadline: None,
+        });
+        Ok(Arc::new(Self {
+            inner,
+            store,
+            catalog,
+            clock: Clock::start(),
+            alarm,
+        }))
+    }
+
+    pub(crate) fn connect(self: &Arc<Self>, client: Client) -> Link {
+        let (mut inner, signals) = (self.inner.lock(), Arc::<Signals>::default());
+        let key = inner.core.connect(client);
+        inner.signals.insert(key, signals.clone());
+        Link {
+            hub: self.clone(),
+            key,
+            signals,
+        }
+    }
+
+    pub(crate) fn step<T>(self: &Arc<Self>, work: impl FnOnce(&mut Core) -> T) -> T {
+        self.step_then(work, |_, result| result)
+    }
+
+    /// A step, with `collect` run on its results before anyone is woken for them.
+    pub(crate) fn step_then<T, U>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&mut Core) -> T,
+        collect: impl FnOnce(&mut Core, T) -> U,
+    ) -> U {
+        let mut inner = self.inner.lock();
+        let Inner {
+            core,
+            signals,
+            deadline,
+        } = &mut *inner;
+        core.set_time(self.clock.now());
+        let result = work(core);
+        core.finish_step();
+        let result = collect(core, result);
+
+        let effects = core.effects();
+        if !effects.catalog.is_empty() {
+            self.catalog.send(std::mem::take(&mut effects.catalog));
+        }
+        effects.reads.drain(..).for_each(|read| self.read(read));
+        effects
+            .output
+            .drain(..)
+            .filter_map(|key| signals.get(key))
+            .for_each(|signals| signals.output.notify_one());
+        effects
+            .input
+            .drain(..)
+            .filter_map(|key| signals.get(key))
+            .for_each(|signals| signals.input.notify_one());
+        let sooner = core
+            .next_deadline()
+            .filter(|next| deadline.is_none_or(|deadline| *next < deadline));
+        if sooner.is_some() || core.failure().is_some() {
+            *deadline = sooner;
+            self.alarm.notify_one();
+        }
+        result
+    }
+
+    fn read(self: &Arc<Self>, read: DiskRead) {
+        let hub = self.clone();
+        tokio::task::spawn_blocking(move || {
+            let result = read.run(&hub.store);
+            hub.step(|core| core.finish_read(&read, result));
+        });
+    }
+
+    /// Tells the core of progress and of the time. It returns only if the disk fails.
+    pub(crate) async fn run(self: &Arc<Self>) -> Error {
+        loop {
+            let stored = match self.catalog.progress() {
+                Ok(stored) => stored,
+                Err(error) => return error,
+            };
+            self.step(|core| core.advance(stored));
+            let deadline = {
+                let mut inner = self.inner.lock();
+                if let Some(failure) = inner.core.failure() {
+                    return failure.clone().into();
+                }
+                inner.deadline = inner.core.next_deadline();
+                inner.deadline
+            };
+            match deadline {
+                Some(deadline) => {
+                    _ = tokio::time::timeout_at(
+                        self.clock.instant_of(deadline),
+                        self.alarm.notified(),
+                    )
+                    .await
+                }
+                None => self.alarm.notified().await,
+            }
+        }
+    }
+
+    /// Closes the catalog and the store. It blocks.
+    pub(crate) fn close(&self) -> Result<(), Error> {
+        let catalog = self.catalog.close();
+        self.store.close()?;
+        catalog
+    }
+}

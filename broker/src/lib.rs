@@ -1,0 +1,25 @@
+//! The mq message broker, as a library. The `mq-broker` binary is a thin shell around [`Broker`].
+//!
+//! ```no_run
+//! use mq_broker::{Broker, Config, Fsync, Protocol};
+//!
+//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+//! let listeners = vec![(Protocol::Amqp, "127.0.0.1:5672".parse()?)];
+//! let broker = Broker::open(&Config { data_dir: "mq-data".into(), fsync: Fsync::Always, listeners })?;
+//! broker.run(async { _ = tokio::signal::ctrl_c().await }).await?;
+//! # Ok(())
+//! # }
+//! ```
+
+mod amqp;
+mod catalog;
+mod clock;
+mod core;
+mod error;
+mod hub;
+mod server;
+mod session;
+
+pub use error::Error;
+pub use mq_storage::Fsync;
+pub use server::{Broker, Config, Protocol};

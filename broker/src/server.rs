@@ -1,0 +1,193 @@
+//! A running broker: its data folder, its listeners, and how it stops.
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use mq_storage::{Fsync, Options, Store};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::task::JoinSet;
+use tracing::Instrument;
+
+use crate::catalog::Catalog;
+use crate::core::Core;
+use crate::hub::Hub;
+use crate::session::LINGER;
+use crate::{Error, amqp};
+
+/// How many connections may wait to be accepted, as when all clients come back after a restart.
+const BACKLOG: u32 = 4096;
+
+/// The pause after an accept has failed, most likely for want of descriptors.
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+/// How a broker is set up.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// Where messages and the catalog are kept. It is created if need be.
+    pub data_dir: PathBuf,
+    /// What a confirmed message survives.
+    pub fsync: Fsync,
+    /// Where to listen, for each protocol that is wanted.
+    pub listeners: Vec<(Protocol, SocketAddr)>,
+}
+
+/// A protocol that the broker speaks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Protocol {
+    /// AMQP 0-9-1.
+    Amqp,
+}
+
+impl Protocol {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Amqp => "amqp",
+        }
+    }
+
+    async fn serve(self, hub: Arc<Hub>, socket: TcpStream) -> io::Result<()> {
+        socket.set_nodelay(true)?;
+        match self {
+            Self::Amqp => amqp::serve(hub, socket).await,
+        }
+    }
+}
+
+/// A broker that has opened its data folder and its ports.
+pub struct Broker {
+    hub: Arc<Hub>,
+    listeners: Vec<(Protocol, TcpListener)>,
+}
+
+impl Broker {
+    /// Opens the ports and the data folder, and recovers from a crash if need be. It blocks meanwhile,
+    /// and must be called within a tokio runtime.
+    pub fn open(config: &Config) -> Result<Self, Error> {
+        let listeners = config.listeners.iter().map(|&(protocol, address)| {
+            let listener = listen(address)
+                .map_err(|cause| Error::system(format_args!("listen on {address}"), cause))?;
+            Ok((protocol, listener))
+        });
+        let listeners = listeners.collect::<Result<_, Error>>()?;
+        Ok(Self {
+            hub: open_data(&config.data_dir, config.fsync)?,
+            listeners,
+        })
+    }
+
+    /// Serves clients until `stop` completes, then closes their connections and the data folder.
+    ///
+    /// # Errors
+    ///
+    /// If a write or a sync fails. Nothing is confirmed from then on, and it returns at once.
+    pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), Error> {
+        let Self { hub, listeners } = self;
+        let (stopping, stopped) = tokio::sync::watch::channel(());
+        let mut acceptors = JoinSet::new();
+        for (protocol, listener) in listeners {
+            acceptors.spawn(accept(hub.clone(), protocol, listener, stopped.clone()));
+        }
+        // As a task of its own, since the caller's thread may be none of the runtime's workers.
+        let mut driver = JoinSet::new();
+        driver.spawn({
+            let hub = hub.clone();
+            async move { hub.run().await }
+        });
+        let serving = async {
+            stop.await;
+            tracing::info!("stopping");
+            hub.step(Core::stop);
+            drop(stopping);
+            acceptors.join_all().await;
+        };
+        let failure = tokio::select! {
+            () = pin!(serving) => None,
+            Some(Ok(failure)) = driver.join_next() => Some(failure),
+        };
+        driver.shutdown().await;
+        let closed = tokio::task::spawn_blocking(move || hub.close()).await;
+        failure.map_or_else(
+            || closed.map_err(|cause| Error::system("close the data folder", cause.into()))?,
+            Err,
+        )
+    }
+}
+
+fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() {
+        TcpSocket::new_v4()?
+    } else {
+        TcpSocket::new_v6()?
+    };
+    socket.set_reuseaddr(true)?;
+    // Accepted sockets inherit it. It finds dead peers that have turned heartbeats off.
+    socket.set_keepalive(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+/// The catalog is read first, so that a folder that it refuses stays untouched.
+fn open_data(folder: &Path, fsync: Fsync) -> Result<Arc<Hub>, Error> {
+    let mut options = Options::default();
+    options.fsync = fsync;
+    let folder = Store::lock(folder, options)?;
+    let (catalog, contents) = Catalog::open(folder.path(), folder.holds_store()?)?;
+    let (path, store) = (folder.path().to_owned(), folder.open()?);
+    let core = Core::restore(store.clone(), contents);
+    let core = core.map_err(|refusal| Error::Catalog {
+        folder: path,
+        path: catalog.path().to_owned(),
+        problem: refusal.reason.into(),
+    })?;
+    let hub = Hub::new(core, store, catalog)?;
+    hub.step(|core| core.failure().cloned())
+        .map_or(Ok(hub), |failure| Err(failure.into()))
+}
+
+async fn accept(
+    hub: Arc<Hub>,
+    protocol: Protocol,
+    listener: TcpListener,
+    mut stopped: tokio::sync::watch::Receiver<()>,
+) {
+    if let Ok(address) = listener.local_addr() {
+        tracing::info!(protocol = protocol.name(), %address, "listening");
+    }
+    let mut connections = JoinSet::new();
+    loop {
+        let accepted = tokio::select! {
+            accepted = listener.accept() => accepted,
+            Some(_) = connections.join_next() => continue,
+            _ = stopped.changed() => break,
+        };
+        match accepted {
+            Ok((socket, peer)) => {
+                let serving = protocol.serve(hub.clone(), socket);
+                let logged = async { serving.await.unwrap_or_else(|error| log_lost(&error)) };
+                connections.spawn(logged.instrument(tracing::info_span!("connection", %peer)));
+            }
+            Err(error) => {
+                tracing::warn!(%error, "cannot accept a connection");
+                tokio::time::sleep(ACCEPT_RETRY).await;
+            }
+        }
+    }
+    drop(listener);
+    let _ = tokio::time::timeout(2 * LINGER, async {
+        while connections.join_next().await.is_some() {}
+    })
+    .await;
+    connections.shutdown().await;
+}
+
+fn log_lost(error: &io::Error) {
+    match error.kind() {
+        io::ErrorKind::TimedOut => tracing::warn!(%error, "dropping the connection"),
+        _ => tracing::debug!(%error, "lost the connection"),
+    }
+}
