@@ -1,1 +1,3 @@
 //! Wire formats of the mq message broker.
+
+pub mod native;

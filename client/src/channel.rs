@@ -1,0 +1,145 @@
+//! The handle of a channel: publishing, pulling and closing.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use mq_proto::native::{
+    CloseChannel, OpenChannel, Pull, Request, Response, SetPrefetch, check_name,
+};
+
+use crate::link::{Epoch, Link};
+use crate::options::millis;
+use crate::{Confirm, Connection, Delivery, Error, Message, Result};
+
+/// Enough to keep a fast consumer busy, without handing it a whole backlog.
+const DEFAULT_PREFETCH: u16 = 1000;
+
+/// An ordered stream of requests in one virtual host. A failed request leaves it usable.
+///
+/// Clones are cheap, and share it. It closes when the last clone, consumer and delivery are dropped.
+#[derive(Debug, Clone)]
+pub struct Channel(Arc<Handle>);
+
+#[derive(Debug)]
+struct Handle {
+    connection: Connection,
+    id: u32,
+    epoch: Epoch,
+}
+
+impl Channel {
+    pub(crate) async fn open(connection: Connection, vhost: &str) -> Result<Self> {
+        check_name("virtual host name", vhost)?;
+        let (id, epoch) = connection.link().update(|state| state.add_channel(vhost))?;
+        // The handle comes first, so that dropping this future closes the channel again.
+        let channel = Self(Arc::new(Handle {
+            connection,
+            id,
+            epoch,
+        }));
+        channel
+            .call(OpenChannel {
+                vhost: vhost.into(),
+                ..Default::default()
+            })
+            .await?;
+        channel.set_prefetch(DEFAULT_PREFETCH).await?;
+        Ok(channel)
+    }
+
+    /// Publishes a message, and waits until the broker has stored it.
+    pub async fn send(&self, message: Message<'_>) -> Result<()> {
+        self.publish(message).await?.await
+    }
+
+    /// Queues a message for sending, and gives the future of its outcome.
+    ///
+    /// It waits only while the buffer is full, the broker is blocked or the connection is down. If
+    /// it fails or is dropped, the message is not sent. Messages go out in the order of the calls.
+    ///
+    /// ```no_run
+    /// # async fn publish(channel: mq_client::Channel) -> mq_client::Result<()> {
+    /// let mut confirms = Vec::new();
+    /// for n in 0..1000 {
+    ///     let body = n.to_string();
+    ///     confirms.push(channel.publish(mq_client::Message::new("jobs", &body)).await?);
+    /// }
+    /// for confirm in confirms {
+    ///     confirm.await?;
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub async fn publish(&self, message: Message<'_>) -> Result<Confirm> {
+        check_name("exchange name", message.exchange)?;
+        message.content.check()?;
+        self.link()
+            .admit(|state| state.publish(self.id(), &message))
+            .await
+    }
+
+    /// Takes up to `count` messages from a queue, with no subscription. If it has none, waits up to
+    /// `wait` for the first; the time-out is extended by as much. Each must be acknowledged.
+    pub async fn pull(&self, queue: &str, count: u16, wait: Duration) -> Result<Vec<Delivery>> {
+        check_name("queue name", queue)?;
+        if count == 0 {
+            return Ok(Vec::new());
+        }
+        let wait_ms = millis(wait);
+        let pull = Pull {
+            queue: queue.into(),
+            count: count.into(),
+            wait_ms,
+            ..Default::default()
+        };
+        let wait = Duration::from_millis(wait_ms.into());
+        match self.link().call(self.id(), pull.into(), wait).await? {
+            (Response::PullOk(pulled), epoch) => {
+                let wrap = |delivery| Delivery::new(delivery, Some((self.clone(), epoch)));
+                Ok(pulled.deliveries.into_iter().map(wrap).collect())
+            }
+            (other, _) => Err(Error::wrong_answer(&other)),
+        }
+    }
+
+    /// Limits how many unacknowledged deliveries each consumer of this channel may hold, running
+    /// ones included. It starts at 1,000; 0 is no limit.
+    pub async fn set_prefetch(&self, count: u16) -> Result<()> {
+        let request = SetPrefetch {
+            count: count.into(),
+            ..Default::default()
+        };
+        self.call(request).await.map(drop)
+    }
+
+    /// Closes the channel for all its clones, and waits until the broker has its acks on disk.
+    /// Unacknowledged deliveries are requeued. Fails too if the broker ever refused an ack of its.
+    pub async fn close(&self) -> Result<()> {
+        self.call(CloseChannel::default()).await?;
+        self.link().update(|state| state.refused_ack(self.id()))
+    }
+
+    pub(crate) async fn call(&self, request: impl Into<Request>) -> Result<Response> {
+        let call = self.link().call(self.id(), request.into(), Duration::ZERO);
+        Ok(call.await?.0)
+    }
+
+    pub(crate) fn link(&self) -> &Link {
+        self.0.connection.link()
+    }
+
+    pub(crate) fn id(&self) -> u32 {
+        self.0.id
+    }
+
+    pub(crate) fn epoch(&self) -> u64 {
+        self.0.epoch.get()
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.connection
+            .link()
+            .update(|state| state.remove_channel(self.id));
+    }
+}

@@ -1,0 +1,114 @@
+//! The handle of a connection.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use mq_proto::native::{DeclareVhost, DeleteVhost, Request, check_name};
+use tokio::sync::watch;
+
+use crate::link::{self, Link};
+use crate::{Channel, Options, Result};
+
+/// A connection to a broker, which mends itself when it is lost.
+///
+/// Clones share it. It closes when the last clone, channel, consumer and delivery are dropped, but
+/// a program that is about to exit should await [`close`](Self::close).
+#[derive(Clone)]
+pub struct Connection(Arc<Handle>);
+
+struct Handle {
+    link: Arc<Link>,
+    ended: watch::Receiver<Option<Result<()>>>,
+}
+
+/// What a connection is doing.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Status {
+    /// Working.
+    Connected,
+    /// The broker takes no publishes for now, for this reason.
+    Blocked(String),
+    /// Lost for this reason, and being made again.
+    Reconnecting(String),
+    /// Ended for good.
+    Closed,
+}
+
+impl Connection {
+    /// Connects with the default settings. See [`Options::new`] for the URL.
+    pub async fn open(url: &str) -> Result<Self> {
+        Options::new(url)?.connect().await
+    }
+
+    pub(crate) async fn start(options: Options) -> Result<Self> {
+        let (link, ended) = link::start(options).await?;
+        Ok(Self(Arc::new(Handle { link, ended })))
+    }
+
+    /// Opens a channel in the URL's virtual host.
+    pub async fn channel(&self) -> Result<Channel> {
+        self.channel_in(&self.link().options.vhost).await
+    }
+
+    /// Opens a channel in any virtual host.
+    pub async fn channel_in(&self, vhost: &str) -> Result<Channel> {
+        Channel::open(self.clone(), vhost).await
+    }
+
+    /// Creates a virtual host, unless it exists. For administrators.
+    pub async fn declare_vhost(&self, name: &str) -> Result<()> {
+        let request = DeclareVhost {
+            name: name.into(),
+            ..Default::default()
+        };
+        self.administer(name, request.into()).await
+    }
+
+    /// Deletes a virtual host and everything in it. For administrators.
+    pub async fn delete_vhost(&self, name: &str) -> Result<()> {
+        let request = DeleteVhost {
+            name: name.into(),
+            ..Default::default()
+        };
+        self.administer(name, request.into()).await
+    }
+
+    async fn administer(&self, vhost: &str, request: Request) -> Result<()> {
+        check_name("virtual host name", vhost)?;
+        self.link().call(0, request, Duration::ZERO).await.map(drop)
+    }
+
+    /// What the connection is doing now, for health checks.
+    pub fn status(&self) -> Status {
+        self.link().update(|state| state.status())
+    }
+
+    /// Sends what is buffered, waits until the broker has the acks on disk, and closes the
+    /// connection for all its handles. Fails if the broker could not confirm that.
+    pub async fn close(&self) -> Result<()> {
+        self.link().close();
+        let mut ended = self.0.ended.clone();
+        let outcome = ended.wait_for(Option::is_some).await;
+        let outcome = outcome.ok().and_then(|outcome| outcome.clone());
+        outcome.unwrap_or_else(|| Err(link::runtime_stopped()))
+    }
+
+    pub(crate) fn link(&self) -> &Link {
+        &self.0.link
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.link.close();
+    }
+}
+
+impl fmt::Debug for Connection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let address = &self.link().options.address;
+        f.debug_tuple("Connection").field(address).finish()
+    }
+}

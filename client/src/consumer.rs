@@ -1,0 +1,156 @@
+//! Subscribing to a queue, and the stream of deliveries that results.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::vec;
+
+use futures_util::{Stream, TryStreamExt};
+use mq_proto::native::{self, Cancel, Consume, check_name};
+use tokio::sync::mpsc;
+
+use crate::link::Parcel;
+use crate::{Channel, Delivery, Result, Table};
+
+/// What to consume, and how. A queue's name converts to the plain kind.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Subscription(Consume);
+
+impl Subscription {
+    /// A subscription that shares the queue with others, and acknowledges by hand.
+    pub fn new(queue: impl Into<String>) -> Self {
+        Self(Consume {
+            queue: queue.into(),
+            consumer_tag: "consumer".into(),
+            ..Consume::default()
+        })
+    }
+
+    /// Starts the consumer's tag, which operators see. A number is added to keep it unique.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.0.consumer_tag = name.into();
+        self
+    }
+
+    /// Has the broker forget each message as it sends it. One that is not read is then lost.
+    pub fn auto_ack(mut self) -> Self {
+        self.0.auto_ack = true;
+        self
+    }
+
+    /// Insists on being the queue's only consumer.
+    pub fn exclusive(mut self) -> Self {
+        self.0.exclusive = true;
+        self
+    }
+
+    /// Sets the arguments, such as `x-priority`.
+    pub fn arguments(mut self, arguments: Table) -> Self {
+        self.0.arguments = Some(arguments);
+        self
+    }
+}
+
+impl<S: AsRef<str> + ?Sized> From<&S> for Subscription {
+    fn from(queue: &S) -> Self {
+        Self::new(queue.as_ref())
+    }
+}
+
+impl Channel {
+    /// Subscribes to a queue.
+    pub async fn consume(&self, subscription: impl Into<Subscription>) -> Result<Consumer> {
+        let Subscription(mut request) = subscription.into();
+        check_name("queue name", &request.queue)?;
+        request.arguments.as_ref().map_or(Ok(()), Table::check)?;
+        let inbox = self
+            .link()
+            .update(|state| state.add_consumer(self.id(), &mut request))?;
+        // The handle comes first, so that dropping this future cancels the consumer again.
+        let consumer = Consumer {
+            channel: self.clone(),
+            tag: request.consumer_tag.clone(),
+            inbox,
+            current: Vec::new().into_iter(),
+            epoch: None,
+        };
+        self.call(request).await?;
+        Ok(consumer)
+    }
+}
+
+/// A [`Stream`] of a queue's messages, which carries on across reconnects.
+///
+/// It ends after [`cancel`](Self::cancel) or a close by this program. Any other end, such as the
+/// queue's deletion, first gives an error. Dropping it cancels it and requeues what was not read.
+#[derive(Debug)]
+pub struct Consumer {
+    channel: Channel,
+    tag: String,
+    inbox: mpsc::UnboundedReceiver<Result<Parcel>>,
+    current: vec::IntoIter<native::Delivery>,
+    /// The [`Parcel::epoch`] of `current`.
+    epoch: Option<u64>,
+}
+
+impl Consumer {
+    /// Waits, with no time-out, for the next delivery; `None` is the end. Safe in `select!`.
+    pub async fn recv(&mut self) -> Result<Option<Delivery>> {
+        self.try_next().await
+    }
+
+    /// Stops the flow. Deliveries that were on their way can still be read and settled.
+    pub async fn cancel(&self) -> Result<()> {
+        let request = Cancel {
+            consumer_tag: self.tag.clone(),
+            ..Cancel::default()
+        };
+        self.channel.call(request).await.map(drop)
+    }
+
+    /// The name by which the broker knows this consumer.
+    pub fn tag(&self) -> &str {
+        &self.tag
+    }
+}
+
+impl Stream for Consumer {
+    type Item = Result<Delivery>;
+
+    fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let this = self.get_mut();
+        loop {
+            // The broker has requeued stale deliveries, so handing them out would only double work.
+            let fresh = this.epoch.is_none_or(|epoch| epoch == this.channel.epoch());
+            if fresh && let Some(delivery) = this.current.next() {
+                let origin = this.epoch.map(|epoch| (this.channel.clone(), epoch));
+                return Poll::Ready(Some(Ok(Delivery::new(delivery, origin))));
+            }
+            let Some(parcel) = ready!(this.inbox.poll_recv(context)).transpose()? else {
+                return Poll::Ready(None);
+            };
+            if parcel.unread_bytes > 0 {
+                this.channel.link().update(|state| state.mark_read(&parcel));
+            }
+            this.epoch = parcel.epoch;
+            this.current = parcel.deliveries.into_iter();
+        }
+    }
+}
+
+impl Drop for Consumer {
+    fn drop(&mut self) {
+        let id = self.channel.id();
+        self.channel.link().update(|state| {
+            // Cancel first, or the broker would hand the requeued messages straight back.
+            state.abandon_consumer(id, &self.tag);
+            state.requeue(id, self.epoch, self.current.as_slice());
+            self.inbox.close();
+            while let Ok(item) = self.inbox.try_recv() {
+                if let Ok(parcel) = item {
+                    state.give_back(id, &parcel);
+                }
+            }
+        });
+    }
+}

@@ -1,0 +1,83 @@
+//! An async client for the mq message broker, on tokio.
+//!
+//! ```no_run
+//! use mq_client::{Connection, Message, Queue};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), mq_client::Error> {
+//! let connection = Connection::open("mq://guest:guest@127.0.0.1:5680/").await?;
+//! let channel = connection.channel().await?;
+//! channel.declare_queue(Queue::durable("jobs")).await?;
+//!
+//! // Returns once the message is on the broker's disk.
+//! channel.send(Message::new("jobs", "hello")).await?;
+//!
+//! let mut consumer = channel.consume("jobs").await?;
+//! if let Some(delivery) = consumer.recv().await? {
+//!     println!("{}", String::from_utf8_lossy(delivery.body()));
+//!     delivery.ack()?;
+//! }
+//! connection.close().await
+//! # }
+//! ```
+//!
+//! For throughput use [`Channel::publish`], which gives a [`Confirm`] to await later. Publishes and
+//! acks are gathered into batches by themselves, and never wait on a timer.
+//!
+//! # Time-outs and cancelling
+//!
+//! Every call has a time-out ([`Options::timeout`]), and its error says what became of the request:
+//! [`Error::NotSent`] is safe to try again, while after [`Error::Unknown`] the broker may have
+//! carried it out. A publish is never sent twice.
+//!
+//! Any future may be dropped. A request is sent whole or not at all, and a channel, consumer or
+//! pulled message that nobody is left to receive is given back to the broker.
+//!
+//! # Reconnecting
+//!
+//! When the connection is lost, requests in flight fail with [`Error::Unknown`], and new ones wait
+//! while the client dials again with back-off. It then declares the exchanges, queues and bindings
+//! that were declared through it, and restores channels, prefetch and consumers. Handles stay valid.
+//!
+//! The broker requeues what was unacknowledged, so settling a delivery from before the loss fails
+//! with [`Error::StaleDelivery`]. A consumer that cannot be restored ends with an error. A refused
+//! login closes the connection for good.
+//!
+//! # Limits
+//!
+//! | what | limit | at the limit |
+//! | --- | --- | --- |
+//! | unconfirmed publishes | 65,536, or 32 MiB ([`Options::buffer_bytes`]) | `publish` waits |
+//! | unanswered requests | 4,096 | calls wait |
+//! | a consumer's unacknowledged deliveries | 1,000 ([`Channel::set_prefetch`]) | the broker waits |
+//! | unread deliveries that no prefetch bounds | 32 MiB ([`Options::buffer_bytes`]) | the connection is not read |
+//! | channels | 2,047 | [`Error::Limit`] |
+//! | declarations kept for reconnecting | 1,000,000 | [`Error::Limit`] |
+//! | a body | the broker's, 128 MiB at most | [`Error::Limit`] |
+//! | a name, key or short property | 255 bytes | [`Error::Invalid`] |
+//!
+//! A broker that is short of disk stops reading a connection at its next publish, and so misses the
+//! acks behind it. A busy program should publish and consume on separate connections.
+
+mod channel;
+mod confirm;
+mod connection;
+mod consumer;
+mod declare;
+mod delivery;
+mod error;
+mod link;
+mod message;
+mod options;
+
+pub use channel::Channel;
+pub use confirm::Confirm;
+pub use connection::{Connection, Status};
+pub use consumer::{Consumer, Subscription};
+pub use declare::{Binding, DeleteIf, Exchange, Queue, QueueInfo};
+pub use delivery::Delivery;
+pub use error::{Error, Result};
+pub use message::Message;
+pub use mq_proto::native::{
+    Array, Decimal, Field, MAX_MESSAGE_BYTES, Mechanism, Properties, Table, Value, Void, code,
+};
+pub use options::Options;

@@ -1,0 +1,232 @@
+//! The task that moves frames between the state and the socket, keeps time, and reconnects.
+
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use bytes::BytesMut;
+use mq_proto::native::{Heartbeat, MAX_FRAME_BYTES, Request, Response, code};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, MissedTickBehavior};
+
+use super::socket::{self, Socket};
+use super::state::{Stage, State};
+use super::{Link, runtime_stopped};
+use crate::{Error, Options, Result};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(50);
+const MAX_BACKOFF: Duration = Duration::from_secs(5);
+const READ_BYTES: usize = 256 << 10;
+/// A buffer that a large message has grown beyond this is not kept.
+const KEPT_BYTES: usize = 2 << 20;
+
+/// Connects and spawns the driver. The receiver learns how the connection ended.
+pub(crate) async fn start(
+    options: Options,
+) -> Result<(Arc<Link>, watch::Receiver<Option<Result<()>>>)> {
+    let socket = socket::dial(&options).await?;
+    let state = Mutex::new(State::new(&options, socket.terms.clone()));
+    let link = Arc::new(Link {
+        options,
+        state,
+        work: Notify::new(),
+        room: Notify::new(),
+    });
+    let (ended, outcome) = watch::channel(None);
+    tokio::spawn(
+        Driver {
+            link: link.clone(),
+            ended,
+            backoff: FIRST_BACKOFF,
+        }
+        .run(socket),
+    );
+    Ok((link, outcome))
+}
+
+struct Driver {
+    link: Arc<Link>,
+    ended: watch::Sender<Option<Result<()>>>,
+    backoff: Duration,
+}
+
+impl Driver {
+    async fn run(mut self, mut socket: Socket) {
+        loop {
+            let since = Instant::now();
+            let Err(cause) = serve(&self.link, socket).await else {
+                return;
+            };
+            tracing::warn!(%cause, address = self.link.options.address, "connection lost");
+            self.link.update(|state| state.lose(&cause));
+            // A broker that accepts logins and then drops them must not be dialled in a tight loop.
+            if since.elapsed() > MAX_BACKOFF {
+                self.backoff = FIRST_BACKOFF;
+            }
+            socket = tokio::select! {
+                biased;
+                () = closed(&self.link) => return,
+                redialled = redial(&self.link, &mut self.backoff) => match redialled {
+                    Ok(socket) => socket,
+                    Err(error) => return self.link.update(|state| state.finish(Err(error))),
+                },
+            };
+            self.link
+                .update(|state| state.restore(socket.terms.clone()));
+        }
+    }
+}
+
+/// Also runs when the runtime drops the task, so that nothing is left waiting for it.
+impl Drop for Driver {
+    fn drop(&mut self) {
+        self.link.update(|state| {
+            state.finish(Err(runtime_stopped()));
+            if let Stage::Closed(outcome) = &state.stage {
+                self.ended.send_replace(Some(outcome.clone()));
+            }
+        });
+        self.link.room.notify_waiters();
+    }
+}
+
+async fn closed(link: &Link) {
+    while !link.update(|state| matches!(state.stage, Stage::Closed(_))) {
+        link.work.notified().await;
+    }
+}
+
+async fn redial(link: &Link, backoff: &mut Duration) -> Result<Socket> {
+    loop {
+        // Jitter keeps the clients of a restarted broker from all coming back at once.
+        tokio::time::sleep(backoff.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+        *backoff = (*backoff * 2).min(MAX_BACKOFF);
+        match socket::dial(&link.options).await {
+            Err(error) if error.code() != Some(code::ACCESS_REFUSED) => {
+                tracing::debug!(%error, "not reconnected yet");
+                link.update(|state| state.last_fault = error.to_string());
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+/// Serves one socket until the connection is closed, or the socket fails.
+async fn serve(link: &Link, socket: Socket) -> io::Result<()> {
+    let Socket {
+        mut stream,
+        mut input,
+        terms,
+    } = socket;
+    let (mut reader, mut writer) = stream.split();
+    let mut clock = Clock::new(terms.heartbeat_ms);
+    let mut ticks = tokio::time::interval(clock.tick_period(link.options.timeout));
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let (mut output, mut written) = (Vec::new(), 0);
+    loop {
+        receive(link, &mut input)?;
+        let (closed, may_read) = link.update(|state| {
+            if written == output.len() {
+                output.clear();
+                output.shrink_to(KEPT_BYTES);
+                written = 0;
+                state.take_frames(&mut output);
+            }
+            (matches!(state.stage, Stage::Closed(_)), state.may_read())
+        });
+        if closed {
+            return Ok(());
+        }
+        link.room.notify_waiters();
+        if input.capacity() - input.len() < READ_BYTES / 8 {
+            input.reserve(READ_BYTES);
+        }
+        // Reading goes on while a write is stuck, or each side could wait for the other.
+        tokio::select! {
+            count = writer.write(&output[written..]), if written < output.len() => {
+                written += count?;
+                clock.spoke = true;
+            }
+            count = reader.read_buf(&mut input), if may_read => {
+                if count? == 0 {
+                    return Err(io::Error::other("the broker hung up"));
+                }
+                clock.heard = true;
+            }
+            () = link.work.notified() => {}
+            _ = ticks.tick() => {
+                // Silence proves nothing while we are not listening.
+                clock.heard |= !may_read;
+                link.update(|state| clock.tick(state))?;
+            }
+        }
+    }
+}
+
+/// Decodes outside the lock, so that publishers and consumers are not held up by it.
+fn receive(link: &Link, input: &mut BytesMut) -> io::Result<()> {
+    loop {
+        let before = input.len();
+        let Some(response) = Response::decode(input, MAX_FRAME_BYTES).map_err(io::Error::other)?
+        else {
+            return Ok(());
+        };
+        let frame_bytes = before - input.len();
+        link.update(|state| state.receive(response, frame_bytes))?;
+        if frame_bytes > KEPT_BYTES {
+            *input = BytesMut::from(&input[..]);
+        }
+    }
+}
+
+/// Heartbeats and deadlines, looked at once a tick so that traffic reads no clock.
+struct Clock {
+    heartbeat: Option<Duration>,
+    heard: bool,
+    spoke: bool,
+    last_heard: Instant,
+}
+
+impl Clock {
+    fn new(heartbeat_ms: u32) -> Self {
+        let heartbeat = (heartbeat_ms > 0).then(|| Duration::from_millis(heartbeat_ms.into()));
+        Self {
+            heartbeat,
+            heard: false,
+            spoke: false,
+            last_heard: Instant::now(),
+        }
+    }
+
+    fn tick_period(&self, timeout: Duration) -> Duration {
+        let for_heartbeats = self
+            .heartbeat
+            .map_or(Duration::MAX, |interval| interval / 4);
+        (timeout / 10)
+            .min(for_heartbeats)
+            .max(Duration::from_millis(1))
+    }
+
+    fn tick(&mut self, state: &mut State) -> io::Result<()> {
+        let now = Instant::now();
+        // Batches that a stuck write keeps open must time out too.
+        state.seal_all();
+        state.wire.expire(now);
+        if matches!(state.stage, Stage::Closing(deadline) if deadline <= now) {
+            state.finish(Err(Error::timed_out()));
+        }
+        let Some(interval) = self.heartbeat else {
+            return Ok(());
+        };
+        if !std::mem::take(&mut self.spoke) && state.wire.out.is_empty() {
+            Request::from(Heartbeat {}).encode(&mut state.wire.out);
+        }
+        if std::mem::take(&mut self.heard) {
+            self.last_heard = now;
+        } else if now - self.last_heard > 2 * interval {
+            return Err(io::Error::other("the broker's heartbeats stopped"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,132 @@
+//! What a connection's handles share with the one task that drives its socket.
+//!
+//! Handles write requests into the [`State`] under its lock, and the driver carries them out and
+//! the answers back. The state holds no handle, so no handle's `Drop` can run under the lock.
+
+mod answer;
+mod channels;
+mod driver;
+mod outbox;
+mod recovery;
+mod socket;
+mod state;
+mod topology;
+mod wire;
+
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use mq_proto::native::{Request, Response};
+use tokio::sync::{Notify, oneshot};
+use tokio::time::{Instant, timeout_at};
+
+pub(crate) use channels::{Epoch, Parcel};
+pub(crate) use driver::start;
+pub(crate) use outbox::Settlement;
+use state::State;
+
+use crate::{Error, Options, Result};
+
+pub(crate) struct Link {
+    pub(crate) options: Options,
+    state: Mutex<State>,
+    /// Wakes the driver.
+    work: Notify,
+    /// Wakes callers that were not admitted.
+    room: Notify,
+}
+
+impl Link {
+    /// Changes the state, and wakes the driver if that gave it its first piece of work.
+    #[inline]
+    pub(crate) fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let result = change(&mut state);
+        let wake = state.claim_wake();
+        drop(state);
+        if wake {
+            self.work.notify_one();
+        }
+        result
+    }
+
+    /// Repeats `attempt` until it gives a value or fails, for at most the time-out.
+    #[inline]
+    pub(crate) async fn admit<T>(
+        &self,
+        mut attempt: impl FnMut(&mut State) -> Result<Option<T>>,
+    ) -> Result<T> {
+        match self.update(&mut attempt)? {
+            Some(admitted) => Ok(admitted),
+            // Boxed, so that the usual case does not pay for a future with a timer in it.
+            None => Box::pin(self.wait_for_room(attempt)).await,
+        }
+    }
+
+    async fn wait_for_room<T>(
+        &self,
+        mut attempt: impl FnMut(&mut State) -> Result<Option<T>>,
+    ) -> Result<T> {
+        let deadline = Instant::now() + self.options.timeout;
+        loop {
+            let room = self.room.notified();
+            if let Some(admitted) = self.update(&mut attempt)? {
+                return Ok(admitted);
+            }
+            if timeout_at(deadline, room).await.is_err() {
+                return Err(Error::NotSent(self.update(|state| state.obstacle())));
+            }
+        }
+    }
+
+    /// Sends a request, and gives its answer and the channel's epoch when it was sent.
+    pub(crate) async fn call(
+        &self,
+        channel: u32,
+        request: Request,
+        extra_time: Duration,
+    ) -> Result<(Response, u64)> {
+        let deadline = Instant::now() + self.options.timeout + extra_time;
+        let (answer, epoch) = self.admit(|state| state.call(channel, &request)).await?;
+        let mut call = Call {
+            link: self,
+            channel,
+            epoch,
+            answer,
+        };
+        match timeout_at(deadline, &mut call.answer).await {
+            Ok(Ok(answer)) => Ok((answer?, epoch)),
+            Ok(Err(_)) => Err(runtime_stopped()),
+            Err(_) => Err(Error::timed_out()),
+        }
+    }
+
+    pub(crate) fn close(&self) {
+        self.update(State::begin_close);
+        self.work.notify_one();
+        self.room.notify_waiters();
+    }
+}
+
+/// A request in flight. If it is dropped with pulled messages unread, they are requeued.
+struct Call<'a> {
+    link: &'a Link,
+    channel: u32,
+    epoch: u64,
+    answer: oneshot::Receiver<Result<Response>>,
+}
+
+impl Drop for Call<'_> {
+    fn drop(&mut self) {
+        self.answer.close();
+        if let Ok(Ok(Response::PullOk(pulled))) = self.answer.try_recv() {
+            let (channel, epoch) = (self.channel, Some(self.epoch));
+            self.link
+                .update(|state| state.requeue(channel, epoch, &pulled.deliveries));
+        }
+    }
+}
+
+pub(crate) fn runtime_stopped() -> Error {
+    Error::Closed("the runtime that drove the connection has stopped".into())
+}

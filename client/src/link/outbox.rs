@@ -1,0 +1,129 @@
+//! Gathers one channel's publishes and settlements into batches.
+
+use std::time::Duration;
+
+use mq_proto::native::{Ack, MessageRef, Nack, Publish, PublishBatch, TagRange};
+use tokio::time::Instant;
+
+use super::wire::{Pending, Unconfirmed, Wire};
+use crate::Confirm;
+
+/// Small enough that the broker works on one batch while the next is being filled, and that a batch
+/// of tiny messages stays far below the protocol's limit on what is not a body.
+pub(super) const BATCH_BYTES: usize = 128 << 10;
+const BATCH_RANGES: usize = 4096;
+
+/// What becomes of a delivery.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Settlement {
+    #[default]
+    Ack,
+    Requeue,
+    Discard,
+}
+
+#[derive(Default)]
+pub(super) struct Outbox {
+    head: Publish,
+    messages: PublishBatch,
+    open: Option<Unconfirmed>,
+    ranges: Vec<TagRange>,
+    settlement: Settlement,
+}
+
+impl Outbox {
+    pub(super) fn new(channel_id: u32) -> Self {
+        Self {
+            head: Publish {
+                channel_id,
+                ..Publish::default()
+            },
+            ..Self::default()
+        }
+    }
+
+    /// Adds a message, whose encoded size is `bytes`.
+    #[inline]
+    pub(super) fn publish(
+        &mut self,
+        wire: &mut Wire,
+        exchange: &str,
+        message: &MessageRef<'_>,
+        bytes: usize,
+        timeout: Duration,
+    ) -> Confirm {
+        // Comparing lengths first spares the default exchange a call to `memcmp` on a dangling
+        // pointer, which some processors take a slow path for.
+        let current = &self.head.exchange;
+        let same = current.len() == exchange.len() && (exchange.is_empty() || current == exchange);
+        if !same || self.messages.bytes() + bytes > BATCH_BYTES {
+            self.seal_publishes(wire);
+            exchange.clone_into(&mut self.head.exchange);
+        }
+        let batch = self.open.get_or_insert_with(|| Unconfirmed {
+            verdict: Default::default(),
+            deadline: Instant::now() + timeout,
+            count: 0,
+            bytes: 0,
+        });
+        self.messages.push(message);
+        let confirm = Confirm::new(batch.verdict.clone(), batch.count as u32);
+        batch.count += 1;
+        batch.bytes += bytes;
+        wire.unconfirmed_count += 1;
+        wire.unconfirmed_bytes += bytes;
+        confirm
+    }
+
+    #[inline]
+    pub(super) fn settle(&mut self, wire: &mut Wire, tag: u64, how: Settlement) {
+        if !self.ranges.is_empty() && (how != self.settlement || self.ranges.len() == BATCH_RANGES)
+        {
+            self.seal(wire);
+        }
+        self.settlement = how;
+        match self.ranges.last_mut() {
+            Some(range) if range.last.checked_add(1) == Some(tag) => range.last = tag,
+            _ => self.ranges.push(TagRange {
+                first: tag,
+                last: tag,
+            }),
+        }
+    }
+
+    /// Turns all that is gathered into frames. Publishes go first, so that a worker's ack never
+    /// overtakes the result that it published before.
+    pub(super) fn seal(&mut self, wire: &mut Wire) {
+        self.seal_publishes(wire);
+        if self.ranges.is_empty() {
+            return;
+        }
+        let ranges = std::mem::take(&mut self.ranges);
+        let request = match self.settlement {
+            Settlement::Ack => Ack {
+                ranges,
+                ..Ack::default()
+            }
+            .into(),
+            how => Nack {
+                ranges,
+                requeue: how == Settlement::Requeue,
+                ..Nack::default()
+            }
+            .into(),
+        };
+        wire.send(self.head.channel_id, request, Pending::Settle);
+    }
+
+    fn seal_publishes(&mut self, wire: &mut Wire) {
+        let Some(batch) = self.open.take() else {
+            return;
+        };
+        let oversized = batch.bytes > BATCH_BYTES;
+        self.head.request_id = wire.expect(Pending::Publish(batch));
+        self.messages.finish(&self.head, &mut wire.out);
+        if oversized {
+            self.messages = PublishBatch::default();
+        }
+    }
+}

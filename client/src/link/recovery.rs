@@ -1,0 +1,165 @@
+//! What happens to the state when the socket is lost, and how it is restored on the next one.
+
+use std::io;
+use std::time::Duration;
+
+use mq_proto::native::{CloseChannel, LoginOk, OpenChannel, Request, Response, SetPrefetch, code};
+use tokio::time::Instant;
+
+use super::state::{Stage, State};
+use super::topology::Topology;
+use super::wire::Pending;
+use crate::{Error, Result};
+
+impl State {
+    /// Fails what was in flight. Afterwards the stage is `Offline` or `Closed`.
+    pub(super) fn lose(&mut self, cause: &io::Error) {
+        self.last_fault = format!("the connection was lost: {cause}");
+        self.seal_all();
+        self.wire.abandon(&self.last_fault);
+        self.blocked = None;
+        match self.stage {
+            Stage::Closing(_) | Stage::Closed(_) => {
+                return self.finish(Err(Error::Unknown(self.last_fault.clone())));
+            }
+            _ if self.topology.is_none() => {
+                return self.finish(Err(Error::Closed(self.last_fault.clone())));
+            }
+            _ => self.stage = Stage::Offline,
+        }
+        let mut abandoned = Vec::new();
+        for (&id, channel) in &self.channels {
+            channel.epoch.advance();
+            let consumers = channel.consumers.iter();
+            let dropped = consumers.filter(|(_, consumer)| consumer.inbox.is_closed());
+            abandoned.extend(dropped.map(|(tag, _)| (id, tag.clone())));
+        }
+        for (id, tag) in abandoned {
+            self.end_consumer(id, &tag, None);
+        }
+    }
+
+    /// Starts restoring on a new socket. Declarations outlive the channels that made them, so each
+    /// virtual host's go through a channel opened for the purpose.
+    pub(super) fn restore(&mut self, terms: LoginOk) {
+        if !matches!(self.stage, Stage::Offline) {
+            return;
+        }
+        self.terms = terms;
+        self.stage = Stage::Declaring;
+        self.unanswered_restores = 0;
+        let vhosts = self.topology.as_ref().map(Topology::declarations);
+        for (vhost, declarations) in vhosts.unwrap_or_default() {
+            let id = self.unused_channel_id();
+            self.repeat(
+                id,
+                OpenChannel {
+                    vhost,
+                    ..Default::default()
+                }
+                .into(),
+            );
+            for declaration in declarations {
+                self.repeat(id, declaration);
+            }
+            self.repeat(id, CloseChannel::default().into());
+        }
+        self.advance();
+    }
+
+    fn repeat(&mut self, id: u32, request: Request) {
+        self.unanswered_restores += 1;
+        let pending = Pending::Restore(request.clone().into());
+        self.wire.send(id, request, pending);
+    }
+
+    /// Channels keep no order among themselves, so each stage waits for all answers of the last.
+    fn advance(&mut self) {
+        if self.unanswered_restores == 0 && matches!(self.stage, Stage::Declaring) {
+            self.stage = Stage::Resuming;
+            self.resume_channels();
+        }
+        if self.unanswered_restores == 0 && matches!(self.stage, Stage::Resuming) {
+            self.stage = Stage::Online;
+            self.lock_patience = None;
+            tracing::info!("reconnected");
+        }
+    }
+
+    fn resume_channels(&mut self) {
+        let mut requests: Vec<(u32, Request)> = Vec::new();
+        for (&id, channel) in self
+            .channels
+            .iter()
+            .filter(|(_, c)| c.opened && c.ended.is_none())
+        {
+            let vhost = channel.vhost.clone();
+            requests.push((
+                id,
+                OpenChannel {
+                    vhost,
+                    ..Default::default()
+                }
+                .into(),
+            ));
+            requests.push((
+                id,
+                SetPrefetch {
+                    count: channel.prefetch,
+                    ..Default::default()
+                }
+                .into(),
+            ));
+            let started = channel
+                .consumers
+                .values()
+                .filter(|consumer| consumer.started);
+            requests.extend(started.map(|consumer| (id, consumer.request.clone().into())));
+        }
+        for (id, request) in requests {
+            self.repeat(id, request);
+        }
+    }
+
+    pub(super) fn restored(
+        &mut self,
+        id: u32,
+        request: &Request,
+        answer: Result<Response>,
+    ) -> io::Result<()> {
+        if let Err(error) = answer {
+            if self.may_be_own_lock(request, &error) {
+                return Err(io::Error::other(error));
+            }
+            tracing::warn!(%error, request = request.type_name(), "not restored after reconnecting");
+            match request {
+                Request::OpenChannel(_) => {
+                    let reason = format!("the channel could not be opened again: {error}");
+                    self.end_channel(id, Some(Error::Closed(reason)));
+                }
+                Request::Consume(consume) => {
+                    drop(self.end_consumer(id, &consume.consumer_tag, Some(error)))
+                }
+                _ => {}
+            }
+        }
+        self.unanswered_restores -= 1;
+        self.advance();
+        Ok(())
+    }
+
+    /// Until the broker notices that the old socket is dead, which can take it two heartbeats, that
+    /// socket holds our exclusive queues and consumers. Such a refusal is worth dialling again.
+    fn may_be_own_lock(&mut self, request: &Request, error: &Error) -> bool {
+        let locked = match request {
+            Request::DeclareQueue(queue) => queue.exclusive && error.code() == Some(code::LOCKED),
+            Request::Consume(consume) => {
+                consume.exclusive && error.code() == Some(code::ACCESS_REFUSED)
+            }
+            _ => false,
+        };
+        let patience = Duration::from_millis(self.terms.heartbeat_ms.into()) * 3;
+        let now = Instant::now();
+        locked && now < *self.lock_patience.get_or_insert(now + patience)
+    }
+}

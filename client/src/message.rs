@@ -1,0 +1,101 @@
+//! A message to publish, and the ids given to those that have none.
+
+use std::hash::{BuildHasher, RandomState};
+
+use mq_proto::native::MessageRef;
+use uuid::fmt::Hyphenated;
+
+use crate::{Mechanism, Properties};
+
+/// A message to publish. It borrows its parts, which are copied once, into the outgoing batch.
+///
+/// ```
+/// use mq_client::{Message, Properties, Table};
+///
+/// let properties = Properties {
+///     content_type: Some("application/json".into()),
+///     headers: Some(Table::default().with("region", "eu")),
+///     ..Properties::default()
+/// };
+/// let message = Message::new("orders.new", "{}").exchange("shop").properties(&properties);
+/// ```
+#[derive(Debug, Clone, Copy)]
+#[must_use]
+pub struct Message<'a> {
+    pub(crate) exchange: &'a str,
+    pub(crate) content: MessageRef<'a>,
+}
+
+impl<'a> Message<'a> {
+    /// A message for the default exchange, where the routing key names a queue. It is as durable
+    /// as that queue, and gets a random UUID as its id.
+    pub fn new(
+        routing_key: &'a (impl AsRef<[u8]> + ?Sized),
+        body: &'a (impl AsRef<[u8]> + ?Sized),
+    ) -> Self {
+        let (routing_key, body) = (routing_key.as_ref(), body.as_ref());
+        Self {
+            exchange: "",
+            content: MessageRef {
+                routing_key,
+                body,
+                ..MessageRef::default()
+            },
+        }
+    }
+
+    /// Sends it through this exchange.
+    pub fn exchange(mut self, name: &'a str) -> Self {
+        self.exchange = name;
+        self
+    }
+
+    /// Gives it an id of your own.
+    pub fn id(mut self, id: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
+        self.content.message_id = Some(id.as_ref());
+        self
+    }
+
+    /// Says whether a durable queue keeps it through a restart.
+    pub fn persistent(self, persistent: bool) -> Self {
+        self.delivery_mode(if persistent { 2 } else { 1 })
+    }
+
+    /// Like [`persistent`](Self::persistent), with AMQP's number, for passing a delivery on.
+    pub fn delivery_mode(mut self, mode: u8) -> Self {
+        self.content.delivery_mode = Some(mode);
+        self
+    }
+
+    /// Says how it may leave its queue: by push, by pull, or by either, which is the default.
+    pub fn mechanism(mut self, mechanism: Mechanism) -> Self {
+        self.content.mechanism = mechanism;
+        self
+    }
+
+    /// Gives it headers and the other AMQP properties.
+    pub fn properties(mut self, properties: &'a Properties) -> Self {
+        self.content.properties = Some(properties);
+        self
+    }
+}
+
+/// Makes version 4 UUIDs with no system call. They are unique, but not secret.
+///
+/// One generator has only 64 bits of state, so busy processes would in time run into each other's
+/// sequences. Two, seeded apart from the system's randomness, make that negligible.
+pub(crate) struct Uuids([fastrand::Rng; 2]);
+
+impl Uuids {
+    pub(crate) fn new() -> Self {
+        Self([0, 1].map(|n| fastrand::Rng::with_seed(RandomState::new().hash_one(n))))
+    }
+
+    pub(crate) fn generate(&mut self) -> Hyphenated {
+        let [high, low] = &mut self.0;
+        let bits = u128::from(high.u64(..)) << 64 | u128::from(low.u64(..));
+        uuid::Builder::from_random_bytes(bits.to_ne_bytes())
+            .into_uuid()
+            .hyphenated()
+    }
+}

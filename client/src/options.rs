@@ -1,0 +1,168 @@
+//! Where to connect, and the connection's settings.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use mq_proto::native::{self, Login};
+use percent_encoding::percent_decode_str;
+use url::Url;
+
+use crate::{Connection, Error, Result};
+
+/// The longest wait that the protocol can state: about 49 days.
+const LONGEST: Duration = Duration::from_millis(u32::MAX as u64);
+
+/// The settings of a connection, starting from a URL.
+///
+/// ```no_run
+/// # async fn connect() -> mq_client::Result<()> {
+/// let connection = mq_client::Options::new("mq://app:secret@broker/billing")?
+///     .name("invoicer")
+///     .timeout(std::time::Duration::from_secs(5))
+///     .connect()
+///     .await?;
+/// # Ok(()) }
+/// ```
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Options {
+    pub(crate) address: String,
+    pub(crate) vhost: String,
+    pub(crate) login: Login,
+    pub(crate) timeout: Duration,
+    pub(crate) reconnect: bool,
+    pub(crate) buffer_bytes: usize,
+}
+
+impl Options {
+    /// Parses `mq://user:password@host:port/vhost`, whose parts are percent-encoded.
+    ///
+    /// Only the host is needed. The others default to `guest`, `guest`, 5680 and `/`.
+    pub fn new(url: &str) -> Result<Self> {
+        let url = Url::parse(url).map_err(bad_url)?;
+        if url.scheme() != "mq" {
+            return Err(bad_url("it does not start with mq://"));
+        }
+        if url.query().is_some() || url.fragment().is_some() {
+            return Err(bad_url("a ? or # must be percent-encoded"));
+        }
+        let host = url.host_str().ok_or_else(|| bad_url("it has no host"))?;
+        let path = url.path();
+        Ok(Self {
+            address: format!("{host}:{}", url.port().unwrap_or(native::DEFAULT_PORT)),
+            vhost: decode_or(path.strip_prefix('/').unwrap_or(path), "/")?,
+            login: Login {
+                protocol_version: native::PROTOCOL_VERSION,
+                user: decode_or(url.username(), "guest")?,
+                password: decode_or(url.password().unwrap_or_default(), "guest")?,
+                client_name: concat!("mq-client ", env!("CARGO_PKG_VERSION")).into(),
+                heartbeat_ms: 10_000,
+                ..Login::default()
+            },
+            timeout: Duration::from_secs(30),
+            reconnect: true,
+            buffer_bytes: 32 << 20,
+        })
+    }
+
+    /// The name that operators see for this connection.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.login.client_name = name.into();
+        self
+    }
+
+    /// How long a call, or a [`Confirm`](crate::Confirm), may take. 30 seconds by default.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout.min(LONGEST);
+        self
+    }
+
+    /// The heartbeat interval to ask for: 10 seconds by default, and zero for none. A broker that
+    /// is silent for two intervals counts as lost.
+    pub fn heartbeat(mut self, interval: Duration) -> Self {
+        self.login.heartbeat_ms = millis(interval);
+        self
+    }
+
+    /// Whether a lost connection is made again, as it is by default, or closes for good.
+    pub fn reconnect(mut self, reconnect: bool) -> Self {
+        self.reconnect = reconnect;
+        self
+    }
+
+    /// The bytes of unconfirmed publishes, and of unread deliveries that no prefetch bounds, at
+    /// which the client takes no more of that kind. 32 MiB by default; one message always fits.
+    pub fn buffer_bytes(mut self, bytes: usize) -> Self {
+        self.buffer_bytes = bytes.max(1);
+        self
+    }
+
+    /// Connects and logs in. This first attempt is not repeated, so a wrong address fails at once.
+    pub async fn connect(self) -> Result<Connection> {
+        native::check_name("user name", &self.login.user)?;
+        native::check_name("client name", &self.login.client_name)?;
+        Connection::start(self).await
+    }
+}
+
+impl FromStr for Options {
+    type Err = Error;
+
+    fn from_str(url: &str) -> Result<Self> {
+        Self::new(url)
+    }
+}
+
+pub(crate) fn millis(duration: Duration) -> u32 {
+    duration.min(LONGEST).as_millis() as u32
+}
+
+fn bad_url(reason: impl fmt::Display) -> Error {
+    Error::Url(reason.to_string())
+}
+
+fn decode_or(part: &str, default: &str) -> Result<String> {
+    let part = if part.is_empty() { default } else { part };
+    let decoded = percent_decode_str(part).decode_utf8().map_err(bad_url)?;
+    Ok(decoded.into_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_url_is_decoded_and_missing_parts_get_defaults() {
+        for (url, parts) in [
+            ("mq://h", ["guest", "guest", "h:5680", "/"]),
+            ("mq://u:p@h:1/", ["u", "p", "h:1", "/"]),
+            (
+                "mq://a%40b:p%2F@[::1]/%2Fv",
+                ["a@b", "p/", "[::1]:5680", "/v"],
+            ),
+        ] {
+            let Options {
+                login,
+                address,
+                vhost,
+                ..
+            } = Options::new(url).unwrap();
+            assert_eq!([login.user, login.password, address, vhost], parts);
+        }
+    }
+
+    #[test]
+    fn the_password_shows_in_no_error_or_debug_output() {
+        for url in [
+            "amqp://u:hunter2@h",
+            "mq://u:hunter2@h:x",
+            "mq://u:hunter2@h?a",
+            "mq:hunter2",
+        ] {
+            let error = Options::new(url).unwrap_err();
+            assert!(!format!("{error} {error:?}").contains("hunter2"));
+        }
+        assert!(!format!("{:?}", Options::new("mq://u:hunter2@h")).contains("hunter2"));
+    }
+}

@@ -1,0 +1,59 @@
+//! What can be wrong with a frame, or with a value in one.
+
+use super::{MAX_METADATA_BYTES, MAX_NAME_BYTES, MAX_NESTING, code};
+
+/// A fault in what a peer sent, or in what a caller wants to send.
+///
+/// One from decoding ends the connection. One from a `check` fails only that request or message.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The frame's `len` is over the limit.
+    #[error("a frame of {len} bytes is over the limit of {limit}")]
+    FrameTooLarge {
+        /// The length it claims.
+        len: usize,
+        /// The limit in force.
+        limit: usize,
+    },
+    /// The frame's lengths or type name do not fit its layout.
+    #[error("malformed frame: {0}")]
+    Layout(&'static str),
+    /// The frame's checksum does not match its bytes.
+    #[error("the frame's checksum is {sent:#010x}, but its bytes give {computed:#010x}")]
+    Checksum {
+        /// The one in the frame.
+        sent: u32,
+        /// The one worked out here.
+        computed: u32,
+    },
+    /// The type name is not one that this side receives.
+    #[error("unexpected frame type \"{0}\"")]
+    UnknownType(String),
+    /// The protobuf bytes do not parse.
+    #[error("bad protobuf: {0}")]
+    Protobuf(#[from] prost::DecodeError),
+    /// See [`MAX_METADATA_BYTES`].
+    #[error("a request holds over {MAX_METADATA_BYTES} bytes besides message bodies")]
+    TooMuchMetadata,
+    /// The named value is longer than [`MAX_NAME_BYTES`].
+    #[error("the {0} is longer than {MAX_NAME_BYTES} bytes")]
+    TooLong(&'static str),
+    /// The named value is missing, or does not fit its type.
+    #[error("the {0} is missing or out of range")]
+    OutOfRange(&'static str),
+    /// See [`MAX_NESTING`].
+    #[error("tables and arrays are nested more than {MAX_NESTING} deep")]
+    TooDeep,
+}
+
+impl Error {
+    /// The reply code that tells the peer of this fault.
+    pub fn code(&self) -> u32 {
+        match self {
+            Self::Protobuf(_) => code::SYNTAX_ERROR,
+            Self::TooLong(_) | Self::OutOfRange(_) | Self::TooDeep => code::PRECONDITION_FAILED,
+            _ => code::FRAME_ERROR,
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! The frames that each side sends, as one enum a direction, told apart by type name.
+
+use bytes::BytesMut;
+use prost::Message as _;
+
+use super::frame::{self, Frame};
+use super::generated as types;
+use super::{Error, MAX_METADATA_BYTES, batch};
+
+macro_rules! type_name {
+    ($name:ident) => {
+        concat!("mq.v1.", stringify!($name))
+    };
+}
+
+pub(super) const PUBLISH: &str = type_name!(Publish);
+
+macro_rules! direction {
+    ($(#[$doc:meta])* $enum:ident { with_ids: $($paired:ident)*; without: $($lone:ident)*; }) => {
+        direction!(@frames $(#[$doc])* $enum $($paired)* $($lone)*);
+
+        impl $enum {
+            /// The request id and channel id, unless this is a heartbeat or a notice.
+            pub fn ids(&self) -> Option<(u64, u32)> {
+                match self {
+                    $(Self::$paired(frame) => Some((frame.request_id, frame.channel_id)),)*
+                    _ => None,
+                }
+            }
+
+            /// Sets the ids of a frame that has both.
+            pub fn set_ids(&mut self, request_id: u64, channel_id: u32) {
+                match self {
+                    $(Self::$paired(frame) => {
+                        frame.request_id = request_id;
+                        frame.channel_id = channel_id;
+                    })*
+                    _ => {}
+                }
+            }
+        }
+    };
+    (@frames $(#[$doc:meta])* $enum:ident $($name:ident)*) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, PartialEq)]
+        pub enum $enum {
+            $(#[doc = concat!("A `", type_name!($name), "` frame.")] $name(types::$name),)*
+        }
+
+        $(impl From<types::$name> for $enum {
+            fn from(frame: types::$name) -> Self {
+                Self::$name(frame)
+            }
+        })*
+
+        impl $enum {
+            /// The full protobuf name, as it stands in the frame.
+            pub fn type_name(&self) -> &'static str {
+                match self {
+                    $(Self::$name(_) => type_name!($name),)*
+                }
+            }
+
+            /// The size of the protobuf bytes.
+            pub fn payload_len(&self) -> usize {
+                match self {
+                    $(Self::$name(frame) => frame.encoded_len(),)*
+                }
+            }
+
+            /// Appends this as one frame.
+            pub fn encode(&self, out: &mut Vec<u8>) {
+                // Unlike `encode`, this does not first walk the message to learn its size.
+                frame::write(out, self.type_name(), |out| match self {
+                    $(Self::$name(frame) => frame.encode_raw(out),)*
+                });
+            }
+
+            fn parse(Frame { type_name, payload }: Frame) -> Result<Self, Error> {
+                $(if type_name == type_name!($name) {
+                    return Ok(Self::$name(types::$name::decode(payload)?));
+                })*
+                Err(Error::UnknownType(type_name.escape_ascii().to_string()))
+            }
+        }
+    };
+}
+
+direction! {
+    /// A frame from a client to the broker.
+    Request {
+        with_ids: Publish Ack Nack Pull Consume Cancel SetPrefetch
+            DeclareExchange DeleteExchange DeclareQueue DeleteQueue Purge Bind Unbind
+            OpenChannel CloseChannel DeclareVhost DeleteVhost Login CloseConnection;
+        without: Heartbeat;
+    }
+}
+
+direction! {
+    /// A frame from the broker to a client: an answer or a notice.
+    Response {
+        with_ids: PublishOk Done PullOk Failure ConsumeOk DeclareQueueOk Removed LoginOk;
+        without: Deliver Heartbeat Blocked Unblocked
+            ConsumerCancelled ChannelClosed ConnectionClosing;
+    }
+}
+
+impl Request {
+    /// Takes the first frame off `input`, or gives `None` until all of it is there.
+    ///
+    /// `bytes` fields share `input`'s memory. After an error the stream cannot be read further.
+    pub fn decode(input: &mut BytesMut, max_frame_bytes: usize) -> Result<Option<Self>, Error> {
+        let Some(frame) = frame::read(input, max_frame_bytes)? else {
+            return Ok(None);
+        };
+        let mut metadata_bytes = frame.payload.len();
+        if metadata_bytes > MAX_METADATA_BYTES && frame.type_name == PUBLISH {
+            metadata_bytes -= batch::body_bytes(&frame.payload)?;
+        }
+        if metadata_bytes > MAX_METADATA_BYTES {
+            return Err(Error::TooMuchMetadata);
+        }
+        Self::parse(frame).map(Some)
+    }
+}
+
+impl Response {
+    /// The counterpart of [`Request::decode`], for clients.
+    pub fn decode(input: &mut BytesMut, max_frame_bytes: usize) -> Result<Option<Self>, Error> {
+        let frame = frame::read(input, max_frame_bytes)?;
+        frame.map(Self::parse).transpose()
+    }
+}

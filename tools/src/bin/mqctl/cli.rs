@@ -1,0 +1,213 @@
+//! The commands and their options.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use mq_client::Value;
+use serde::{Deserialize, Serialize};
+
+use crate::fields;
+
+/// Send and receive messages, and declare queues and exchanges, on an mq broker
+#[derive(Parser)]
+#[command(name = "mqctl", version)]
+pub(crate) struct Cli {
+    /// The broker, as mq://user:password@host:port/vhost
+    #[arg(long, global = true, env = "MQ_URL", hide_env_values = true)]
+    #[arg(default_value = "mq://guest:guest@127.0.0.1:5680/")]
+    pub(crate) url: String,
+    /// How long to wait for each answer of the broker
+    #[arg(long, global = true, default_value = "30s", value_parser = humantime::parse_duration)]
+    pub(crate) timeout: Duration,
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Send each line of standard input as a persistent message
+    Publish(Publish),
+    /// Print a queue's messages as they arrive, and acknowledge them
+    Consume(Receive),
+    /// Print and acknowledge a queue's messages until it has no more
+    Pull {
+        #[command(flatten)]
+        arguments: Receive,
+        /// How long to wait for more when the queue is empty
+        #[arg(long, default_value = "0s", value_parser = humantime::parse_duration)]
+        wait: Duration,
+    },
+    #[command(flatten)]
+    Topology(Change),
+}
+
+#[derive(Args)]
+pub(crate) struct Publish {
+    /// The routing key; without --exchange, the name of a queue
+    #[arg(required_unless_present = "json")]
+    pub(crate) key: Option<String>,
+    /// Send through this exchange
+    #[arg(short, long, value_name = "NAME")]
+    pub(crate) exchange: Option<String>,
+    /// How the messages may leave their queues [default: both]
+    #[arg(long)]
+    pub(crate) mechanism: Option<Mechanism>,
+    /// Send each whole file as one message instead; - is standard input
+    #[arg(short, long, value_name = "PATH", num_args = 1..)]
+    pub(crate) file: Vec<PathBuf>,
+    /// Read JSON Lines, as `consume --json` prints them
+    #[arg(long, conflicts_with_all = ["file", "header", "content_type"])]
+    pub(crate) json: bool,
+    /// Add a header; a VALUE that is JSON keeps its type
+    #[arg(short = 'H', long, value_name = "NAME=VALUE", value_parser = fields::parse_pair)]
+    pub(crate) header: Vec<(String, Value)>,
+    /// The MIME type of the bodies
+    #[arg(long, value_name = "TYPE")]
+    pub(crate) content_type: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct Receive {
+    /// The queue's name
+    pub(crate) queue: String,
+    /// Stop after this many, and leave the others untouched
+    #[arg(short = 'n', long, value_name = "N")]
+    pub(crate) count: Option<u64>,
+    /// Print each message, with its properties, as a line of JSON
+    #[arg(long)]
+    pub(crate) json: bool,
+    /// Print the bodies with no newline after them
+    #[arg(long, conflicts_with = "json")]
+    pub(crate) raw: bool,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Change {
+    /// Create a queue, an exchange or a virtual host, unless it exists
+    #[command(subcommand)]
+    Declare(Declare),
+    /// Delete a queue, an exchange or a virtual host
+    #[command(subcommand)]
+    Delete(Delete),
+    /// Route messages from an exchange to a queue
+    Bind(Route),
+    /// Remove a binding
+    Unbind(Route),
+    /// Remove a queue's ready messages
+    Purge {
+        /// The queue's name
+        queue: String,
+    },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Declare {
+    /// Create a queue, and print how many messages and consumers it has
+    Queue(Attributes),
+    /// Create an exchange
+    Exchange {
+        #[command(flatten)]
+        attributes: Attributes,
+        /// Such as direct, fanout or topic
+        #[arg(
+            short = 't',
+            long = "type",
+            value_name = "TYPE",
+            default_value = "direct"
+        )]
+        kind: String,
+        /// Forbid clients to publish to it
+        #[arg(long)]
+        internal: bool,
+    },
+    /// Create a virtual host
+    Vhost {
+        /// Its name
+        name: String,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct Attributes {
+    /// Its name
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub(crate) name: String,
+    /// Do not keep it through a restart of the broker
+    #[arg(long)]
+    pub(crate) transient: bool,
+    /// Delete it when its last consumer or binding goes
+    #[arg(long)]
+    pub(crate) auto_delete: bool,
+    /// Create nothing; fail unless it exists
+    #[arg(long, conflicts_with_all = ["transient", "auto_delete", "arg"])]
+    pub(crate) passive: bool,
+    #[command(flatten)]
+    pub(crate) arguments: Arguments,
+}
+
+#[derive(Args)]
+pub(crate) struct Arguments {
+    /// Add an argument; a VALUE that is JSON keeps its type
+    #[arg(long, value_name = "NAME=VALUE", value_parser = fields::parse_pair)]
+    pub(crate) arg: Vec<(String, Value)>,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Delete {
+    /// Delete a queue and its messages
+    Queue {
+        /// Its name
+        name: String,
+        /// Only if it has no consumers
+        #[arg(long)]
+        if_unused: bool,
+        /// Only if it has no ready messages
+        #[arg(long)]
+        if_empty: bool,
+    },
+    /// Delete an exchange and its bindings
+    Exchange {
+        /// Its name
+        name: String,
+        /// Only if it has no bindings
+        #[arg(long)]
+        if_unused: bool,
+    },
+    /// Delete a virtual host and everything in it
+    Vhost {
+        /// Its name
+        name: String,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct Route {
+    /// Where the messages come from
+    pub(crate) exchange: String,
+    /// Where they go
+    pub(crate) queue: String,
+    /// The binding key, which a fanout exchange does not need
+    pub(crate) key: Option<String>,
+    #[command(flatten)]
+    pub(crate) arguments: Arguments,
+}
+
+/// A mechanism as options and JSON spell it.
+#[derive(Clone, Copy, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Mechanism {
+    Push,
+    Pull,
+    Both,
+}
+
+impl From<Mechanism> for mq_client::Mechanism {
+    fn from(mechanism: Mechanism) -> Self {
+        match mechanism {
+            Mechanism::Push => Self::Push,
+            Mechanism::Pull => Self::Pull,
+            Mechanism::Both => Self::Both,
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! The `consume` and `pull` commands, which acknowledge a message only once it is printed.
+
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use mq_client::{Channel, Connection, Delivery};
+use tokio::io::{AsyncWriteExt, Stdout};
+
+use crate::cli::Receive;
+use crate::error::{Error, Result};
+use crate::record::Record;
+
+/// The most messages held at once.
+const WINDOW: u16 = 1000;
+/// Output is written whenever this much has gathered.
+const WRITE_BYTES: usize = 32 << 10;
+
+/// Pulls if given a time to wait, and consumes otherwise.
+pub(crate) async fn run(
+    connection: &Connection,
+    arguments: &Receive,
+    pull_wait: Option<Duration>,
+) -> Result<()> {
+    let channel = connection.channel().await?;
+    let mut printer = Printer {
+        arguments,
+        stdout: tokio::io::stdout(),
+        printed: Vec::new(),
+    };
+    let receive = async {
+        match pull_wait {
+            Some(wait) => pull(&channel, &mut printer, wait).await,
+            None => consume(&channel, &mut printer).await,
+        }
+    };
+    let outcome = tokio::select! {
+        outcome = receive => outcome,
+        Ok(()) = tokio::signal::ctrl_c() => Err(Error::Interrupted),
+    };
+    // However it ended, what was printed is acknowledged, and closing puts that on disk.
+    let acknowledged = printer.acknowledge();
+    let closed = channel.close().await;
+    outcome.and(acknowledged).and(closed.map_err(Error::from))
+}
+
+fn window(left: u64) -> u16 {
+    left.min(WINDOW.into()) as u16
+}
+
+/// The broker sends no more than the acks so far plus the prefetch. Keeping that sum within the
+/// count, by lowering the prefetch before each round of acks, leaves other messages untouched.
+async fn consume(channel: &Channel, printer: &mut Printer<'_>) -> Result<()> {
+    let mut left = printer.arguments.count.unwrap_or(u64::MAX);
+    if left == 0 {
+        return Ok(());
+    }
+    channel.set_prefetch(window(left)).await?;
+    let mut batches = channel
+        .consume(&printer.arguments.queue)
+        .await?
+        .ready_chunks(WINDOW.into());
+    while let Some(batch) = batches.next().await {
+        let deliveries = batch.into_iter().collect::<Result<Vec<_>, _>>()?;
+        left = left.saturating_sub(deliveries.len() as u64);
+        printer.print(deliveries).await?;
+        if left == 0 {
+            // Dropping the consumer cancels it ahead of the last acks.
+            break;
+        }
+        if left < WINDOW.into() {
+            channel.set_prefetch(window(left)).await?;
+        }
+        printer.acknowledge()?;
+    }
+    Ok(())
+}
+
+async fn pull(channel: &Channel, printer: &mut Printer<'_>, wait: Duration) -> Result<()> {
+    let mut left = printer.arguments.count.unwrap_or(u64::MAX);
+    loop {
+        let deliveries = channel
+            .pull(&printer.arguments.queue, window(left), wait)
+            .await?;
+        if deliveries.is_empty() {
+            return Ok(());
+        }
+        left = left.saturating_sub(deliveries.len() as u64);
+        printer.print(deliveries).await?;
+        printer.acknowledge()?;
+    }
+}
+
+struct Printer<'a> {
+    arguments: &'a Receive,
+    stdout: Stdout,
+    /// Written out whole, and not yet acknowledged.
+    printed: Vec<Delivery>,
+}
+
+impl Printer<'_> {
+    async fn print(&mut self, deliveries: Vec<Delivery>) -> Result<()> {
+        let (mut text, mut rendered) = (Vec::new(), Vec::new());
+        let mut deliveries = deliveries.into_iter().peekable();
+        while let Some(delivery) = deliveries.next() {
+            if self.arguments.json {
+                Record::from(&delivery).write(&mut text)?;
+            } else {
+                text.extend_from_slice(delivery.body());
+            }
+            if !self.arguments.raw {
+                text.push(b'\n');
+            }
+            rendered.push(delivery);
+            if text.len() >= WRITE_BYTES || deliveries.peek().is_none() {
+                self.stdout.write_all(&text).await.map_err(Error::Output)?;
+                self.stdout.flush().await.map_err(Error::Output)?;
+                self.printed.append(&mut rendered);
+                text.clear();
+            }
+        }
+        Ok(())
+    }
+
+    fn acknowledge(&mut self) -> Result<()> {
+        Ok(self.printed.drain(..).try_for_each(Delivery::ack)?)
+    }
+}

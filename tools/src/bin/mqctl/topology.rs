@@ -1,0 +1,102 @@
+//! The commands that declare, bind, purge and delete.
+
+use std::io::{self, Write};
+
+use mq_client::{Binding, Channel, Connection, DeleteIf, Exchange, Queue, Value};
+
+use crate::cli::{Arguments, Attributes, Change, Declare, Delete, Route};
+use crate::error::{Error, Result};
+
+pub(crate) async fn run(connection: &Connection, change: Change) -> Result<()> {
+    // Opened only on demand, since the URL's virtual host may be the one to declare.
+    let channel = || connection.channel();
+    match change {
+        Change::Declare(Declare::Vhost { name }) => connection.declare_vhost(&name).await?,
+        Change::Delete(Delete::Vhost { name }) => connection.delete_vhost(&name).await?,
+        Change::Declare(Declare::Queue(queue)) => declare_queue(&channel().await?, queue).await?,
+        Change::Declare(Declare::Exchange {
+            attributes,
+            kind,
+            internal,
+        }) => {
+            let exchange = exchange(attributes, kind, internal);
+            channel().await?.declare_exchange(exchange).await?;
+        }
+        Change::Delete(Delete::Queue {
+            name,
+            if_unused,
+            if_empty,
+        }) => {
+            let condition = match (if_unused, if_empty) {
+                (false, false) => DeleteIf::Always,
+                (true, false) => DeleteIf::Unused,
+                (false, true) => DeleteIf::Empty,
+                (true, true) => DeleteIf::UnusedAndEmpty,
+            };
+            report_removed(channel().await?.delete_queue(&name, condition).await?)?;
+        }
+        Change::Delete(Delete::Exchange { name, if_unused }) => match if_unused {
+            true => channel().await?.delete_exchange_if_unused(&name).await?,
+            false => channel().await?.delete_exchange(&name).await?,
+        },
+        Change::Bind(route) => channel().await?.bind(binding(route)).await?,
+        Change::Unbind(route) => channel().await?.unbind(binding(route)).await?,
+        Change::Purge { queue } => report_removed(channel().await?.purge(&queue).await?)?,
+    }
+    Ok(())
+}
+
+async fn declare_queue(channel: &Channel, attributes: Attributes) -> Result<()> {
+    let mut queue = match attributes {
+        Attributes { passive: true, .. } => Queue::existing(&attributes.name),
+        Attributes {
+            transient: true, ..
+        } => Queue::transient(&attributes.name),
+        _ => Queue::durable(&attributes.name),
+    };
+    if attributes.auto_delete {
+        queue = queue.auto_delete();
+    }
+    let queue = attributes.arguments.add_to(queue, Queue::argument);
+    let found = channel.declare_queue(queue).await?;
+    let (name, messages, consumers) = (found.name, found.messages, found.consumers);
+    writeln!(
+        io::stdout(),
+        "{name}: {messages} messages, {consumers} consumers"
+    )
+    .map_err(Error::Output)
+}
+
+fn exchange(attributes: Attributes, kind: String, internal: bool) -> Exchange {
+    if attributes.passive {
+        return Exchange::existing(attributes.name);
+    }
+    let mut exchange = Exchange::new(attributes.name, kind);
+    if attributes.transient {
+        exchange = exchange.transient();
+    }
+    if attributes.auto_delete {
+        exchange = exchange.auto_delete();
+    }
+    if internal {
+        exchange = exchange.internal();
+    }
+    attributes.arguments.add_to(exchange, Exchange::argument)
+}
+
+fn binding(route: Route) -> Binding {
+    let binding = Binding::new(route.exchange, route.queue, route.key.unwrap_or_default());
+    route.arguments.add_to(binding, Binding::argument)
+}
+
+fn report_removed(count: u64) -> Result<()> {
+    writeln!(io::stdout(), "{count} messages removed").map_err(Error::Output)
+}
+
+impl Arguments {
+    fn add_to<T>(self, target: T, add: fn(T, &str, Value) -> T) -> T {
+        self.arg
+            .into_iter()
+            .fold(target, |target, (name, value)| add(target, &name, value))
+    }
+}
