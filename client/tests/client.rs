@@ -1,0 +1,173 @@
+//! The client's promises, against a scripted broker.
+#![cfg(test)]
+
+mod mock;
+
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use mock::{Mock, Peer, numbered, request};
+use mq_client::*;
+use mq_proto::native::{self as wire, TagRange};
+use tokio::join;
+
+const SHORT: Duration = Duration::from_millis(400);
+
+async fn start(tune: fn(Options) -> Options) -> (Mock, Peer, Channel) {
+    let mock = Mock::new().await;
+    let options = tune(Options::new(&mock.url()).unwrap());
+    let open = async { options.connect().await.unwrap().channel().await.unwrap() };
+    let (peer, channel) = join!(mock.accept_channel(), open);
+    (mock, peer, channel)
+}
+
+async fn publish(channel: &Channel) -> Result<Confirm> {
+    channel.publish(Message::new("q", "body")).await
+}
+
+async fn subscribe(peer: &mut Peer, channel: &Channel) -> Consumer {
+    join!(channel.consume("q"), peer.grant(&["Consume"]))
+        .0
+        .unwrap()
+}
+
+async fn next(consumer: &mut Consumer) -> Delivery {
+    consumer.recv().await.unwrap().unwrap()
+}
+
+#[tokio::test]
+async fn publishes_share_a_frame_but_have_their_own_ids_and_outcomes() {
+    let (_mock, mut peer, channel) = start(|o| o).await;
+    let (a, b, c) = join!(publish(&channel), publish(&channel), publish(&channel));
+    let messages = request!(peer, Publish).messages;
+    assert_eq!(messages[2].message_id().len(), 36);
+    assert_ne!(messages[0].message_id, messages[1].message_id);
+    let not_stored = [(1, 312), (2, 406)].map(|(index, code)| wire::NotStored {
+        index,
+        code,
+        reason: "no".into(),
+    });
+    peer.send(wire::PublishOk {
+        not_stored: not_stored.into(),
+        ..Default::default()
+    })
+    .await;
+    a.unwrap().await.unwrap();
+    assert!(matches!(b.unwrap().await, Err(Error::Unroutable)));
+    assert_eq!(c.unwrap().await.unwrap_err().code(), Some(406));
+}
+
+#[tokio::test]
+async fn a_silent_broker_times_calls_out_and_a_full_buffer_admits_nothing() {
+    let (_mock, _peer, channel) = start(|o| o.timeout(SHORT).buffer_bytes(1)).await;
+    let first = publish(&channel).await.unwrap();
+    let (first, second, call) = join!(first, publish(&channel), channel.purge("q"));
+    assert!(matches!(first, Err(Error::Unknown(_))));
+    assert!(matches!(second, Err(Error::NotSent(_))));
+    assert!(matches!(call, Err(Error::Unknown(_))));
+}
+
+#[tokio::test]
+async fn acks_merge_into_ranges_and_a_dropped_consumer_requeues_the_rest() {
+    let (_mock, mut peer, channel) = start(|o| o).await;
+    let mut consumer = subscribe(&mut peer, &channel).await;
+    peer.deliver(numbered(1..=5)).await;
+    for _ in 0..3 {
+        next(&mut consumer).await.ack().unwrap();
+    }
+    drop(consumer);
+    assert_eq!(request!(peer, Ack).ranges, [TagRange { first: 1, last: 3 }]);
+    request!(peer, Cancel);
+    let nack = request!(peer, Nack);
+    assert!(nack.requeue && nack.ranges == [TagRange { first: 4, last: 5 }]);
+}
+
+#[tokio::test]
+async fn a_cancelled_pull_gives_its_messages_back() {
+    let (_mock, mut peer, channel) = start(|o| o).await;
+    assert!(channel.pull("q", 2, SHORT).now_or_never().is_none());
+    request!(peer, Pull);
+    peer.send(wire::PullOk {
+        deliveries: numbered(1..=2),
+        ..Default::default()
+    })
+    .await;
+    assert_eq!(
+        request!(peer, Nack).ranges,
+        [TagRange { first: 1, last: 2 }]
+    );
+}
+
+#[tokio::test]
+async fn a_reconnect_restores_everything_and_repeats_no_publish_or_ack() {
+    let (mock, mut peer, channel) = start(|o| o).await;
+    let declare = async {
+        channel.bind(Binding::new("e", "q", "k")).await.unwrap();
+        channel.declare_queue(Queue::durable("q")).await.unwrap();
+        channel
+            .declare_exchange(Exchange::topic("e"))
+            .await
+            .unwrap();
+    };
+    join!(
+        declare,
+        peer.grant(&["Bind", "DeclareQueue", "DeclareExchange"])
+    );
+    let mut consumer = subscribe(&mut peer, &channel).await;
+    peer.deliver(numbered(1..=2)).await;
+    let old = next(&mut consumer).await;
+    let unconfirmed = publish(&channel).await.unwrap();
+    drop(peer);
+    assert!(matches!(unconfirmed.await, Err(Error::Unknown(_))));
+
+    let mut peer = mock.accept().await;
+    peer.grant(&[
+        "OpenChannel",
+        "DeclareExchange",
+        "DeclareQueue",
+        "Bind",
+        "CloseChannel",
+    ])
+    .await;
+    peer.grant(&["OpenChannel", "SetPrefetch", "Consume"]).await;
+    peer.deliver(numbered(1..=1)).await;
+    let new = next(&mut consumer).await;
+    assert_eq!(new.tag(), 1);
+    assert!(matches!(old.ack(), Err(Error::StaleDelivery)));
+    new.reject().unwrap();
+    assert!(!request!(peer, Nack).requeue);
+}
+
+#[tokio::test]
+async fn the_client_sends_heartbeats_and_leaves_a_broker_that_sends_none() {
+    let (mock, mut peer, _channel) = start(|o| o.heartbeat(SHORT)).await;
+    assert_eq!(peer.next().await, None);
+    assert!(peer.heartbeats > 0);
+    mock.accept_channel().await;
+}
+
+#[tokio::test]
+async fn a_blocked_broker_gets_acks_but_no_publishes() {
+    let (_mock, mut peer, channel) = start(|o| o).await;
+    let mut consumer = subscribe(&mut peer, &channel).await;
+    peer.send(wire::Blocked::default()).await;
+    peer.deliver(numbered(1..=1)).await;
+    next(&mut consumer).await.ack().unwrap();
+    let (sent, _) = join!(channel.send(Message::new("q", "")), async {
+        peer.grant(&["Ack"]).await;
+        peer.send(wire::Unblocked {}).await;
+        peer.grant(&["Publish"]).await
+    });
+    sent.unwrap();
+}
+
+#[tokio::test]
+async fn reading_resumes_when_a_full_delivery_buffer_is_drained() {
+    let (_mock, mut peer, channel) = start(|o| o.buffer_bytes(1)).await;
+    let consume = channel.consume(Subscription::new("q").auto_ack());
+    let mut consumer = join!(consume, peer.grant(&["Consume"])).0.unwrap();
+    for tag in 1..=3 {
+        peer.deliver(numbered(tag..=tag)).await;
+        assert_eq!(next(&mut consumer).await.tag(), tag);
+    }
+}
