@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
-use mq_broker::{Broker, Config, Error, Fsync, Protocol};
+use mq_broker::{Broker, Config, Error, Protocol};
+use mq_storage::{Fsync, Options};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
@@ -91,9 +92,11 @@ fn run(arguments: Arguments) -> Result<(), Error> {
     let listeners = [(Protocol::Amqp, arguments.amqp)]
         .into_iter()
         .filter_map(|(protocol, listen)| Some((protocol, listen.0?)));
+    let mut storage = Options::default();
+    storage.fsync = arguments.fsync;
     let config = Config {
         data_dir: arguments.data_dir,
-        fsync: arguments.fsync,
+        storage,
         listeners: listeners.collect(),
     };
 

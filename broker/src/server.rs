@@ -7,7 +7,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use mq_storage::{Fsync, Options, Store};
+use mq_storage::{Options, Store};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::JoinSet;
 use tracing::Instrument;
@@ -29,8 +29,8 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 pub struct Config {
     /// Where messages and the catalog are kept. It is created if need be.
     pub data_dir: PathBuf,
-    /// What a confirmed message survives.
-    pub fsync: Fsync,
+    /// How messages are stored, and so what a confirmed one survives.
+    pub storage: Options,
     /// Where to listen, for each protocol that is wanted.
     pub listeners: Vec<(Protocol, SocketAddr)>,
 }
@@ -75,7 +75,7 @@ impl Broker {
         });
         let listeners = listeners.collect::<Result<_, Error>>()?;
         Ok(Self {
-            hub: open_data(&config.data_dir, config.fsync)?,
+            hub: open_data(&config.data_dir, config.storage.clone())?,
             listeners,
         })
     }
@@ -132,9 +132,7 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 }
 
 /// The catalog is read first, so that a folder that it refuses stays untouched.
-fn open_data(folder: &Path, fsync: Fsync) -> Result<Arc<Hub>, Error> {
-    let mut options = Options::default();
-    options.fsync = fsync;
+fn open_data(folder: &Path, options: Options) -> Result<Arc<Hub>, Error> {
     let folder = Store::lock(folder, options)?;
     let (catalog, contents) = Catalog::open(folder.path(), folder.holds_store()?)?;
     let (path, store) = (folder.path().to_owned(), folder.open()?);

@@ -1,3 +1,4 @@
 //! Wire formats of the mq message broker.
 
 pub mod amqp;
+pub mod native;
