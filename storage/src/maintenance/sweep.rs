@@ -111,6 +111,8 @@ impl Maintenance {
     }
 
     pub(crate) fn sweep(&mut self, engine: &Engine, sweep: Sweep) -> Result<()> {
+        // A summary must describe no records that a crash can still cut off their file.
+        self.publish_changes(engine)?;
         let (now, mut budget) = match sweep {
             Sweep::Settled(now) => (Some(now), SWEEP_BYTES),
             Sweep::Flags => (None, u64::MAX),
@@ -140,6 +142,10 @@ impl Maintenance {
                 break;
             }
         }
+        self.publish_changes(engine)
+    }
+
+    fn publish_changes(&mut self, engine: &Engine) -> Result<()> {
         if self.unpublished {
             self.publish(engine)
         } else {
