@@ -148,7 +148,9 @@ impl Engine {
         let mut maintenance = self.maintenance.lock();
         self.state.lock().check_health()?;
         let result = job(&mut maintenance, self);
-        let result = self.tend_reserve().and(result);
+        let tended = self.tend_reserve();
+        // The job's failure comes first: a mere shortage must not stand in for a failed sync.
+        let result = result.and_then(|value| tended.map(|()| value));
         let result = result.map_err(|error| {
             if error.is_shortage() {
                 error
