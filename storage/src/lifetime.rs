@@ -113,7 +113,7 @@ impl Engine {
             );
             checkpointed.and_then(|_| maintenance.sweep(engine, Sweep::Flags))?;
             // The flags of unlinked files were never flipped, so those files must not come back.
-            maintenance.sync_folder(engine)
+            maintenance.sync_entries(engine)
         });
         match tidied {
             Err(error) if error.is_shortage() => {

@@ -65,7 +65,7 @@ impl Maintenance {
     /// Makes the manifest durable, with all that it names, and then removes what it no longer names.
     pub(crate) fn publish(&mut self, engine: &Engine) -> Result<()> {
         self.sync_files()?;
-        self.sync_folder(engine)?;
+        self.sync_entries(engine)?;
         self.manifest.generation += 1;
         let bytes = self.manifest.encode();
         self.files.make_room(&bytes)?;
@@ -85,7 +85,7 @@ impl Maintenance {
     }
 
     /// Makes the creation and removal of queue files durable.
-    pub(crate) fn sync_folder(&mut self, engine: &Engine) -> Result<()> {
+    pub(crate) fn sync_entries(&mut self, engine: &Engine) -> Result<()> {
         if self.folder_changed {
             engine.layout.queues.sync()?;
             self.folder_changed = false;
