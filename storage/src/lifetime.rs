@@ -8,7 +8,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use crate::engine::Engine;
 use crate::maintenance::{Scope, Sweep};
-use crate::pipeline::Step;
+use crate::pipeline::{STALL_RETRY, Step};
 use crate::{Error, Result};
 
 /// Closes the store when the last handle on it goes.
@@ -131,7 +131,10 @@ impl Engine {
         while state.pipeline.progress.reached < state.pipeline.progress.submitted {
             match self.write_group(&mut state)? {
                 Step::Advanced => supplied = false,
-                Step::Stalled if state.pipeline.is_writing() => self.progress.wait(&mut state),
+                // A thread that finds no room hands the writer back without a word.
+                Step::Stalled if state.pipeline.is_writing() => {
+                    self.progress.wait_for(&mut state, STALL_RETRY);
+                }
                 Step::Stalled if supplied => {
                     return Err(Error::DiskFull(self.layout.root.path().to_owned()));
                 }

@@ -18,6 +18,7 @@ use crate::disk::File;
 use crate::engine::{Engine, State};
 use crate::wal::{Entry, Room, Writer};
 use crate::{Commit, CommitNumber, Error, Fsync, LaneId, Position, Result};
+pub(crate) use thread::STALL_RETRY;
 use thread::Timers;
 
 /// How far the commits have got.
@@ -143,8 +144,11 @@ impl Engine {
         number: CommitNumber,
     ) -> Result<()> {
         while state.pipeline.progress.reached < number {
-            if self.write_group(state)? == Step::Stalled {
-                self.progress.wait(state);
+            match self.write_group(state)? {
+                Step::Advanced => {}
+                Step::Stalled if state.pipeline.is_writing() => self.progress.wait(state),
+                // Nobody announces the space that another program frees.
+                Step::Stalled => drop(self.progress.wait_for(state, STALL_RETRY)),
             }
         }
         self.alert_writer(state);

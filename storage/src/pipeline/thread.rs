@@ -15,7 +15,7 @@ const REMOVAL_DELAY: Duration = Duration::from_millis(20);
 const SEAL_DELAY: Duration = Duration::from_millis(20);
 
 /// How often a writer that has no room looks again, should nothing wake it.
-const STALL_RETRY: Duration = Duration::from_millis(100);
+pub(crate) const STALL_RETRY: Duration = Duration::from_millis(100);
 
 /// What a turn of the thread came to.
 pub(crate) enum Turn {
