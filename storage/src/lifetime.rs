@@ -72,11 +72,7 @@ impl Lifetime {
         self.engine.state.lock().closing = true;
         self.engine.wake_threads();
         self.engine.progress.notify_all();
-        // The last handle may be dropped by a watcher or a waker, on one of these very threads.
-        for thread in threads
-            .into_iter()
-            .filter(|thread| thread.thread().id() != thread::current().id())
-        {
+        for thread in threads.into_iter().filter(|thread| !is_current(thread)) {
             if let Err(panic) = thread.join() {
                 std::panic::resume_unwind(panic);
             }
@@ -90,12 +86,28 @@ impl Lifetime {
 
 impl Drop for Lifetime {
     fn drop(&mut self) {
-        if self.running.get_mut().is_some()
-            && let Err(error) = self.close()
-        {
-            tracing::error!(%error, "the store did not stop cleanly");
+        let Some(running) = self.running.get_mut().take() else {
+            return;
+        };
+        let on_own_thread = running.threads.iter().any(is_current);
+        let heir = Arc::new(Self {
+            engine: self.engine.clone(),
+            running: Mutex::new(Some(running)),
+        });
+        let close = move || {
+            if let Err(error) = heir.close() {
+                tracing::error!(%error, "the store did not stop cleanly");
+            }
+        };
+        // A watcher or a waker has dropped the last handle, maybe under a lock that closing needs.
+        if !on_own_thread || thread::Builder::new().spawn(close.clone()).is_err() {
+            close();
         }
     }
+}
+
+fn is_current(thread: &JoinHandle<()>) -> bool {
+    thread.thread().id() == thread::current().id()
 }
 
 impl Engine {
