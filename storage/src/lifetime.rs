@@ -139,19 +139,20 @@ impl Engine {
     /// Writes what is pending, and makes room in the log for it, with no help from other threads.
     pub(crate) fn drain_pipeline(&self) -> Result<()> {
         let mut state = self.state.lock();
-        let mut supplied = false;
+        // Where the log stood when room was last made. A waiting caller may use that room up first.
+        let mut supplied_at = None;
         while state.pipeline.progress.reached < state.pipeline.progress.submitted {
             match self.write_group(&mut state)? {
-                Step::Advanced => supplied = false,
+                Step::Advanced => supplied_at = None,
                 // A thread that finds no room hands the writer back without a word.
                 Step::Stalled if state.pipeline.is_writing() => {
                     self.progress.wait_for(&mut state, STALL_RETRY);
                 }
-                Step::Stalled if supplied => {
+                Step::Stalled if supplied_at == Some(state.ring.logged_bytes()) => {
                     return Err(Error::DiskFull(self.layout.root.path().to_owned()));
                 }
                 Step::Stalled => {
-                    supplied = true;
+                    supplied_at = Some(state.ring.logged_bytes());
                     // A shortage shows when the writer stalls again.
                     let _ = MutexGuard::unlocked(&mut state, || {
                         self.maintain(|maintenance, engine| maintenance.supply_log(engine, false))
