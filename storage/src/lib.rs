@@ -66,6 +66,8 @@ mod receipt;
 mod record;
 mod recovery;
 mod segment;
+#[cfg(test)]
+mod simulation;
 mod space;
 mod store;
 mod wal;

@@ -1,0 +1,205 @@
+//! Compares a store, and its files, with the model.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::path::Path;
+
+use bytes::Buf;
+
+use super::disk::{SimulatedDisk, kind_of};
+use super::model::Model;
+use crate::layout::Layout;
+use crate::manifest::Manifest;
+use crate::segment::{FLAG_DEAD, FLAG_OFFSET, FileKind, HEADER_BYTES, Segment};
+use crate::{Budget, Damage, Error, LaneId, Options, Position, Record, Store};
+
+/// Two levels, so that a power cut can forget a folder above the store.
+pub(super) const FOLDER: &str = "/data/store";
+
+/// A record in a queue file, found without the engine's reader.
+pub(super) struct Stored {
+    pub lane: LaneId,
+    pub position: Position,
+    pub path: String,
+    pub bytes: Range<usize>,
+    flagged_dead: bool,
+}
+
+fn segments(manifest: &Manifest) -> impl Iterator<Item = (LaneId, String, &Segment)> {
+    manifest.queues.iter().flat_map(|(id, queue)| {
+        queue.lanes.iter().flat_map(move |lane| {
+            lane.segments.iter().map(move |segment| {
+                let name = segment.id.file_name(FileKind::Records);
+                (
+                    id.lane(lane.number),
+                    format!("{FOLDER}/queues/{name}"),
+                    segment,
+                )
+            })
+        })
+    })
+}
+
+pub(super) fn load_manifest(options: &Options) -> Manifest {
+    let layout = Layout::new(Path::new(FOLDER), options).unwrap();
+    Manifest::load(&layout).unwrap().unwrap().0
+}
+
+pub(super) fn stored_records(manifest: &Manifest, disk: &SimulatedDisk) -> Vec<Stored> {
+    let (machine, mut found) = (disk.machine(), Vec::new());
+    let files: BTreeMap<_, _> = machine.media.files().collect();
+    for (lane, path, segment) in segments(manifest) {
+        let (file, mut offset) = (files[&path[..]], segment.bytes.start as usize);
+        while offset < segment.bytes.end as usize {
+            let mut header = &file[offset..];
+            let end = offset + HEADER_BYTES + header.get_u32_le() as usize;
+            found.push(Stored {
+                lane,
+                position: Position(header.get_u64_le()),
+                path: path.clone(),
+                bytes: offset..end,
+                flagged_dead: file[offset + FLAG_OFFSET] == FLAG_DEAD,
+            });
+            offset = end;
+        }
+    }
+    found
+}
+
+/// The log and queue files are those that the manifest names, and no others.
+pub(super) fn check_files(manifest: &Manifest, disk: &SimulatedDisk, kinds: &[&str]) {
+    let log = manifest
+        .wal
+        .iter()
+        .map(|extent| format!("{FOLDER}/wal/{}", extent.file.file_name()));
+    let named = segments(manifest).map(|(_, path, _)| path).chain(log);
+    let named: BTreeSet<_> = named
+        .filter(|path| kinds.contains(&kind_of(path)))
+        .collect();
+    let machine = disk.machine();
+    let present = machine.media.files().map(|(path, _)| path);
+    let present = present.filter(|path| kinds.contains(&kind_of(path)));
+    let is_known_summary =
+        |path: &&str| kind_of(path) == ".sum" && named.contains(&path.replace(".sum", ".seg"));
+    let present: BTreeSet<_> = present
+        .filter(|path| !is_known_summary(path))
+        .map(str::to_owned)
+        .collect();
+    assert_eq!(present, named, "the files differ from the manifest");
+}
+
+/// The flags alone say which records are live. What an unfinished checkpoint left behind the length
+/// in the manifest is no record.
+pub(super) fn check_flags(options: &Options, disk: &SimulatedDisk, model: &Model) {
+    let manifest = load_manifest(options);
+    check_files(&manifest, disk, &[".seg"]);
+    let mut live = 0;
+    for Stored {
+        lane,
+        position,
+        path,
+        flagged_dead,
+        ..
+    } in stored_records(&manifest, disk)
+    {
+        assert_ne!(
+            flagged_dead,
+            model.is_live(lane, position),
+            "the flag of {position} in {path} is false"
+        );
+        live += usize::from(!flagged_dead);
+    }
+    let durable = model.lanes.iter().filter(|(id, _)| id.queue.is_durable());
+    assert_eq!(live, durable.map(|(_, lane)| lane.records.len()).sum());
+}
+
+/// All that a store that has just been opened says of its queues, short of reading them.
+pub(super) fn check_status(store: &Store, model: &Model) {
+    let queues = store.queues();
+    let names: BTreeMap<_, _> = queues
+        .iter()
+        .map(|queue| (queue.id, queue.name.clone()))
+        .collect();
+    assert!(
+        names == model.names,
+        "found {:?}, not {:?}",
+        names.keys(),
+        model.names.keys()
+    );
+    assert_eq!(store.next_queue_id().number(), model.next_queue);
+    let newest: BTreeMap<_, _> = names.iter().map(|(id, name)| (name, *id)).collect();
+    for (name, id) in newest {
+        assert_eq!(
+            store.queue(name).unwrap().lane().queue,
+            id,
+            "a name leads elsewhere"
+        );
+    }
+
+    let next_sequence = store.engine.state.lock().index.next_sequence;
+    let unused = Default::default();
+    for status in queues.iter().flat_map(|queue| &queue.lanes) {
+        let lane = model.lanes.get(&status.lane).unwrap_or(&unused);
+        let live = status.live.each(Position::MIN..Position::MAX);
+        assert!(
+            live.eq(lane.records.keys().copied()),
+            "{status:?} should hold {:?}",
+            lane.records.keys()
+        );
+        assert_eq!(status.end, lane.end, "{status:?}");
+        assert!(
+            (lane.lowered_mark..=lane.mark.min(lane.end)).contains(&status.delivery_mark),
+            "{status:?}"
+        );
+        assert!(
+            lane.records
+                .values()
+                .all(|record| record.sequence < next_sequence)
+        );
+    }
+}
+
+pub(super) fn check_records<'a>(
+    lane: LaneId,
+    read: &[Record],
+    expected: impl IntoIterator<Item = &'a Record>,
+) {
+    let expected: Vec<_> = expected.into_iter().collect();
+    assert!(
+        read.iter().eq(expected.iter().copied()),
+        "{lane:?} gave wrong records at {:?}, for {:?}",
+        read.iter()
+            .map(|record| record.position.0)
+            .collect::<Vec<_>>(),
+        expected
+            .iter()
+            .map(|record| record.position.0)
+            .collect::<Vec<_>>(),
+    );
+}
+
+/// Reads everything. Each record of the model comes back intact, or is named by one of the reports.
+pub(super) fn read_back(store: &Store, model: &Model) -> Vec<Damage> {
+    let mut reports = Vec::new();
+    for (&id, lane) in &model.lanes {
+        let (mut read, mut expected) = (Vec::<Record>::new(), lane.records.clone());
+        loop {
+            let from = read.last().map_or(Position::MIN, |last| last.position + 1);
+            match store.read(id, from, Budget::records(50)) {
+                Ok(records) if records.is_empty() => break,
+                Ok(records) => read.extend(records),
+                Err(Error::Damaged(damage)) => {
+                    let lost = expected
+                        .extract_if(damage.positions.clone(), |_, _| true)
+                        .count();
+                    assert!(lost > 0, "reported twice, or for nothing: {damage}");
+                    assert_eq!((damage.lane, damage.records), (id, lost as u64));
+                    reports.push(*damage);
+                }
+                Err(error) => panic!("cannot read {id:?}: {error}"),
+            }
+        }
+        check_records(id, &read, expected.values());
+    }
+    reports
+}

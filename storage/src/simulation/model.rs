@@ -1,0 +1,148 @@
+//! What a store should hold, kept in the plainest way.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+
+use crate::{CommitNumber, LaneId, Position, QueueId, Record};
+
+/// In the order in which a commit applies them.
+#[derive(Clone)]
+pub(super) enum Operation {
+    Create(QueueId, String),
+    /// The record's position is left to the model.
+    Append(LaneId, Record),
+    Remove(LaneId, Range<Position>),
+    Mark(LaneId, Position),
+    Drop(QueueId),
+}
+
+impl Operation {
+    fn is_durable(&self) -> bool {
+        match self {
+            Self::Create(queue, _) | Self::Drop(queue) => queue.is_durable(),
+            Self::Append(lane, _) | Self::Remove(lane, _) | Self::Mark(lane, _) => {
+                lane.queue.is_durable()
+            }
+        }
+    }
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Lane {
+    pub records: BTreeMap<Position, Record>,
+    pub end: Position,
+    /// The mark as it was set.
+    pub mark: Position,
+    /// The mark as a start may have lowered it. That is not logged, so a later start may undo it.
+    pub lowered_mark: Position,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Model {
+    pub names: BTreeMap<QueueId, String>,
+    pub lanes: BTreeMap<LaneId, Lane>,
+    /// The lowest number that a new durable queue may have.
+    pub next_queue: u64,
+}
+
+impl Model {
+    fn apply(&mut self, operations: &[Operation]) {
+        for operation in operations.iter().cloned() {
+            match operation {
+                Operation::Create(queue, name) => {
+                    if queue.is_durable() {
+                        self.next_queue = queue.number() + 1;
+                    }
+                    self.names.insert(queue, name);
+                }
+                Operation::Append(lane, record) => {
+                    let lane = self.lanes.entry(lane).or_default();
+                    let position = lane.end;
+                    lane.records.insert(position, Record { position, ..record });
+                    lane.end += 1;
+                }
+                Operation::Remove(lane, range) => {
+                    let records = &mut self.lanes.entry(lane).or_default().records;
+                    records.retain(|position, _| !range.contains(position));
+                }
+                Operation::Mark(lane, mark) => {
+                    let lane = self.lanes.entry(lane).or_default();
+                    (lane.mark, lane.lowered_mark) = (mark, mark);
+                }
+                Operation::Drop(queue) => {
+                    self.names.remove(&queue);
+                    self.lanes.retain(|lane, _| lane.queue != queue);
+                }
+            }
+        }
+    }
+
+    pub(super) fn is_live(&self, lane: LaneId, position: Position) -> bool {
+        self.lanes
+            .get(&lane)
+            .is_some_and(|lane| lane.records.contains_key(&position))
+    }
+
+    pub(super) fn payload_bytes(&self) -> usize {
+        let records = self.lanes.values().flat_map(|lane| lane.records.values());
+        records.map(|record| record.payload.len()).sum()
+    }
+}
+
+/// The model at each commit that a crash could go back to.
+#[derive(Default)]
+pub(super) struct History {
+    /// What the last recovery served, and the commit that it got to.
+    served: (Model, CommitNumber),
+    /// The durable half of each commit since.
+    commits: VecDeque<Vec<Operation>>,
+    /// What reads should see, and how many of `commits` that includes.
+    pub visible: Model,
+    applied: usize,
+    /// With the commits that are not reached yet.
+    pub submitted: Model,
+}
+
+impl History {
+    /// Returns the number that the commit should have got.
+    pub(super) fn submit(&mut self, operations: Vec<Operation>) -> CommitNumber {
+        self.submitted.apply(&operations);
+        let (durable, transient): (Vec<_>, _) =
+            operations.into_iter().partition(Operation::is_durable);
+        self.visible.apply(&transient);
+        if durable.is_empty() {
+            return CommitNumber::default();
+        }
+        self.commits.push_back(durable);
+        self.last()
+    }
+
+    pub(super) fn last(&self) -> CommitNumber {
+        CommitNumber(self.served.1.0 + self.commits.len() as u64)
+    }
+
+    pub(super) fn reach(&mut self, reached: CommitNumber) {
+        let count = (reached.0 - self.served.1.0) as usize;
+        for commit in self.commits.range(self.applied..count) {
+            self.visible.apply(commit);
+        }
+        self.applied = count;
+    }
+
+    /// Starts again from the commit that a recovery got to.
+    pub(super) fn recover(&mut self, recovered: CommitNumber) {
+        let (mut model, served) = std::mem::take(&mut self.served);
+        for commit in self
+            .commits
+            .drain(..)
+            .take((recovered.0 - served.0) as usize)
+        {
+            model.apply(&commit);
+        }
+        for lane in model.lanes.values_mut() {
+            lane.lowered_mark = lane.lowered_mark.min(lane.end);
+        }
+        (self.visible, self.submitted, self.applied) = (model.clone(), model.clone(), 0);
+        self.served = (model, recovered);
+    }
+}

@@ -1,0 +1,175 @@
+//! Draws a store's settings and its commits.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use fastrand::Rng;
+
+use super::disk::SimulatedDisk;
+use super::model::{Model, Operation};
+use crate::{
+    Commit, Fsync, GcThresholds, LaneId, MAX_NAME_BYTES, Options, Position, QueueId, Record,
+    Sequence, Store,
+};
+
+/// Longer than any run, so that the real clock decides nothing.
+pub(super) const AGES: Duration = Duration::from_secs(1 << 20);
+
+/// Removals take over above this, which keeps the check after each crash short.
+const BACKLOG_BYTES: usize = 200 << 10;
+
+pub(super) fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
+    choices[random.usize(..choices.len())]
+}
+
+/// Small enough for every limit to be met all the time.
+pub(super) fn options(random: &mut Rng, disk: &SimulatedDisk) -> Options {
+    let policies = [
+        Fsync::Always,
+        Fsync::Always,
+        Fsync::Never,
+        Fsync::Interval(AGES),
+        Fsync::Interval(Duration::ZERO),
+    ];
+    Options {
+        fsync: pick(random, &policies),
+        memory_bytes: 16 << 10,
+        wal_file_bytes: pick(random, &[8 << 10, 16 << 10, 32 << 10, 64 << 10]),
+        segment_bytes: pick(random, &[1 << 10, 8 << 10, 32 << 10, 256 << 10]),
+        reserve_bytes: pick(random, &[0, 32 << 10]),
+        gc: GcThresholds {
+            live_percent: pick(random, &[50, 90]),
+            records: 8,
+            bytes: 16 << 10,
+            age: AGES,
+        },
+        disk: Arc::new(disk.clone()),
+    }
+}
+
+pub(super) struct Workload {
+    random: Rng,
+    most_queues: usize,
+    /// Long names make the manifest outgrow its files.
+    name_bytes: usize,
+    largest_payload: usize,
+    /// Payloads are cut from this.
+    noise: Bytes,
+    transient_queues: u64,
+}
+
+impl Workload {
+    pub(super) fn new(mut random: Rng) -> Self {
+        let (most_queues, name_bytes) = pick(
+            &mut random,
+            &[(1, 1), (3, 1), (3, 1), (6, 9), (40, MAX_NAME_BYTES)],
+        );
+        let largest_payload = pick(&mut random, &[600, 6000, 40_000]);
+        let mut noise = vec![0; 2 * largest_payload];
+        random.fill(&mut noise);
+        Self {
+            random,
+            most_queues,
+            name_bytes,
+            largest_payload,
+            noise: noise.into(),
+            transient_queues: 0,
+        }
+    }
+
+    /// A commit that is valid after `model`, and the same for the model.
+    pub(super) fn commit(
+        &mut self,
+        store: &Store,
+        model: &Model,
+        disk: &SimulatedDisk,
+    ) -> (Commit, Vec<Operation>) {
+        let (mut commit, mut operations) = (Commit::new(), Vec::new());
+        let mut queues: Vec<_> = model.names.keys().copied().collect();
+        if queues.is_empty() || (queues.len() <= self.most_queues && self.random.u8(..4) == 0) {
+            for offset in 0..self.random.u64(1..=1 + self.most_queues as u64 / 2) {
+                let queue = if self.random.u8(..5) == 0 {
+                    self.transient_queues += 1;
+                    QueueId::transient(self.transient_queues)
+                } else {
+                    QueueId::durable(model.next_queue + offset)
+                };
+                let name = self
+                    .random
+                    .char('a'..='c')
+                    .to_string()
+                    .repeat(self.name_bytes);
+                commit.create_queue(queue, &name);
+                operations.push(Operation::Create(queue, name));
+                queues.push(queue);
+            }
+        }
+
+        let crowded = model.payload_bytes() > BACKLOG_BYTES;
+        let first_sequence = store.engine.state.lock().index.next_sequence;
+        for order in 0..pick(&mut self.random, &[0, 0, 1, 1, 3, 8]) * u64::from(!crowded) {
+            let copies = pick(&mut self.random, &[1, 1, 1, 3]);
+            let lanes: Vec<_> = (0..copies).map(|_| self.lane(&queues)).collect();
+            let payload = self.payload(disk);
+            let (head, rest) = payload.split_at(self.random.usize(..=payload.len()));
+            commit.append(&lanes, &[head, rest]);
+            let record = Record {
+                position: Position::MIN,
+                sequence: Sequence(first_sequence.0 + order),
+                payload,
+            };
+            operations.extend(
+                lanes
+                    .into_iter()
+                    .map(|lane| Operation::Append(lane, record.clone())),
+            );
+        }
+        for _ in 0..pick(&mut self.random, &[0, 0, 1, 3]) {
+            let lane = self.lane(&queues);
+            let (first, end) = model.lanes.get(&lane).map_or((0, 0), |lane| {
+                (
+                    lane.records.keys().next().unwrap_or(&lane.end).0,
+                    lane.end.0,
+                )
+            });
+            let start = Position(self.random.u64(first..=end + 1));
+            let range = match self.random.u8(..16) {
+                0 => start..Position::MAX,
+                1..4 => Position::MIN..start,
+                _ => start..start + self.random.u64(..5),
+            };
+            commit.remove(lane, range.clone());
+            operations.push(Operation::Remove(lane, range));
+        }
+        if self.random.u8(..8) == 0 {
+            let (lane, mark) = (self.lane(&queues), Position(self.random.u64(..60)));
+            commit.set_delivery_mark(lane, mark);
+            operations.push(Operation::Mark(lane, mark));
+        }
+        if self.random.u8(..20) == 0 {
+            let queue = pick(&mut self.random, &queues);
+            commit.drop_queue(queue);
+            operations.push(Operation::Drop(queue));
+        }
+        (commit, operations)
+    }
+
+    fn lane(&mut self, queues: &[QueueId]) -> LaneId {
+        pick(&mut self.random, queues).lane(pick(&mut self.random, &[0, 0, 0, 0, 1, u16::MAX]))
+    }
+
+    fn payload(&mut self, disk: &SimulatedDisk) -> Bytes {
+        let longest = pick(&mut self.random, &[0, 40, 300, 300, self.largest_payload]);
+        let length = self.random.usize(..=longest);
+        if self.random.u8(..8) > 0 {
+            let start = self.random.usize(..self.largest_payload);
+            return self.noise.slice(start..start + length);
+        }
+        // Headers and groups with true checksums, which must never pass for the store's own.
+        let machine = disk.machine();
+        let files: Vec<_> = machine.media.files().collect();
+        let (_, file) = pick(&mut self.random, &files);
+        Bytes::copy_from_slice(&file[..file.len().min(self.largest_payload)])
+    }
+}
