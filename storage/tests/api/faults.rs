@@ -1,0 +1,115 @@
+//! A disk that fails or fills up.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::thread;
+use std::time::Duration;
+
+use mq_storage::{Commit, Error, Queue};
+
+use crate::fixture::{Fixture, KIB, assert_numbered, block_on, numbered, texts, wait_until};
+
+/// Returns how many records the disk took.
+fn fill(jobs: &Queue) -> u64 {
+    for first in (0..100_000).step_by(10) {
+        if let Err(error) = jobs.push_all((first..first + 10).map(numbered)) {
+            assert!(matches!(error, Error::DiskFull(_)), "{error}");
+            return first;
+        }
+    }
+    panic!("the disk never filled up");
+}
+
+fn drain(jobs: &Queue, records: u64) {
+    let mut next = 0;
+    while next < records {
+        let batch = jobs.read(10).expect("a full disk is readable");
+        assert_numbered(&batch, next..next + batch.len().max(1) as u64);
+        next += batch.len() as u64;
+        let receipt = jobs.ack_all(batch.iter().map(|record| record.position));
+        receipt
+            .and_then(|receipt| receipt.wait())
+            .expect("a full disk takes removals");
+    }
+}
+
+#[test]
+fn a_failed_sync_fails_every_waiter_and_all_later_calls() {
+    let fixture = Fixture::new();
+    let (store, disk) = (fixture.open(), &fixture.disk);
+    let jobs = store.queue("jobs").unwrap();
+    jobs.push("safe").unwrap();
+    jobs.read(1).unwrap();
+    disk.hold_log_syncs.store(true, SeqCst);
+    disk.fail_log_syncs.store(true, SeqCst);
+    thread::scope(|scope| {
+        let mut waiters: Vec<_> = (0..4)
+            .map(|_| scope.spawn(|| jobs.push("doomed").map(drop)))
+            .collect();
+        waiters.push(scope.spawn(|| jobs.read_timeout(1, Duration::MAX).map(drop)));
+        wait_until(|| store.progress().unwrap().submitted.to_string() == "6");
+        let mut commit = Commit::new();
+        commit.append(&[jobs.lane()], &[b"doomed"]);
+        let awaited = block_on(store.submit(commit).unwrap(), || {
+            disk.hold_log_syncs.store(false, SeqCst)
+        });
+        for outcome in waiters
+            .into_iter()
+            .map(|waiter| waiter.join().unwrap())
+            .chain([awaited])
+        {
+            assert!(matches!(outcome, Err(Error::Poisoned(_))), "{outcome:?}");
+        }
+    });
+
+    disk.fail_log_syncs.store(false, SeqCst);
+    assert!(matches!(jobs.push("late"), Err(Error::Poisoned(_))));
+    assert!(matches!(store.close(), Err(Error::Poisoned(_))));
+    assert_eq!(
+        texts(&fixture.open().queue("jobs").unwrap().read(1).unwrap()),
+        ["safe"]
+    );
+}
+
+#[test]
+fn a_full_disk_refuses_pushes_drains_and_resumes_unaided() {
+    let fixture = Fixture::new();
+    *fixture.disk.quota.lock() = Some(4096 * KIB);
+    let jobs = fixture.open().queue("jobs").unwrap();
+    let records = fill(&jobs);
+    assert!(records > 1000);
+    assert_eq!(jobs.len().unwrap(), records);
+    drain(&jobs, records);
+    wait_until(|| jobs.push_all((0..500).map(numbered)).is_ok());
+}
+
+#[test]
+fn a_store_opens_and_drains_on_a_disk_that_another_program_has_filled() {
+    let fixture = Fixture::new();
+    let jobs = fixture.open().queue("jobs").unwrap();
+    jobs.push_all((0..3000).map(numbered)).unwrap();
+    drop(jobs);
+
+    *fixture.disk.quota.lock() = Some(0);
+    let jobs = fixture.open().queue("jobs").unwrap();
+    assert_eq!(fill(&jobs), 0);
+    drain(&jobs, 3000);
+    *fixture.disk.quota.lock() = None;
+    assert_eq!(jobs.push("resumed").unwrap().0, 3000);
+}
+
+#[test]
+fn a_commit_that_waits_for_space_keeps_trying_while_the_store_is_idle() {
+    let fixture = Fixture::new();
+    // Opened a second time, so that the log's thread has nothing to wake up for.
+    fixture.open().queue("jobs").unwrap();
+    let (jobs, disk) = (fixture.open().queue("jobs").unwrap(), &fixture.disk);
+    disk.refuse_allocations.store(true, SeqCst);
+    // Larger than a log file, and too small to keep maintenance busy.
+    let payload = vec![7; fixture.options.wal_file_bytes as usize - 4000];
+    let pusher = thread::spawn(move || jobs.push(payload));
+    // More tries than maintenance prompts before it goes to sleep.
+    wait_until(|| disk.refused_allocations.load(SeqCst) > 20);
+    disk.refuse_allocations.store(false, SeqCst);
+    wait_until(|| pusher.is_finished());
+    assert_eq!(pusher.join().unwrap().unwrap().0, 0);
+}

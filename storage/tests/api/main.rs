@@ -1,0 +1,10 @@
+//! The public interface, on the real disk and with the real threads.
+
+mod commits;
+mod durability;
+mod faults;
+mod fixture;
+mod queues;
+mod resources;
+mod threads;
+mod watched_disk;

@@ -1,0 +1,110 @@
+//! Disk space, descriptors and I/O follow what is live.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+
+use mq_storage::{Commit, Position, Queue, QueueId};
+
+use crate::fixture::{Fixture, KIB, assert_numbered, numbered, read_all, texts, wait_until};
+
+fn with_backlog(fixture: &Fixture) -> Queue {
+    let jobs = fixture.open().queue("jobs").expect("a new queue");
+    for first in (0..3000).step_by(50) {
+        jobs.push_all((first..first + 50).map(numbered))
+            .expect("a push");
+    }
+    wait_until(|| fixture.bytes_in("queues") > 2000 * KIB);
+    jobs
+}
+
+fn is_empty(fixture: &Fixture) -> bool {
+    fixture.bytes_in("queues") == 0 && fixture.bytes_in("wal") == 3 * fixture.options.wal_file_bytes
+}
+
+#[test]
+fn space_comes_back_after_a_drain() {
+    let fixture = Fixture::new();
+    let jobs = with_backlog(&fixture);
+    jobs.ack_all((0..3000).map(Position)).unwrap();
+    wait_until(|| is_empty(&fixture));
+}
+
+#[test]
+fn space_comes_back_after_a_queue_is_dropped() {
+    let fixture = Fixture::new();
+    let jobs = with_backlog(&fixture);
+    jobs.clone().delete().unwrap();
+    wait_until(|| is_empty(&fixture));
+}
+
+#[test]
+fn space_comes_back_after_a_record_larger_than_the_log() {
+    let fixture = Fixture::new();
+    let jobs = fixture.open().queue("jobs").unwrap();
+    jobs.ack(jobs.push(vec![7; 4 << 20]).unwrap())
+        .unwrap()
+        .wait()
+        .unwrap();
+    wait_until(|| is_empty(&fixture));
+}
+
+#[test]
+fn space_comes_back_around_a_few_old_records_while_others_pass() {
+    let fixture = Fixture::new();
+    let jobs = with_backlog(&fixture);
+    jobs.ack_all((0..3000).filter(|number| number % 75 > 0).map(Position))
+        .unwrap();
+    wait_until(|| {
+        let passing = jobs.push_all((0..20).map(numbered)).unwrap();
+        jobs.ack_all((passing.start.0..passing.end.0).map(Position))
+            .unwrap();
+        fixture.bytes_in("queues") < 300 * KIB
+    });
+    assert_eq!(jobs.len().unwrap(), 40);
+    drop(jobs);
+    let store = fixture.open();
+    assert_numbered(
+        &read_all(&store, store.queue("jobs").unwrap().lane()),
+        (0..3000).step_by(75),
+    );
+}
+
+#[test]
+fn an_idle_store_does_no_io() {
+    // Longer than any period of the background threads.
+    const QUIET: Duration = Duration::from_millis(2500);
+    let fixture = Fixture::new();
+    let jobs = with_backlog(&fixture);
+    jobs.ack(Position(5)).unwrap();
+    let mut last_call = (0, Instant::now());
+    wait_until(|| {
+        let calls = fixture.disk.calls.load(SeqCst);
+        if calls != last_call.0 {
+            last_call = (calls, Instant::now());
+        }
+        last_call.1.elapsed() > QUIET
+    });
+}
+
+#[test]
+fn thousands_of_queues_share_a_few_descriptors() {
+    let fixture = Fixture::new();
+    fixture.disk.skip_syncs.store(true, SeqCst);
+    let lanes: Vec<_> = (0..3000)
+        .map(|number| QueueId::durable(number).lane(0))
+        .collect();
+    let mut commit = Commit::new();
+    lanes
+        .iter()
+        .for_each(|lane| commit.create_queue(lane.queue, ""));
+    commit.append(&lanes, &[b"job"]);
+    fixture.open().commit(commit).unwrap();
+
+    let store = fixture.open();
+    assert!(
+        lanes
+            .iter()
+            .all(|&lane| texts(&read_all(&store, lane)) == ["job"])
+    );
+    assert!(fixture.disk.most_open_files.load(SeqCst) < 100);
+}

@@ -1,0 +1,174 @@
+//! The real disk, with counters, a quota, and syncs that can be held up or made to fail.
+
+use std::any::Any;
+use std::fs;
+use std::io::{self, ErrorKind, IoSlice};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use mq_storage::disk::{Access, Disk, DiskFile, OsDisk};
+use parking_lot::Mutex;
+
+use crate::fixture::wait_until;
+
+#[derive(Debug, Default)]
+pub(crate) struct Gauges {
+    pub calls: AtomicU64,
+    /// Counts those that have begun.
+    pub log_syncs: AtomicU64,
+    pub open_files: AtomicU64,
+    pub most_open_files: AtomicU64,
+    pub hold_log_syncs: AtomicBool,
+    pub fail_log_syncs: AtomicBool,
+    /// Spares a test that writes thousands of files, and is not about durability, the waiting.
+    pub skip_syncs: AtomicBool,
+    /// As if another program took the space just after it was measured.
+    pub refuse_allocations: AtomicBool,
+    pub refused_allocations: AtomicU64,
+    pub quota: Mutex<Option<u64>>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct WatchedDisk {
+    pub root: PathBuf,
+    pub gauges: Arc<Gauges>,
+}
+
+/// Files that vanish meanwhile count as empty.
+pub(crate) fn bytes_under(path: &Path) -> u64 {
+    match fs::read_dir(path) {
+        Ok(entries) => entries
+            .flatten()
+            .map(|entry| bytes_under(&entry.path()))
+            .sum(),
+        Err(_) => fs::metadata(path).map_or(0, |file| file.len()),
+    }
+}
+
+impl WatchedDisk {
+    fn count(&self) -> OsDisk {
+        self.gauges.calls.fetch_add(1, SeqCst);
+        OsDisk
+    }
+
+    fn left_of_quota(&self) -> Option<u64> {
+        let quota = (*self.gauges.quota.lock())?;
+        Some(quota.saturating_sub(bytes_under(&self.root)))
+    }
+}
+
+impl Disk for WatchedDisk {
+    fn create_folder(&self, path: &Path) -> io::Result<()> {
+        self.count().create_folder(path)
+    }
+
+    fn lock_folder(&self, path: &Path) -> io::Result<Box<dyn Any + Send + Sync>> {
+        self.count().lock_folder(path)
+    }
+
+    fn list(&self, path: &Path) -> io::Result<Vec<String>> {
+        self.count().list(path)
+    }
+
+    fn sync_folder(&self, path: &Path) -> io::Result<()> {
+        self.count().sync_folder(path)
+    }
+
+    fn free_bytes(&self, path: &Path) -> io::Result<u64> {
+        let free_bytes = self.count().free_bytes(path)?;
+        Ok(self.left_of_quota().unwrap_or(free_bytes))
+    }
+
+    fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn DiskFile>> {
+        let file = self.count().open(path, access)?;
+        let open_files = self.gauges.open_files.fetch_add(1, SeqCst) + 1;
+        self.gauges.most_open_files.fetch_max(open_files, SeqCst);
+        let is_log = path.extension().is_some_and(|extension| extension == "wal");
+        Ok(Box::new(WatchedFile {
+            disk: self.clone(),
+            file,
+            is_log,
+        }))
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        self.count().rename(from, to)
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        self.count().remove(path)
+    }
+}
+
+struct WatchedFile {
+    disk: WatchedDisk,
+    file: Box<dyn DiskFile>,
+    is_log: bool,
+}
+
+impl WatchedFile {
+    fn count(&self) -> &dyn DiskFile {
+        self.disk.count();
+        &*self.file
+    }
+
+    fn claim(&self, length: u64) -> io::Result<()> {
+        let growth = length.saturating_sub(self.file.length()?);
+        if growth > 0 && self.disk.left_of_quota().is_some_and(|left| left < growth) {
+            return Err(ErrorKind::StorageFull.into());
+        }
+        Ok(())
+    }
+}
+
+impl DiskFile for WatchedFile {
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        self.count().read_at(buffer, offset)
+    }
+
+    fn write_at(&self, parts: &[IoSlice<'_>], offset: u64) -> io::Result<usize> {
+        self.claim(offset + parts.iter().map(|part| part.len() as u64).sum::<u64>())?;
+        self.count().write_at(parts, offset)
+    }
+
+    fn length(&self) -> io::Result<u64> {
+        self.count().length()
+    }
+
+    fn truncate(&self, length: u64) -> io::Result<()> {
+        self.count().truncate(length)
+    }
+
+    fn allocate(&self, length: u64) -> io::Result<()> {
+        if self.disk.gauges.refuse_allocations.load(SeqCst) {
+            self.disk.gauges.refused_allocations.fetch_add(1, SeqCst);
+            return Err(ErrorKind::StorageFull.into());
+        }
+        self.claim(length)?;
+        self.count().allocate(length)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        let (gauges, file) = (&self.disk.gauges, self.count());
+        if self.is_log {
+            gauges.log_syncs.fetch_add(1, SeqCst);
+            wait_until(|| !gauges.hold_log_syncs.load(SeqCst));
+            if gauges.fail_log_syncs.load(SeqCst) {
+                return Err(io::Error::other("the disk has failed"));
+            }
+        }
+        if gauges.skip_syncs.load(SeqCst) {
+            Ok(())
+        } else {
+            file.sync()
+        }
+    }
+}
+
+impl Drop for WatchedFile {
+    fn drop(&mut self) {
+        self.disk.gauges.open_files.fetch_sub(1, SeqCst);
+    }
+}
