@@ -8,7 +8,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use crate::engine::Engine;
 use crate::maintenance::{Scope, Sweep};
-use crate::pipeline::Step;
+use crate::pipeline::{STALL_RETRY, Step};
 use crate::{Error, Result};
 
 /// Closes the store when the last handle on it goes.
@@ -72,11 +72,7 @@ impl Lifetime {
         self.engine.state.lock().closing = true;
         self.engine.wake_threads();
         self.engine.progress.notify_all();
-        // The last handle may be dropped by a watcher or a waker, on one of these very threads.
-        for thread in threads
-            .into_iter()
-            .filter(|thread| thread.thread().id() != thread::current().id())
-        {
+        for thread in threads.into_iter().filter(|thread| !is_current(thread)) {
             if let Err(panic) = thread.join() {
                 std::panic::resume_unwind(panic);
             }
@@ -90,12 +86,28 @@ impl Lifetime {
 
 impl Drop for Lifetime {
     fn drop(&mut self) {
-        if self.running.get_mut().is_some()
-            && let Err(error) = self.close()
-        {
-            tracing::error!(%error, "the store did not stop cleanly");
+        let Some(running) = self.running.get_mut().take() else {
+            return;
+        };
+        let on_own_thread = running.threads.iter().any(is_current);
+        let heir = Arc::new(Self {
+            engine: self.engine.clone(),
+            running: Mutex::new(Some(running)),
+        });
+        let close = move || {
+            if let Err(error) = heir.close() {
+                tracing::error!(%error, "the store did not stop cleanly");
+            }
+        };
+        // A watcher or a waker has dropped the last handle, maybe under a lock that closing needs.
+        if !on_own_thread || thread::Builder::new().spawn(close.clone()).is_err() {
+            close();
         }
     }
+}
+
+fn is_current(thread: &JoinHandle<()>) -> bool {
+    thread.thread().id() == thread::current().id()
 }
 
 impl Engine {
@@ -113,7 +125,7 @@ impl Engine {
             );
             checkpointed.and_then(|_| maintenance.sweep(engine, Sweep::Flags))?;
             // The flags of unlinked files were never flipped, so those files must not come back.
-            maintenance.sync_folder(engine)
+            maintenance.sync_entries(engine)
         });
         match tidied {
             Err(error) if error.is_shortage() => {
@@ -127,16 +139,20 @@ impl Engine {
     /// Writes what is pending, and makes room in the log for it, with no help from other threads.
     pub(crate) fn drain_pipeline(&self) -> Result<()> {
         let mut state = self.state.lock();
-        let mut supplied = false;
+        // Where the log stood when room was last made. A waiting caller may use that room up first.
+        let mut supplied_at = None;
         while state.pipeline.progress.reached < state.pipeline.progress.submitted {
             match self.write_group(&mut state)? {
-                Step::Advanced => supplied = false,
-                Step::Stalled if state.pipeline.is_writing() => self.progress.wait(&mut state),
-                Step::Stalled if supplied => {
+                Step::Advanced => supplied_at = None,
+                // A thread that finds no room hands the writer back without a word.
+                Step::Stalled if state.pipeline.is_writing() => {
+                    self.progress.wait_for(&mut state, STALL_RETRY);
+                }
+                Step::Stalled if supplied_at == Some(state.ring.logged_bytes()) => {
                     return Err(Error::DiskFull(self.layout.root.path().to_owned()));
                 }
                 Step::Stalled => {
-                    supplied = true;
+                    supplied_at = Some(state.ring.logged_bytes());
                     // A shortage shows when the writer stalls again.
                     let _ = MutexGuard::unlocked(&mut state, || {
                         self.maintain(|maintenance, engine| maintenance.supply_log(engine, false))
