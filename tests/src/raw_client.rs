@@ -1,7 +1,7 @@
 //! A blocking AMQP connection that sends exactly what a test tells it to.
 
 use std::io::{ErrorKind, Read, Write};
-use std::net::TcpStream;
+use std::net::{Shutdown, TcpStream};
 
 use bytes::{Bytes, BytesMut};
 use mq_proto::amqp::{
@@ -12,6 +12,8 @@ use mq_proto::amqp::{
 use crate::patience::PATIENCE;
 use crate::request;
 
+const NO_PROPERTIES: &[u8] = &[0, 0];
+
 /// A method from the broker, with the body that followed it, if any.
 #[derive(Debug)]
 pub struct RawMessage {
@@ -19,7 +21,9 @@ pub struct RawMessage {
     pub channel: u16,
     /// Empty for a method that has no content.
     pub body: Vec<u8>,
-    payload: Bytes,
+    /// The encoded properties; empty for a method that has no content.
+    pub properties: Vec<u8>,
+    pub(crate) payload: Bytes,
 }
 
 impl RawMessage {
@@ -76,7 +80,11 @@ impl RawClient {
 
     /// Logs in as guest, and goes as far as sending `connection.tune-ok`.
     pub fn tune(address: &str, frame_max: u32, heartbeat: u16) -> Self {
-        let mut client = Self::log_in(address, "PLAIN", b"\0guest\0guest", "basic.nack");
+        Self::tune_with(address, "basic.nack", frame_max, heartbeat)
+    }
+
+    fn tune_with(address: &str, capability: &str, frame_max: u32, heartbeat: u16) -> Self {
+        let mut client = Self::log_in(address, "PLAIN", b"\0guest\0guest", capability);
         client.expect(MethodId::CONNECTION_TUNE);
         client.send(
             0,
@@ -92,11 +100,24 @@ impl RawClient {
 
     /// Completes the handshake, and opens channel 1.
     pub fn open(address: &str, frame_max: u32, heartbeat: u16) -> Self {
-        let mut client = Self::tune(address, frame_max, heartbeat);
-        client.send(0, request::open("/"));
-        client.expect(MethodId::CONNECTION_OPEN_OK);
-        client.open_channel(1);
-        client
+        Self::tune(address, frame_max, heartbeat).enter()
+    }
+
+    /// Like [`open`](Self::open) with the usual limits, for a client that claims `capability`.
+    pub fn open_with(address: &str, capability: &str) -> Self {
+        Self::tune_with(address, capability, Self::FRAME_MAX, 0).enter()
+    }
+
+    fn enter(mut self) -> Self {
+        self.call(0, request::open("/"), MethodId::CONNECTION_OPEN_OK);
+        self.open_channel(1);
+        self
+    }
+
+    /// Closes the connection, passing over whatever comes before close-ok.
+    pub fn close(mut self) {
+        self.send(0, request::CLOSE_CONNECTION);
+        while self.receive().method().id() != MethodId::CONNECTION_CLOSE_OK {}
     }
 
     /// Opens a channel.
@@ -142,9 +163,13 @@ impl RawClient {
 
     /// Sends a content header with no properties.
     pub fn send_header(&mut self, channel: u16, body_size: usize) {
+        self.send_header_with(channel, body_size, NO_PROPERTIES);
+    }
+
+    fn send_header_with(&mut self, channel: u16, body_size: usize, properties: &[u8]) {
         let header = ContentHeader {
             body_size: body_size as u64,
-            properties: &[0, 0],
+            properties,
         };
         self.write_encoded(|wire| header.encode(channel, wire));
     }
@@ -152,9 +177,26 @@ impl RawClient {
     /// Sends `method` and its content on channel 1.
     pub fn publish(&mut self, method: Method<'_>, body: &[u8]) {
         self.send(1, method);
-        self.send_header(1, body.len());
+        self.send_content(1, NO_PROPERTIES, body);
+    }
+
+    /// Sends `method` with an empty message `count` times on channel 1, in one write.
+    pub fn publish_many(&mut self, method: Method<'_>, count: usize) {
+        let mut wire = BytesMut::new();
+        method.encode(1, &mut wire);
+        ContentHeader {
+            body_size: 0,
+            properties: NO_PROPERTIES,
+        }
+        .encode(1, &mut wire);
+        self.write(&wire.repeat(count));
+    }
+
+    /// Sends the encoded properties and the body that follow a `basic.publish`.
+    pub fn send_content(&mut self, channel: u16, properties: &[u8], body: &[u8]) {
+        self.send_header_with(channel, body.len(), properties);
         for piece in body.chunks(self.frame_max as usize - FRAME_OVERHEAD) {
-            self.send_frame(FrameKind::Body, 1, piece);
+            self.send_frame(FrameKind::Body, channel, piece);
         }
     }
 
@@ -218,18 +260,28 @@ impl RawClient {
     /// Reads the next method, which must be `id`, and its content.
     #[track_caller]
     pub fn expect(&mut self, id: MethodId) -> RawMessage {
+        let message = self.receive();
+        let got = message.method().id();
+        assert!(got == id, "expected {id}, got {got}: {:?}", message.payload);
+        message
+    }
+
+    /// Reads the next method, whichever it is, and its content.
+    #[track_caller]
+    pub fn receive(&mut self) -> RawMessage {
         let (channel, payload) = self.next_payload(FrameKind::Method);
         let mut message = RawMessage {
             channel,
             body: Vec::new(),
+            properties: Vec::new(),
             payload,
         };
-        let got = message.method().id();
-        assert!(got == id, "expected {id}, got {got}: {:?}", message.payload);
+        let id = message.method().id();
         if let MethodId::BASIC_DELIVER | MethodId::BASIC_GET_OK | MethodId::BASIC_RETURN = id {
             let (_, header) = self.next_payload(FrameKind::Header);
-            let size = ContentHeader::decode(&header).expect("a header").body_size;
-            while (message.body.len() as u64) < size {
+            let header = ContentHeader::decode(&header).expect("a header");
+            message.properties = header.properties.to_vec();
+            while (message.body.len() as u64) < header.body_size {
                 message.body.extend(self.next_payload(FrameKind::Body).1);
             }
         }
@@ -253,6 +305,8 @@ impl RawClient {
     pub fn expect_connection_error(mut self, code: u16, text: &str) -> MethodId {
         let cause = checked_cause(&self.expect(MethodId::CONNECTION_CLOSE), code, text);
         self.send(0, Method::ConnectionCloseOk {});
+        // A broker that has lost the frames' thread cannot see that close-ok, and would wait a while.
+        let _already_closed = self.socket.shutdown(Shutdown::Write);
         assert_eq!(self.read_to_end(), "");
         cause
     }

@@ -9,6 +9,45 @@ pub const NO_OP: Method<'static> = Method::BasicQos {
     global: false,
 };
 
+/// Closes a channel with no complaint.
+pub const CLOSE_CHANNEL: Method<'static> = Method::ChannelClose {
+    reply_code: 200,
+    reply_text: b"",
+    class_id: 0,
+    method_id: 0,
+};
+
+/// Closes the connection with no complaint.
+pub const CLOSE_CONNECTION: Method<'static> = Method::ConnectionClose {
+    reply_code: 200,
+    reply_text: b"",
+    class_id: 0,
+    method_id: 0,
+};
+
+/// Declares a queue passively.
+pub fn inspect(queue: &str) -> Method<'_> {
+    Method::QueueDeclare {
+        queue: queue.as_bytes(),
+        passive: true,
+        durable: false,
+        exclusive: false,
+        auto_delete: false,
+        no_wait: false,
+        arguments: RawTable::EMPTY,
+    }
+}
+
+/// Deletes a queue, whatever it holds.
+pub fn delete(queue: &str) -> Method<'_> {
+    Method::QueueDelete {
+        queue: queue.as_bytes(),
+        if_unused: false,
+        if_empty: false,
+        no_wait: false,
+    }
+}
+
 /// Declares a transient queue.
 pub fn declare<'a>(queue: &'a [u8], arguments: RawTable<'a>) -> Method<'a> {
     Method::QueueDeclare {

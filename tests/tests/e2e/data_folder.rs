@@ -57,7 +57,7 @@ async fn bodies_that_copy_the_brokers_files_never_pass_for_records() {
         broker.restart(signal);
         let client = broker.client().await;
         assert_eq!(client.ready("q").await as usize, kept.len());
-        let held = client.hold("q", kept.len()).await;
+        let held = take(&mut client.consume("q").await, kept.len()).await;
         assert!(
             held.iter()
                 .map(|delivery| &delivery.data)

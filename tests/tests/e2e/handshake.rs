@@ -38,6 +38,10 @@ fn start_names_the_product_its_capabilities_and_its_mechanisms() {
         .unwrap();
     for name in [
         "publisher_confirms",
+        "exchange_exchange_bindings",
+        "consumer_priorities",
+        "per_consumer_qos",
+        "direct_reply_to",
         "basic.nack",
         "consumer_cancel_notify",
         WANTS_REASON,

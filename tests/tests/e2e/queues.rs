@@ -1,8 +1,7 @@
 //! Declaring, purging and deleting queues, and what their flags mean.
 
 use lapin::options::{QueueDeclareOptions, QueueDeleteOptions};
-use lapin::types::{AMQPValue, FieldTable};
-use mq_tests::{Broker, Client, eventually, ok, soon, summary, take};
+use mq_tests::{Broker, Client, eventually, ok, soon, summary, table, take};
 
 #[tokio::test]
 async fn declaring_a_queue_again_reports_ready_messages_and_consumers() {
@@ -46,11 +45,8 @@ async fn classic_and_quorum_queues_are_accepted_and_streams_are_refused() {
     let broker = Broker::start();
     let client = broker.client().await;
     let declare = async |client: &Client, kind: &str| {
-        let mut arguments = FieldTable::default();
-        arguments.insert("x-queue-type".into(), AMQPValue::LongString(kind.into()));
         client
-            .channel
-            .queue_declare(kind.into(), QueueDeclareOptions::durable(), arguments)
+            .try_queue_with(kind, table! { "x-queue-type" => kind })
             .await
     };
     ok(declare(&client, "classic")).await;

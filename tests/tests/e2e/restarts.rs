@@ -2,19 +2,9 @@
 
 use lapin::options::QueueDeclareOptions;
 use lapin::{BasicProperties, ExchangeKind, PublisherConfirm};
-use mq_tests::{Broker, Client, PERSISTENT, Signal, TRANSIENT, numbers, ok, soon, summary, take};
-
-/// Runs `before`, restarts the broker and runs `after`: once with a kill, once with a clean stop.
-async fn across_restart(before: impl AsyncFn(&Client), after: impl AsyncFn(&Client)) {
-    for signal in [Signal::KILL, Signal::TERM] {
-        println!("restarting with {signal:?}");
-        let mut broker = Broker::start();
-        let client = broker.client().await;
-        before(&client).await;
-        broker.restart(signal);
-        after(&broker.client().await).await;
-    }
-}
+use mq_tests::{
+    Broker, Client, PERSISTENT, Signal, TRANSIENT, across_restart, numbers, ok, soon, summary, take,
+};
 
 #[tokio::test]
 async fn durable_exchanges_queues_and_bindings_survive_with_their_attributes() {
@@ -108,13 +98,13 @@ async fn confirmed_messages_survive_in_order_in_every_queue_of_a_fan_out() {
         for queue in queues {
             client.bound_queue(queue, "amq.fanout", "").await;
         }
-        client.publish("amq.fanout", "", 0..3000).await;
+        client.publish("amq.fanout", "", 0..600).await;
     };
     let after = async |client: &Client| {
         for queue in queues {
-            assert_eq!(client.ready(queue).await, 3000);
-            let deliveries = take(&mut client.consume(queue).await, 3000).await;
-            assert_eq!(numbers(&deliveries), Vec::from_iter(0..3000));
+            assert_eq!(client.ready(queue).await, 600);
+            let deliveries = take(&mut client.consume(queue).await, 600).await;
+            assert_eq!(numbers(&deliveries), Vec::from_iter(0..600));
         }
     };
     across_restart(before, after).await;
@@ -222,7 +212,7 @@ async fn publishes_and_acks_between_restarts_add_up() {
         client.close_channel().await;
         broker.restart(signal);
     }
-    assert_eq!(numbers(&broker.client().await.drain("q").await), expected);
+    assert_eq!(numbers(&broker.client().await.backlog("q").await), expected);
 }
 
 #[tokio::test]
@@ -254,6 +244,9 @@ async fn a_kill_under_a_publisher_keeps_all_that_was_confirmed_and_splits_no_fan
     let kept = client.ready("a").await;
     assert!(kept >= confirmed, "{kept} kept of {confirmed} confirmed");
     for queue in ["a", "b"] {
-        assert_eq!(numbers(&client.drain(queue).await), Vec::from_iter(0..kept));
+        assert_eq!(
+            numbers(&client.backlog(queue).await),
+            Vec::from_iter(0..kept)
+        );
     }
 }

@@ -1,5 +1,7 @@
 //! Short forms of the lapin calls that most tests need.
 
+mod extensions;
+
 use std::fmt::Debug;
 use std::sync::Arc;
 
@@ -14,7 +16,7 @@ use lapin::{
     PublisherConfirm, Queue,
 };
 
-use crate::{ok, soon};
+use crate::{ok, soon, take};
 
 /// The delivery mode of a message that need not outlive the broker.
 pub const TRANSIENT: u8 = 1;
@@ -150,15 +152,7 @@ impl Client {
 
     /// Binds an existing queue.
     pub async fn try_bind(&self, queue: &str, exchange: &str, key: &str) -> lapin::Result<()> {
-        let (options, arguments) = Default::default();
-        self.channel
-            .queue_bind(
-                queue.into(),
-                exchange.into(),
-                key.into(),
-                options,
-                arguments,
-            )
+        self.try_bind_with(queue, exchange, key, FieldTable::default())
             .await
     }
 
@@ -249,8 +243,7 @@ impl Client {
         queue: &str,
         options: BasicConsumeOptions,
     ) -> lapin::Result<Consumer> {
-        self.channel
-            .basic_consume(queue.into(), "".into(), options, FieldTable::default())
+        self.try_consume_with(queue, options, FieldTable::default())
             .await
     }
 
@@ -285,6 +278,19 @@ impl Client {
             drained.push(message.delivery);
         }
         drained
+    }
+
+    /// Consumes as many messages as are ready, which suits a long queue better than a get for each.
+    pub async fn backlog(&self, queue: &str) -> Vec<Delivery> {
+        let count = self.ready(queue).await as usize;
+        let options = BasicConsumeOptions {
+            no_ack: true,
+            ..Default::default()
+        };
+        let mut consumer = ok(self.try_consume(queue, options)).await;
+        let backlog = take(&mut consumer, count).await;
+        self.cancel(&consumer).await;
+        backlog
     }
 
     /// Acknowledges one delivery.

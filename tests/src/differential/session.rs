@@ -1,0 +1,262 @@
+//! Plays a script to one broker, letting it come to rest after every step.
+
+use std::collections::BTreeMap;
+use std::mem;
+
+use mq_proto::amqp::{FrameKind, Method, MethodId};
+
+use super::channel::Channel;
+use super::layout::{self, CONNECTIONS, PREFIX, PROBE_CHANNEL, Seat};
+use super::step::{Action, Request, Step};
+use super::{Notes, text, tolerance};
+use crate::{RawClient, request};
+
+/// A RabbitMQ queue answers a count ahead of its other work, so one quiet round proves too little.
+const QUIET_ROUNDS: usize = 3;
+/// Changes nothing, and is answered behind whatever the channel already has to send.
+const PING: Method<'static> = Method::ChannelFlow { active: true };
+
+/// The notes on each step. They stop early if the broker closes a connection.
+pub(super) fn play(address: &str, steps: &[Step]) -> Vec<Notes> {
+    let mut session = Session::open(address);
+    let mut notes = Vec::new();
+    for step in steps {
+        let outcome = session.perform(step);
+        notes.push(session.take_notes());
+        if let Err(Lost(connection)) = outcome {
+            session.connections[connection] = connect(address, connection);
+            break;
+        }
+    }
+    session.clean_up();
+    notes
+}
+
+/// The broker closed this connection.
+struct Lost(usize);
+
+struct Session<'a> {
+    address: &'a str,
+    prefix: String,
+    connections: [RawClient; CONNECTIONS],
+    channels: BTreeMap<Seat, Channel>,
+    /// The queues that exist, each with a connection that may look at it.
+    queues: BTreeMap<String, usize>,
+    /// What arrived during this step, each line with its channel and its [`stream`].
+    events: Vec<(Seat, u8, String)>,
+    counts: Notes,
+}
+
+impl<'a> Session<'a> {
+    fn open(address: &'a str) -> Self {
+        Self {
+            address,
+            prefix: PREFIX.replace("xxxxxxxx", &format!("{:08x}", fastrand::u32(..))),
+            connections: std::array::from_fn(|connection| connect(address, connection)),
+            channels: Seat::all().map(|seat| (seat, Channel::default())).collect(),
+            queues: BTreeMap::new(),
+            events: Vec::new(),
+            counts: Notes::new(),
+        }
+    }
+
+    fn channel(&mut self, seat: Seat) -> &mut Channel {
+        self.channels.entry(seat).or_default()
+    }
+
+    fn perform(&mut self, &Step { seat, ref action }: &Step) -> Result<(), Lost> {
+        match action {
+            Action::Send(request) => {
+                let (method, channel) = (request.method(), self.channel(seat));
+                if tolerance::skips(method, channel) || channel.reuses_tag(method) {
+                    return Ok(());
+                }
+                self.send(seat, method);
+            }
+            Action::Publish {
+                request,
+                properties,
+                body,
+            } => {
+                self.send(seat, request.method());
+                let properties = layout::swap(properties, PREFIX, &self.prefix);
+                self.connections[seat.connection].send_content(seat.channel, &properties, body);
+            }
+            Action::Settle { verdict, pick } => match self.channel(seat).held_tag(*pick) {
+                Some(tag) => self.send(seat, verdict.on(tag)),
+                None => return Ok(()),
+            },
+            Action::Reopen => self.send(seat, request::CLOSE_CHANNEL),
+            Action::Reconnect => {
+                // One at a time, or their deliveries would go back in any order.
+                for seat in Seat::all().filter(|other| other.connection == seat.connection) {
+                    self.perform(&Step {
+                        seat,
+                        action: Action::Reopen,
+                    })?;
+                }
+                let fresh = connect(self.address, seat.connection);
+                mem::replace(&mut self.connections[seat.connection], fresh).close();
+            }
+        }
+        self.await_answers(seat)?;
+        self.come_to_rest()
+    }
+
+    fn send(&mut self, seat: Seat, method: Method<'_>) {
+        self.channel(seat).sent(method);
+        let payload = layout::swap(Request::new(method).payload(), PREFIX, &self.prefix);
+        self.connections[seat.connection].send_frame(FrameKind::Method, seat.channel, &payload);
+    }
+
+    fn await_answers(&mut self, seat: Seat) -> Result<(), Lost> {
+        while self.channel(seat).is_waiting() {
+            self.receive(seat.connection)?;
+        }
+        Ok(())
+    }
+
+    /// Goes round the channels and the queues until neither has anything new to tell.
+    fn come_to_rest(&mut self) -> Result<(), Lost> {
+        let mut quiet_rounds = 0;
+        while quiet_rounds < QUIET_ROUNDS {
+            let before = (self.events.len(), mem::take(&mut self.counts));
+            Seat::all().for_each(|seat| self.send(seat, PING));
+            Seat::all().try_for_each(|seat| self.await_answers(seat))?;
+            for (queue, connection) in self.queues.clone() {
+                let seat = Seat {
+                    connection,
+                    channel: PROBE_CHANNEL,
+                };
+                self.send(seat, request::inspect(&queue));
+                let known = self.counts.len();
+                self.await_answers(seat)?;
+                if self.counts.len() == known {
+                    self.queues.remove(&queue);
+                }
+            }
+            let is_quiet = before.0 == self.events.len() && before.1 == self.counts;
+            quiet_rounds = if is_quiet { quiet_rounds + 1 } else { 0 };
+        }
+        Ok(())
+    }
+
+    /// Reads one method, and notes it. A channel that closes is opened again.
+    fn receive(&mut self, connection: usize) -> Result<(), Lost> {
+        let raw = self.connections[connection].receive();
+        let seat = Seat {
+            connection,
+            channel: raw.channel,
+        };
+        let payload = layout::swap(&raw.payload, &self.prefix, PREFIX);
+        let properties = layout::swap(&raw.properties, &self.prefix, PREFIX);
+        let method = Method::decode(&payload).expect("the broker's method decodes");
+        self.note(seat, method, &properties, &raw.body);
+        match method {
+            Method::ConnectionClose { .. } => {
+                self.connections[connection].send(0, Method::ConnectionCloseOk {});
+                return Err(Lost(connection));
+            }
+            Method::ChannelClose { .. } => {
+                self.send(seat, Method::ChannelCloseOk {});
+                self.send(seat, Method::ChannelOpen {});
+            }
+            Method::ChannelCloseOk {} => self.send(seat, Method::ChannelOpen {}),
+            Method::QueueDeclareOk { queue, .. } => {
+                self.queues
+                    .insert(String::from_utf8_lossy(queue).into(), connection);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn note(&mut self, seat: Seat, method: Method<'_>, properties: &[u8], body: &[u8]) {
+        if let Method::BasicAck {
+            delivery_tag,
+            multiple,
+        }
+        | Method::BasicNack {
+            delivery_tag,
+            multiple,
+            ..
+        } = method
+        {
+            let numbers = self.channel(seat).confirmed(delivery_tag, multiple);
+            let line = format!("{} of publishes {numbers:?}", method.id());
+            return self.events.push((seat, stream(method), line));
+        }
+        self.channel(seat).received(method);
+        match (method, seat.channel) {
+            (Method::QueueDeclareOk { .. }, PROBE_CHANNEL) => {
+                self.counts.push(text::method(method))
+            }
+            (Method::ChannelFlowOk { .. } | Method::ChannelOpenOk {}, _) | (_, PROBE_CHANNEL) => {}
+            _ => {
+                let line = match properties {
+                    [] => text::method(method),
+                    _ => text::message(method, properties, body),
+                };
+                self.events.push((seat, stream(method), line));
+            }
+        }
+    }
+
+    fn take_notes(&mut self) -> Notes {
+        self.events.sort_by_key(|&(seat, stream, _)| (seat, stream));
+        let events = self
+            .events
+            .drain(..)
+            .map(|(seat, _, line)| format!("{seat} {line}"));
+        let counts = self.counts.iter().map(|line| format!("then {line}"));
+        events.chain(counts).collect()
+    }
+
+    fn clean_up(self) {
+        // Exclusive queues go with their connections.
+        self.connections.into_iter().for_each(RawClient::close);
+        let mut client = RawClient::open(self.address, RawClient::FRAME_MAX, 0);
+        for name in [layout::WORK_QUEUES, layout::DEAD_QUEUES].concat() {
+            let queue = format!("{}{name}", self.prefix);
+            // A refusal means that the queue is exclusive, and already on its way out.
+            client.send(1, request::delete(&queue));
+            if client.receive().method().id() == MethodId::CHANNEL_CLOSE {
+                client.send(1, Method::ChannelCloseOk {});
+                client.open_channel(1);
+            }
+        }
+        let exchanges = layout::EXCHANGES.iter().chain(&layout::DEAD_EXCHANGES);
+        for name in exchanges.chain([&layout::HASH_EXCHANGE]) {
+            let exchange = format!("{}{name}", self.prefix);
+            let delete = Method::ExchangeDelete {
+                exchange: exchange.as_bytes(),
+                if_unused: false,
+                no_wait: false,
+            };
+            client.call(1, delete, MethodId::EXCHANGE_DELETE_OK);
+        }
+        client.close();
+    }
+}
+
+/// Order counts within a stream. What queues push may overtake what the channel itself answers.
+fn stream(method: Method<'_>) -> u8 {
+    u8::from(matches!(
+        method,
+        Method::BasicDeliver { .. } | Method::BasicCancel { .. }
+    ))
+}
+
+fn connect(address: &str, connection: usize) -> RawClient {
+    let mut client = RawClient::open_with(address, "consumer_cancel_notify");
+    let seats = Seat::all().filter(|seat| seat.connection == connection);
+    // The first channel is open already.
+    for channel in seats
+        .skip(1)
+        .map(|seat| seat.channel)
+        .chain([PROBE_CHANNEL])
+    {
+        client.open_channel(channel);
+    }
+    client
+}

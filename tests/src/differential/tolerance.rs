@@ -1,0 +1,42 @@
+//! Every difference from RabbitMQ that the comparison lets pass.
+//!
+//! Scripts never ask for these, where we differ on purpose or no two runs agree:
+//!
+//! - `x-queue-type: stream`, which we refuse.
+//! - Quorum queues, and so the delivery limit. RabbitMQ gives them a default limit and allows some
+//!   arguments on one queue type only; we have no default, and allow every argument on both.
+//! - Names that the broker chooses, and times to live that are neither zero nor very long.
+//!
+//! The rest is below. Besides, confirms are compared one by one, however `multiple` grouped them.
+
+use mq_proto::amqp::{Method, Table, Value};
+
+use super::channel::Channel;
+
+/// Whether to leave a request out, given the state of its channel.
+pub(super) fn skips(request: Method<'_>, channel: &Channel) -> bool {
+    // Our consumers follow a later prefetch count. RabbitMQ's keep the one that they began with.
+    matches!(request, Method::BasicQos { global: false, .. }) && channel.has_consumers()
+}
+
+/// Whether nothing from this line on can be compared.
+pub(super) fn ends_run(line: &str) -> bool {
+    // RabbitMQ drops the connection if a queue goes between a publish to it and the commit.
+    line.contains("RESOURCE_ERROR - failed to deliver")
+}
+
+/// The part of a reply text that clients match on: its first five words, the dash included.
+pub(super) fn start_of(reply_text: &[u8]) -> &[u8] {
+    let words = reply_text.split_inclusive(|&byte| byte == b' ').take(5);
+    reply_text[..words.map(<[u8]>::len).sum()].trim_ascii_end()
+}
+
+/// A table's entries by name, since RabbitMQ sorts headers, and with the time of a death blanked.
+pub(super) fn entries(table: &Table) -> Vec<(&[u8], &Value)> {
+    let mut entries = Vec::from_iter(table.iter().map(|entry| match entry {
+        (name @ b"time", Value::Timestamp(_)) => (name, &Value::Timestamp(0)),
+        other => other,
+    }));
+    entries.sort_by_key(|&(name, _)| name);
+    entries
+}

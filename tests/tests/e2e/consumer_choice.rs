@@ -1,0 +1,92 @@
+//! Which consumer a queue prefers: its single active one, or those of the highest priority.
+
+use lapin::options::BasicConsumeOptions;
+use mq_tests::{Broker, Client, across_restart, summary, table, take};
+
+async fn declare_single(client: &Client) {
+    client
+        .queue_with("q", table! { "x-single-active-consumer" => true })
+        .await;
+}
+
+#[tokio::test]
+async fn only_the_first_consumer_is_served_until_its_channel_closes() {
+    let after = async |client: &Client| {
+        let first = client.sibling().await;
+        first.prefetch(2).await;
+        let mut active = first.consume("q").await;
+        let mut standby = client.consume("q").await;
+        client.publish("", "q", 0..4).await;
+        assert_eq!(summary(&take(&mut active, 2).await), "0 1");
+        assert_eq!(client.ready("q").await, 2);
+        first.close_channel().await;
+        assert_eq!(summary(&take(&mut standby, 4).await), "0* 1* 2 3");
+    };
+    across_restart(declare_single, after).await;
+}
+
+#[tokio::test]
+async fn a_cancel_hands_over_at_once_and_leaves_held_messages_where_they_are() {
+    let broker = Broker::start();
+    let client = broker.client().await;
+    declare_single(&client).await;
+    client.prefetch(1).await;
+    let mut active = client.consume("q").await;
+    let mut standby = client.consume("q").await;
+    client.publish("", "q", 0..2).await;
+    take(&mut active, 1).await;
+    client.cancel(&active).await;
+    assert_eq!(summary(&take(&mut standby, 1).await), "1");
+}
+
+#[tokio::test]
+async fn a_single_active_consumer_cannot_be_exclusive() {
+    let broker = Broker::start();
+    let client = broker.client().await;
+    declare_single(&client).await;
+    let options = BasicConsumeOptions {
+        exclusive: true,
+        ..Default::default()
+    };
+    client
+        .assert_refused(403, "exclusive", async |c| {
+            c.try_consume("q", options).await
+        })
+        .await;
+}
+
+#[tokio::test]
+async fn a_lower_consumer_gets_only_what_the_higher_have_no_room_for() {
+    let broker = Broker::start();
+    let client = broker.client().await;
+    client.queue("q").await;
+    client.prefetch(2).await;
+    let mut low = client
+        .consume_with("q", table! { "x-priority" => -1 })
+        .await;
+    let mut plain = client.consume("q").await;
+    let mut high = client.consume_with("q", table! { "x-priority" => 5 }).await;
+    client.publish("", "q", 0..5).await;
+    let held = take(&mut high, 2).await;
+    assert_eq!(summary(&held), "0 1");
+    assert_eq!(summary(&take(&mut plain, 2).await), "2 3");
+    assert_eq!(summary(&take(&mut low, 1).await), "4");
+    client.ack(held[0].delivery_tag).await;
+    client.publish("", "q", [5]).await;
+    assert_eq!(summary(&take(&mut high, 1).await), "5");
+}
+
+#[tokio::test]
+async fn consumers_of_equal_priority_take_turns() {
+    let broker = Broker::start();
+    let client = broker.client().await;
+    client.queue("q").await;
+    let _idle = client.consume("q").await;
+    let mut first = client.consume_with("q", table! { "x-priority" => 1 }).await;
+    let mut second = client
+        .consume_with("q", table! { "x-priority" => 1_i64 })
+        .await;
+    client.publish("", "q", 0..4).await;
+    assert_eq!(summary(&take(&mut first, 2).await), "0 2");
+    assert_eq!(summary(&take(&mut second, 2).await), "1 3");
+}

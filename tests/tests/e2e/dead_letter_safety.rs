@@ -1,0 +1,108 @@
+//! A dead letter is in its source or in its target, and never in both or neither. RabbitMQ's classic
+//! queues promise less.
+
+use lapin::types::FieldTable;
+use mq_tests::{Broker, Client, Signal, across_restart, dead_letters_to, numbers, table, take};
+
+#[tokio::test]
+async fn a_kill_amid_rejects_neither_loses_nor_doubles_a_message() {
+    const COUNT: u32 = 500;
+    let mut broker = Broker::start();
+    let client = broker.client().await;
+    client.queue("dead").await;
+    client
+        .queue_with("q", dead_letters_to("dead", table! {}))
+        .await;
+    client.publish("", "q", 0..COUNT).await;
+    let held = take(&mut client.consume("q").await, COUNT as usize).await;
+    for (index, delivery) in held.iter().enumerate() {
+        client.reject(delivery.delivery_tag).await;
+        if index == 100 {
+            client.await_one("dead").await;
+        }
+    }
+    broker.restart(Signal::KILL);
+
+    let client = broker.client().await;
+    let moved = numbers(&client.backlog("dead").await);
+    assert!(
+        !moved.is_empty(),
+        "a dead letter that was seen has been taken back"
+    );
+    let left = numbers(&client.backlog("q").await);
+    assert_eq!([moved, left].concat(), Vec::from_iter(0..COUNT));
+}
+
+#[tokio::test]
+async fn a_kill_amid_expiries_neither_loses_nor_doubles_a_message() {
+    const COUNT: u32 = 500;
+    let mut broker = Broker::start();
+    let client = broker.client().await;
+    client.queue("dead").await;
+    client
+        .queue_with(
+            "q",
+            dead_letters_to("dead", table! { "x-message-ttl" => 50 }),
+        )
+        .await;
+    client.publish("", "q", 0..COUNT).await;
+    client.await_one("dead").await;
+    broker.restart(Signal::KILL);
+
+    let client = broker.client().await;
+    client.await_ready("q", 0).await;
+    client.await_ready("dead", COUNT).await;
+    assert_eq!(
+        numbers(&client.backlog("dead").await),
+        Vec::from_iter(0..COUNT)
+    );
+}
+
+/// Sends three messages to `q`, whose target has room for one and refuses more.
+async fn crowd(client: &Client, source: FieldTable) {
+    client
+        .queue_with(
+            "dead",
+            table! { "x-max-length" => 1, "x-overflow" => "reject-publish" },
+        )
+        .await;
+    client
+        .queue_with("q", dead_letters_to("dead", source))
+        .await;
+    client.publish("", "q", 0..3).await;
+}
+
+async fn assert_all_three_arrive(client: &Client) {
+    client.await_ready("dead", 1).await;
+    let arrived = take(&mut client.consume("dead").await, 3).await;
+    assert_eq!(numbers(&arrived), [0, 1, 2]);
+    assert_eq!(client.ready("q").await, 0);
+}
+
+#[tokio::test]
+async fn a_rejected_message_waits_until_its_full_target_has_room() {
+    let broker = Broker::start();
+    let client = broker.client().await;
+    crowd(&client, table! {}).await;
+    for delivery in client.hold("q", 3).await {
+        client.reject(delivery.delivery_tag).await;
+    }
+    assert_all_three_arrive(&client).await;
+}
+
+#[tokio::test]
+async fn a_message_pushed_out_by_a_limit_waits_until_its_full_target_has_room() {
+    let broker = Broker::start();
+    let client = broker.client().await;
+    crowd(&client, table! { "x-max-length" => 0 }).await;
+    assert_all_three_arrive(&client).await;
+}
+
+#[tokio::test]
+async fn an_expired_message_waits_for_its_full_target_through_a_restart() {
+    let before = async |client: &Client| {
+        crowd(client, table! { "x-message-ttl" => 1 }).await;
+        client.outlast(20).await;
+    };
+    across_restart(before, assert_all_three_arrive).await;
+}

@@ -1,0 +1,81 @@
+//! Messages that are given up on after coming back too often.
+
+use lapin::options::BasicRecoverOptions;
+use mq_tests::{Broker, Client, Field, across_restart, dead_letters_to, deaths, header, ok, table};
+
+/// Puts one message in `q`, which delivers it three times at most.
+async fn prepare(client: &Client) {
+    client.queue("dead").await;
+    let arguments = table! { "x-queue-type" => "quorum", "x-delivery-limit" => 2 };
+    client
+        .queue_with("q", dead_letters_to("dead", arguments))
+        .await;
+    client.publish("", "q", ["poison"]).await;
+}
+
+/// Gets the message, which must have come back `returns` times, and gives its tag.
+async fn receive(client: &Client, returns: i64) -> u64 {
+    let delivery = client.await_one("q").await;
+    let count = (returns > 0).then(|| returns.field());
+    assert_eq!(header(&delivery, "x-delivery-count"), count.as_ref());
+    assert_eq!(delivery.redelivered, returns > 0);
+    delivery.delivery_tag
+}
+
+async fn assert_given_up(client: &Client) {
+    assert_eq!(
+        deaths(&client.await_one("dead").await),
+        "delivery_limit in q x1"
+    );
+    assert_eq!(client.ready("q").await, 0);
+}
+
+#[tokio::test]
+async fn a_requeue_a_recover_and_a_closed_channel_each_count() {
+    let broker = Broker::start();
+    let client = broker.client().await;
+    prepare(&client).await;
+    let worker = client.sibling().await;
+    worker.requeue(receive(&worker, 0).await).await;
+    receive(&worker, 1).await;
+    ok(worker
+        .channel
+        .basic_recover(BasicRecoverOptions { requeue: true }))
+    .await;
+    receive(&worker, 2).await;
+    worker.close_channel().await;
+    assert_given_up(&client).await;
+}
+
+#[tokio::test]
+async fn the_count_goes_on_after_a_restart() {
+    let before = async |client: &Client| {
+        prepare(client).await;
+        for returns in 0..2 {
+            client.requeue(receive(client, returns).await).await;
+        }
+        client.close_channel().await;
+    };
+    let after = async |client: &Client| {
+        client.requeue(receive(client, 2).await).await;
+        assert_given_up(client).await;
+    };
+    across_restart(before, after).await;
+}
+
+/// RabbitMQ's quorum queues would stop at twenty.
+#[tokio::test]
+async fn there_is_no_limit_unless_one_is_set() {
+    let broker = Broker::start();
+    let client = broker.client().await;
+    client
+        .queue_with("q", table! { "x-queue-type" => "quorum" })
+        .await;
+    client.publish("", "q", ["body"]).await;
+    for _ in 0..25 {
+        client
+            .requeue(client.await_one("q").await.delivery_tag)
+            .await;
+    }
+    client.await_ready("q", 1).await;
+}

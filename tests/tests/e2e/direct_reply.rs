@@ -1,0 +1,90 @@
+//! Replies that go straight to the channel that asked, with no queue.
+
+use lapin::Consumer;
+use lapin::options::BasicConsumeOptions;
+use mq_tests::{Broker, Client, ok, persistent, summary, take};
+
+const REPLY_TO: &str = "amq.rabbitmq.reply-to";
+
+async fn listen(client: &Client) -> lapin::Result<Consumer> {
+    let options = BasicConsumeOptions {
+        no_ack: true,
+        ..Default::default()
+    };
+    client.try_consume(REPLY_TO, options).await
+}
+
+/// Sends a request, and returns the address that its receiver finds in it.
+async fn ask(client: &Client) -> String {
+    client.queue("requests").await;
+    let properties = persistent().with_reply_to(REPLY_TO.into());
+    client
+        .publish_with("", "requests", "question", properties)
+        .await;
+    let request = client.drain("requests").await.remove(0);
+    request.properties.reply_to().as_ref().unwrap().to_string()
+}
+
+#[tokio::test]
+async fn each_reply_reaches_the_channel_that_asked() {
+    let broker = Broker::start();
+    let (first, server) = (broker.client().await, broker.client().await);
+    let second = first.sibling().await;
+    let mut consumers = [ok(listen(&first)).await, ok(listen(&second)).await];
+    let addresses = [ask(&first).await, ask(&second).await];
+    assert_ne!(addresses[0], addresses[1]);
+    for address in &addresses {
+        assert!(address.starts_with("amq.rabbitmq.reply-to."), "{address}");
+        server
+            .publish_with("", address, address, persistent())
+            .await;
+    }
+    for (consumer, address) in consumers.iter_mut().zip(addresses) {
+        assert_eq!(summary(&take(consumer, 1).await), address);
+    }
+}
+
+#[tokio::test]
+async fn a_passive_declare_tells_whether_the_asker_still_listens() {
+    let broker = Broker::start();
+    let (asker, server) = (broker.client().await, broker.client().await);
+    let consumer = ok(listen(&asker)).await;
+    let address = ask(&asker).await;
+    assert_eq!(ok(server.inspect(&address)).await.consumer_count(), 1);
+    asker.cancel(&consumer).await;
+    assert!(!server.has_queue(&address).await);
+    server
+        .publish("", &address, ["too late, but harmless"])
+        .await;
+}
+
+#[tokio::test]
+async fn the_pseudo_queue_can_be_probed_and_a_made_up_address_is_unroutable() {
+    let broker = Broker::start();
+    let client = broker.client().await;
+    assert_eq!(ok(client.inspect(REPLY_TO)).await.name().as_str(), REPLY_TO);
+    assert!(client.is_returned("", "amq.rabbitmq.reply-to.guess").await);
+}
+
+#[tokio::test]
+async fn asking_needs_exactly_one_reply_consumer_that_does_not_acknowledge() {
+    let broker = Broker::start();
+    let client = broker.client().await;
+    let properties = persistent().with_reply_to(REPLY_TO.into());
+    client
+        .assert_refused(406, "fast reply consumer does not exist", async |c| {
+            c.offer("", "q", "question", properties).await
+        })
+        .await;
+    client
+        .assert_refused(406, "reply consumer cannot acknowledge", async |c| {
+            c.try_consume(REPLY_TO, Default::default()).await
+        })
+        .await;
+    client
+        .assert_refused(406, "reply consumer already set", async |c| {
+            let _first = listen(c).await?;
+            listen(c).await
+        })
+        .await;
+}

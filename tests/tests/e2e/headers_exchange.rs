@@ -1,0 +1,81 @@
+//! Routing on a message's headers.
+
+use lapin::types::AMQPValue;
+use mq_tests::{Broker, Client, across_restart, ok, persistent, summary, table};
+
+#[tokio::test]
+async fn each_match_mode_picks_its_messages_after_a_restart() {
+    let modes = [
+        ("all", "ab abx"),
+        ("any", "a ab abx"),
+        ("all-with-x", "abx"),
+        ("any-with-x", "a ab abx x"),
+    ];
+    let before = async |client: &Client| {
+        ok(client.try_exchange_with("x", "headers", table! {})).await;
+        for (mode, _) in modes {
+            client.queue(mode).await;
+            let wanted = table! { "x-match" => mode, "a" => 1, "b" => "two", "x-c" => true };
+            ok(client.try_bind_with(mode, "x", "ignored", wanted)).await;
+        }
+    };
+    let after = async |client: &Client| {
+        for (body, headers) in [
+            ("none", table! { "a" => 2 }),
+            ("a", table! { "a" => 1, "b" => "other" }),
+            ("ab", table! { "a" => 1_i64, "b" => "two", "more" => 0 }),
+            ("abx", table! { "a" => 1, "b" => "two", "x-c" => true }),
+            ("x", table! { "x-c" => true }),
+        ] {
+            ok(client.offer("x", "", body, persistent().with_headers(headers))).await;
+        }
+        for (mode, expected) in modes {
+            assert_eq!(summary(&client.drain(mode).await), expected, "{mode}");
+        }
+    };
+    across_restart(before, after).await;
+}
+
+#[tokio::test]
+async fn a_binding_with_no_fields_matches_everything_unless_it_asks_for_any() {
+    let broker = Broker::start();
+    let client = broker.client().await;
+    client.queue("q").await;
+    ok(client.try_bind_with("q", "amq.headers", "", table! { "x-match" => "any" })).await;
+    assert!(client.is_returned("amq.headers", "").await);
+    ok(client.try_bind("q", "amq.headers", "")).await;
+    assert!(!client.is_returned("amq.headers", "").await);
+}
+
+#[tokio::test]
+async fn a_void_field_asks_only_that_the_header_be_there() {
+    let broker = Broker::start();
+    let client = broker.client().await;
+    client.queue("q").await;
+    ok(client.try_bind_with("q", "amq.match", "", table! { "a" => AMQPValue::Void })).await;
+    for name in ["a", "b"] {
+        let properties = persistent().with_headers(table! { name => 7 });
+        ok(client.offer("amq.match", "", name, properties)).await;
+    }
+    assert_eq!(summary(&client.drain("q").await), "a");
+}
+
+#[tokio::test]
+async fn bindings_that_differ_only_in_arguments_are_removed_one_by_one() {
+    let broker = Broker::start();
+    let client = broker.client().await;
+    client.queue("q").await;
+    for colour in ["red", "blue"] {
+        ok(client.try_bind_with("q", "amq.match", "", table! { "colour" => colour })).await;
+    }
+    let red = table! { "colour" => "red" };
+    ok(client
+        .channel
+        .queue_unbind("q".into(), "amq.match".into(), "".into(), red))
+    .await;
+    for colour in ["red", "blue"] {
+        let properties = persistent().with_headers(table! { "colour" => colour });
+        ok(client.offer("amq.match", "", colour, properties)).await;
+    }
+    assert_eq!(summary(&client.drain("q").await), "blue");
+}

@@ -1,0 +1,140 @@
+//! Messages that expire, by their queue's time to live or by their own.
+
+use std::time::{Duration, Instant};
+
+use lapin::BasicProperties;
+use lapin::types::FieldTable;
+use mq_tests::{
+    Broker, Client, across_restart, dead_letters_to, deaths, persistent, summary, table, take,
+};
+
+const TEN_YEARS_MS: i64 = 315_360_000_000;
+
+fn living(millis: i64) -> BasicProperties {
+    persistent().with_expiration(millis.to_string().into())
+}
+
+/// Declares `q`, and `dead` for what expires there.
+async fn declare(client: &Client, arguments: FieldTable) {
+    client.queue("dead").await;
+    client
+        .queue_with("q", dead_letters_to("dead", arguments))
+        .await;
+}
+
+#[tokio::test]
+async fn the_shorter_of_the_two_times_ends_a_message_unprompted_and_not_early() {
+    let broker = Broker::start();
+    let client = broker.client().await;
+    for (of_queue, of_message) in [(100, TEN_YEARS_MS), (TEN_YEARS_MS, 100)] {
+        declare(&client, table! { "x-message-ttl" => of_queue }).await;
+        let mut mourner = client.consume("dead").await;
+        let start = Instant::now();
+        client
+            .publish_with("", "q", "body", living(of_message))
+            .await;
+        assert_eq!(deaths(&take(&mut mourner, 1).await[0]), "expired in q x1");
+        // The broker's clock may round to the millisecond.
+        assert!(start.elapsed() >= Duration::from_millis(99));
+        client.cancel(&mourner).await;
+        assert_eq!(client.delete_queue("q").await, 0);
+    }
+}
+
+#[tokio::test]
+async fn a_time_of_zero_reaches_only_a_consumer_that_has_room() {
+    let broker = Broker::start();
+    let client = broker.client().await;
+    declare(&client, table! { "x-message-ttl" => 0 }).await;
+    client.publish("", "q", ["unwatched"]).await;
+    client.await_ready("dead", 1).await;
+    client.prefetch(1).await;
+    let mut consumer = client.consume("q").await;
+    client.publish("", "q", ["taken", "surplus"]).await;
+    assert_eq!(summary(&take(&mut consumer, 1).await), "taken");
+    client.await_ready("dead", 2).await;
+    assert_eq!(summary(&client.drain("dead").await), "unwatched surplus");
+}
+
+#[tokio::test]
+async fn a_message_that_expired_behind_a_live_one_is_never_delivered() {
+    let broker = Broker::start();
+    let client = broker.client().await;
+    declare(&client, table! {}).await;
+    client.publish("", "q", ["first"]).await;
+    client.publish_with("", "q", "brief", living(1)).await;
+    client.publish("", "q", ["last"]).await;
+    client.outlast(20).await;
+    assert_eq!(summary(&client.drain("q").await), "first last");
+    assert_eq!(client.await_one("dead").await.data, b"brief");
+}
+
+#[tokio::test]
+async fn a_held_message_does_not_expire_and_a_requeue_gives_it_no_more_time() {
+    let broker = Broker::start();
+    let client = broker.client().await;
+    declare(&client, table! { "x-message-ttl" => 100 }).await;
+    let mut consumer = client.consume("q").await;
+    client.publish("", "q", ["body"]).await;
+    let tag = take(&mut consumer, 1).await[0].delivery_tag;
+    client.outlast(120).await;
+    assert_eq!(client.ready("dead").await, 0);
+    // With more time, it would go back to the consumer and stay there.
+    client.requeue(tag).await;
+    assert_eq!(deaths(&client.await_one("dead").await), "expired in q x1");
+}
+
+#[tokio::test]
+async fn messages_go_on_expiring_in_order_after_a_restart() {
+    let before = async |client: &Client| {
+        declare(client, table! { "x-message-ttl" => 300 }).await;
+        client.publish_with("", "q", "own", living(200)).await;
+        client.publish("", "q", ["shared"]).await;
+    };
+    let after = async |client: &Client| {
+        client.publish("", "q", ["new"]).await;
+        client.await_ready("dead", 3).await;
+        let bodies = Vec::from_iter(client.drain("dead").await.into_iter().map(|dead| dead.data));
+        assert_eq!(bodies, [&b"own"[..], b"shared", b"new"]);
+    };
+    across_restart(before, after).await;
+}
+
+#[tokio::test]
+async fn times_of_many_years_keep_a_queue_and_its_messages() {
+    let before = async |client: &Client| {
+        declare(
+            client,
+            table! { "x-message-ttl" => TEN_YEARS_MS, "x-expires" => TEN_YEARS_MS },
+        )
+        .await;
+        // Cut to 32 bits, this one would be a millisecond.
+        client
+            .publish_with("", "q", "weeks", living((1 << 32) + 1))
+            .await;
+        client
+            .publish_with("", "q", "years", living(TEN_YEARS_MS))
+            .await;
+    };
+    let after = async |client: &Client| {
+        client.outlast(20).await;
+        let kept = client.drain("q").await;
+        assert_eq!(kept.len(), 2);
+        assert_eq!(kept[1].properties, living(TEN_YEARS_MS));
+    };
+    across_restart(before, after).await;
+}
+
+#[tokio::test]
+async fn an_expiration_must_be_a_whole_number_in_range() {
+    let broker = Broker::start();
+    let client = broker.client().await;
+    for text in ["", "soon", "-1", "1.5", "5 ", "315360000001"] {
+        let properties = persistent().with_expiration(text.into());
+        client
+            .assert_refused(406, "invalid expiration", async |c| {
+                c.offer("", "q", "body", properties).await
+            })
+            .await;
+    }
+}
