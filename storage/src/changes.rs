@@ -29,6 +29,8 @@ pub(crate) struct LaneChange {
     pub slots: Vec<Slot>,
     pub removes: Vec<Range<Position>>,
     pub delivery_mark: Option<Position>,
+    pub tally: Option<u64>,
+    pub attempts: Vec<(Range<Position>, u32)>,
 }
 
 /// An appended record, as a place in the commit's payloads.
@@ -52,7 +54,7 @@ impl Changes {
         self.creates.is_empty() && self.lanes.is_empty() && self.drops.is_empty()
     }
 
-    /// Whether nothing but removals is in it, for which nobody usually waits.
+    /// Whether it holds only removals and counts, for which nobody usually waits.
     pub(crate) fn only_removes(&self) -> bool {
         let only_removes =
             |change: &LaneChange| change.slots.is_empty() && change.delivery_mark.is_none();
@@ -100,6 +102,8 @@ impl LaneChange {
             slots: Vec::new(),
             removes: Vec::new(),
             delivery_mark: None,
+            tally: None,
+            attempts: Vec::new(),
         }
     }
 
@@ -108,9 +112,10 @@ impl LaneChange {
     }
 
     fn encoded_bytes(&self) -> usize {
-        30 + 12 * self.slots.len()
+        38 + 12 * self.slots.len()
             + 16 * self.removes.len()
-            + 8 * usize::from(self.delivery_mark.is_some())
+            + 8 * (usize::from(self.delivery_mark.is_some()) + usize::from(self.tally.is_some()))
+            + 20 * self.attempts.len()
     }
 
     fn encode(&self, out: &mut Vec<u8>) {
@@ -124,15 +129,22 @@ impl LaneChange {
                     .as_flattened(),
             );
         });
-        put_list(out, &self.removes, |out, range| {
+        let put_range = |out: &mut Vec<u8>, range: &Range<Position>| {
             out.put_u64_le(range.start.0);
             out.put_u64_le(range.end.0);
-        });
+        };
+        put_list(out, &self.removes, put_range);
         put_list(out, self.delivery_mark, |out, mark| out.put_u64_le(mark.0));
+        put_list(out, self.tally, |out, tally| out.put_u64_le(tally));
+        put_list(out, &self.attempts, |out, (range, count)| {
+            put_range(out, range);
+            out.put_u32_le(*count);
+        });
     }
 
     fn decode(input: &mut &[u8], payload_bytes: usize) -> Result<Self, Malformed> {
         let position = |input: &mut &[u8]| Ok(Position(input.try_get_u64_le()?));
+        let range = |input: &mut &[u8]| Ok(position(input)?..position(input)?);
         let slot = |input: &mut &[u8]| {
             let (order, offset) = (input.try_get_u32_le()?, input.try_get_u32_le()?);
             let slot = Slot {
@@ -148,8 +160,10 @@ impl LaneChange {
             lane: get_queue(input)?.lane(input.try_get_u16_le()?),
             first: position(input)?,
             slots: get_list(input, slot)?,
-            removes: get_list(input, |input| Ok(position(input)?..position(input)?))?,
+            removes: get_list(input, range)?,
             delivery_mark: get_list::<_, Vec<_>>(input, position)?.pop(),
+            tally: get_list::<_, Vec<_>>(input, |input| Ok(input.try_get_u64_le()?))?.pop(),
+            attempts: get_list(input, |input| Ok((range(input)?, input.try_get_u32_le()?)))?,
         })
     }
 }

@@ -121,6 +121,24 @@ impl Commit {
         self.draft(lane.queue).lane(lane).delivery_mark = Some(mark);
     }
 
+    /// Sets the lane's [tally](crate::LaneStatus::tally).
+    #[inline]
+    pub fn set_tally(&mut self, lane: LaneId, tally: u64) {
+        self.draft(lane.queue).lane(lane).tally = Some(tally);
+    }
+
+    /// Sets the [attempts](crate::LaneStatus::attempts) of the records in a range. A count goes with
+    /// its record.
+    pub fn set_attempts(&mut self, lane: LaneId, positions: Range<Position>, count: u32) {
+        let attempts = &mut self.draft(lane.queue).lane(lane).attempts;
+        match attempts.last_mut() {
+            Some((last, same)) if last.end == positions.start && *same == count => {
+                last.end = last.end.max(positions.end)
+            }
+            _ => attempts.push((positions, count)),
+        }
+    }
+
     #[inline]
     pub(crate) fn footprint(&self) -> u64 {
         self.durable.footprint + self.transient.footprint

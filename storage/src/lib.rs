@@ -44,6 +44,7 @@
 //! A store runs two threads of its own, and needs a Unix file system. Its folder takes 40 MiB when
 //! empty, for the log and a reserve; see [`Options`].
 
+mod attempts;
 mod changes;
 mod commit;
 pub mod disk;
@@ -73,6 +74,7 @@ mod space;
 mod store;
 mod wal;
 
+pub use attempts::Attempts;
 pub use commit::{Commit, MAX_COMMIT_BYTES, MAX_NAME_BYTES};
 pub use error::{Damage, Error, Result};
 pub use format::FORMAT_VERSION;

@@ -11,10 +11,11 @@ use bytes::{Buf, BufMut};
 
 use crate::disk::{Access, File};
 use crate::format::{self, BLOCK_BYTES, Magic, Malformed, get_list, get_text, put_bytes, put_list};
+use crate::index::Notes;
 use crate::layout::Layout;
 use crate::segment::{Segment, SegmentId};
 use crate::wal::Extent;
-use crate::{CommitNumber, LaneId, Position, Positions, QueueId, Result, Sequence};
+use crate::{Attempts, CommitNumber, LaneId, Position, Positions, QueueId, Result, Sequence};
 
 const MAGIC: &Magic = b"mq-manif";
 const FILE_NAMES: [&str; 2] = ["manifest.0", "manifest.1"];
@@ -49,7 +50,7 @@ pub(crate) struct StoredLane {
     pub number: u16,
     /// Records before this position are in `segments` or removed. Later ones are in the log.
     pub end: Position,
-    pub delivery_mark: Position,
+    pub notes: Notes,
     pub live: Positions,
     /// The records whose flags say that they are live: `live`, and those that wait for a flip.
     pub flagged: Positions,
@@ -172,7 +173,9 @@ impl StoredLane {
     fn encode(&self, out: &mut Vec<u8>) {
         out.put_u16_le(self.number);
         out.put_u64_le(self.end.0);
-        out.put_u64_le(self.delivery_mark.0);
+        out.put_u64_le(self.notes.delivery_mark.0);
+        out.put_u64_le(self.notes.tally);
+        self.notes.attempts.encode(out);
         self.live.encode(out);
         self.flagged.encode(out);
         put_list(out, &self.segments, |out, segment| segment.encode(out));
@@ -182,7 +185,11 @@ impl StoredLane {
         let mut lane = Self {
             number: input.try_get_u16_le()?,
             end: Position(input.try_get_u64_le()?),
-            delivery_mark: Position(input.try_get_u64_le()?),
+            notes: Notes {
+                delivery_mark: Position(input.try_get_u64_le()?),
+                tally: input.try_get_u64_le()?,
+                attempts: Attempts::decode(input)?,
+            },
             live: Positions::decode(input)?,
             flagged: Positions::decode(input)?,
             segments: get_list(input, Segment::decode)?,

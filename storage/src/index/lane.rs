@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::tail::Tail;
 use crate::segment::Segment;
-use crate::{LaneId, Position, Positions};
+use crate::{Attempts, LaneId, Position, Positions};
 
 /// A lane, as of the commits that have been reached.
 #[derive(Clone, Debug)]
@@ -20,6 +20,19 @@ pub struct LaneStatus {
     /// higher mark before it goes past this one. After a crash it tells which records may have been
     /// seen. The store only keeps it; it is 0 until it is set, and at most `end` after a start.
     pub delivery_mark: Position,
+    /// A number that the caller keeps with the lane, such as the total size of its records, so that
+    /// nothing has to be counted after a start. It is 0 until it is set.
+    pub tally: u64,
+    /// The counts that the caller has given its records.
+    pub attempts: Attempts,
+}
+
+/// What the caller keeps with a lane.
+#[derive(Clone, Default)]
+pub(crate) struct Notes {
+    pub delivery_mark: Position,
+    pub tally: u64,
+    pub attempts: Attempts,
 }
 
 #[derive(Default)]
@@ -29,7 +42,7 @@ pub(crate) struct Lane {
     pub next: Position,
     pub end: Position,
     pub live: Positions,
-    pub delivery_mark: Position,
+    pub notes: Notes,
     /// In rising order. They hold the live records before the tail.
     pub segments: Vec<Segment>,
     pub tail: Tail,
@@ -37,11 +50,18 @@ pub(crate) struct Lane {
 
 impl Lane {
     pub(crate) fn status(&self, lane: LaneId) -> LaneStatus {
+        let Notes {
+            delivery_mark,
+            tally,
+            attempts,
+        } = self.notes.clone();
         LaneStatus {
             lane,
             live: self.live.clone(),
             end: self.end,
-            delivery_mark: self.delivery_mark,
+            delivery_mark,
+            tally,
+            attempts,
         }
     }
 
@@ -55,6 +75,7 @@ impl Lane {
         let removed = self.live.remove(positions.clone());
         if removed > 0 {
             self.tail.prune(positions, &self.live);
+            self.notes.attempts.set(positions.clone(), 0);
         }
         removed
     }

@@ -13,8 +13,8 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-pub(crate) use lane::Lane;
 pub use lane::LaneStatus;
+pub(crate) use lane::{Lane, Notes};
 pub(crate) use tail::Run;
 
 use crate::changes::{Changes, LaneChange};
@@ -86,7 +86,7 @@ impl Index {
                 next: lane.end,
                 end: lane.end,
                 live: lane.live.clone(),
-                delivery_mark: lane.delivery_mark,
+                notes: lane.notes.clone(),
                 segments: lane.segments.clone(),
                 tail: Default::default(),
             });
@@ -167,10 +167,10 @@ impl Index {
             change.first = lane.next;
             lane.next = change.appended().end;
             // Replayed over a checkpoint, an open range would take later records with it.
-            change
-                .removes
-                .iter_mut()
-                .for_each(|range| range.end = range.end.min(lane.next));
+            let counted = change.attempts.iter_mut().map(|(range, _)| range);
+            for range in change.removes.iter_mut().chain(counted) {
+                range.end = range.end.min(lane.next);
+            }
             if !change.slots.is_empty() {
                 appended.push((change.lane, change.appended()));
             }
@@ -199,6 +199,8 @@ impl Index {
             slots,
             removes,
             delivery_mark,
+            tally,
+            attempts,
         } in changes.lanes
         {
             let Some(queue) = self.touch(id.queue) else {
@@ -217,7 +219,14 @@ impl Index {
                 lane.live.insert(run.positions());
                 lane.tail.push(run);
             }
-            lane.delivery_mark = delivery_mark.unwrap_or(lane.delivery_mark);
+            let notes = &mut lane.notes;
+            notes.delivery_mark = delivery_mark.unwrap_or(notes.delivery_mark);
+            notes.tally = tally.unwrap_or(notes.tally);
+            for (range, count) in attempts {
+                lane.live
+                    .ranges(range)
+                    .for_each(|stretch| notes.attempts.set(stretch, count));
+            }
             let stored = lane
                 .segments
                 .last()
@@ -239,7 +248,7 @@ impl Index {
     pub(crate) fn resume(&mut self) {
         for lane in self.queues.values_mut().flat_map(|queue| &mut queue.lanes) {
             lane.next = lane.end;
-            lane.delivery_mark = lane.delivery_mark.min(lane.end);
+            lane.notes.delivery_mark = lane.notes.delivery_mark.min(lane.end);
         }
     }
 

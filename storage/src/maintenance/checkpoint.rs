@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use super::Maintenance;
 use crate::engine::{Engine, State};
-use crate::index::{Lane, Run};
+use crate::index::{Lane, Notes, Run};
 use crate::manifest::StoredQueue;
 use crate::{CommitNumber, LaneId, Position, Positions, QueueId, Result};
 
@@ -42,7 +42,7 @@ struct LaneSnapshot {
     id: LaneId,
     live: Positions,
     end: Position,
-    delivery_mark: Position,
+    notes: Notes,
     /// The runs that are in scope.
     due: Vec<Arc<Run>>,
     /// The first of the others.
@@ -61,12 +61,12 @@ impl LaneSnapshot {
         };
         let due: Vec<_> = lane.tail.runs().take_while(is_due).cloned().collect();
         let staying = lane.tail.runs().nth(due.len()).cloned();
-        let (live, end, delivery_mark) = (lane.live.clone(), lane.end, lane.delivery_mark);
+        let (live, end, notes) = (lane.live.clone(), lane.end, lane.notes.clone());
         Self {
             id: queue.lane(lane.number),
             live,
             end,
-            delivery_mark,
+            notes,
             due,
             staying,
         }
@@ -125,7 +125,8 @@ impl Maintenance {
                 }
                 if let Some(stored) = self.manifest.lane_mut(lane.id) {
                     stored.end = in_memory.map_or(lane.end, |run| run.first);
-                    stored.delivery_mark = lane.delivery_mark;
+                    stored.notes = lane.notes;
+                    stored.notes.attempts.set(stored.end..Position::MAX, 0);
                     stored.live = lane.live;
                     stored.live.remove(stored.end..Position::MAX);
                 }

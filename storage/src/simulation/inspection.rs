@@ -146,7 +146,15 @@ pub(super) fn check_status(store: &Store, model: &Model) {
             "{status:?} should hold {:?}",
             lane.records.keys()
         );
-        assert_eq!(status.end, lane.end, "{status:?}");
+        assert_eq!(
+            (status.end, status.tally),
+            (lane.end, lane.tally),
+            "{status:?}"
+        );
+        for position in (0..lane.end.0 + 2).map(Position) {
+            let expected = lane.attempts.get(&position).copied().unwrap_or(0);
+            assert_eq!(status.attempts.get(position), expected, "{status:?}");
+        }
         assert!(
             (lane.lowered_mark..=lane.mark.min(lane.end)).contains(&status.delivery_mark),
             "{status:?}"

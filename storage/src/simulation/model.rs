@@ -13,6 +13,8 @@ pub(super) enum Operation {
     Append(LaneId, Record),
     Remove(LaneId, Range<Position>),
     Mark(LaneId, Position),
+    Tally(LaneId, u64),
+    Attempts(LaneId, Range<Position>, u32),
     Drop(QueueId),
 }
 
@@ -20,9 +22,11 @@ impl Operation {
     fn is_durable(&self) -> bool {
         match self {
             Self::Create(queue, _) | Self::Drop(queue) => queue.is_durable(),
-            Self::Append(lane, _) | Self::Remove(lane, _) | Self::Mark(lane, _) => {
-                lane.queue.is_durable()
-            }
+            Self::Append(lane, _)
+            | Self::Remove(lane, _)
+            | Self::Mark(lane, _)
+            | Self::Tally(lane, _)
+            | Self::Attempts(lane, ..) => lane.queue.is_durable(),
         }
     }
 }
@@ -35,6 +39,8 @@ pub(super) struct Lane {
     pub mark: Position,
     /// The mark as a start may have lowered it. That is not logged, so a later start may undo it.
     pub lowered_mark: Position,
+    pub tally: u64,
+    pub attempts: BTreeMap<Position, u32>,
 }
 
 #[derive(Clone, Default)]
@@ -62,8 +68,20 @@ impl Model {
                     lane.end += 1;
                 }
                 Operation::Remove(lane, range) => {
-                    let records = &mut self.lanes.entry(lane).or_default().records;
-                    records.retain(|position, _| !range.contains(position));
+                    let lane = self.lanes.entry(lane).or_default();
+                    lane.records.retain(|position, _| !range.contains(position));
+                    lane.attempts
+                        .retain(|position, _| !range.contains(position));
+                }
+                Operation::Tally(lane, tally) => self.lanes.entry(lane).or_default().tally = tally,
+                Operation::Attempts(lane, range, count) => {
+                    let lane = self.lanes.entry(lane).or_default();
+                    let counted = lane
+                        .records
+                        .keys()
+                        .filter(|position| range.contains(position));
+                    lane.attempts
+                        .extend(counted.map(|&position| (position, count)));
                 }
                 Operation::Mark(lane, mark) => {
                     let lane = self.lanes.entry(lane).or_default();

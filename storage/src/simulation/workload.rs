@@ -139,8 +139,18 @@ impl Workload {
                 1..4 => Position::MIN..start,
                 _ => start..start + self.random.u64(..5),
             };
-            commit.remove(lane, range.clone());
-            operations.push(Operation::Remove(lane, range));
+            if self.random.u8(..5) == 0 {
+                let count = self.random.u32(..4);
+                commit.set_attempts(lane, range.clone(), count);
+                commit.set_tally(lane, start.0);
+                operations.extend([
+                    Operation::Attempts(lane, range, count),
+                    Operation::Tally(lane, start.0),
+                ]);
+            } else {
+                commit.remove(lane, range.clone());
+                operations.push(Operation::Remove(lane, range));
+            }
         }
         if self.random.u8(..8) == 0 {
             let (lane, mark) = (self.lane(&queues), Position(self.random.u64(..60)));

@@ -1,0 +1,64 @@
+//! Counts that are kept beside records.
+
+use std::ops::Range;
+
+use bytes::{Buf, BufMut};
+
+use crate::format::{Malformed, get_list, put_list};
+use crate::{Position, Positions};
+
+/// How often each record of a lane has been tried. Most records have a count of 0, which takes no
+/// space, and neighbours with the same count take that of one.
+#[derive(Clone, Debug, Default)]
+pub struct Attempts(Vec<(u32, Positions)>);
+
+impl Attempts {
+    /// Whether every count is 0.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// A record's count.
+    pub fn get(&self, position: Position) -> u32 {
+        let found = self
+            .0
+            .iter()
+            .find(|(_, positions)| positions.contains(position));
+        found.map_or(0, |(count, _)| *count)
+    }
+
+    /// Gives a range of records one count.
+    #[inline]
+    pub fn set(&mut self, range: Range<Position>, count: u32) {
+        self.0.retain_mut(|(_, positions)| {
+            positions.remove(range.clone());
+            !positions.is_empty()
+        });
+        if count > 0 && !range.is_empty() {
+            let place = self
+                .0
+                .iter()
+                .position(|(other, _)| *other == count)
+                .unwrap_or_else(|| {
+                    self.0.push((count, Positions::default()));
+                    self.0.len() - 1
+                });
+            self.0[place].1.insert(range);
+        }
+    }
+
+    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
+        put_list(out, &self.0, |out, (count, positions)| {
+            out.put_u32_le(*count);
+            positions.encode(out);
+        });
+    }
+
+    pub(crate) fn decode(input: &mut &[u8]) -> Result<Self, Malformed> {
+        get_list(input, |input| {
+            Ok((input.try_get_u32_le()?, Positions::decode(input)?))
+        })
+        .map(Self)
+    }
+}
