@@ -53,7 +53,12 @@ impl Drop for Link {
 }
 
 impl Hub {
-    pub(crate) fn new(core: Core, store: Store, catalog: Catalog) -> Result<Arc<Self>, Error> {
+    pub(crate) fn new(
+        core: Core,
+        store: Store,
+        catalog: Catalog,
+        clock: Clock,
+    ) -> Result<Arc<Self>, Error> {
         let alarm = Arc::new(Notify::new());
         let ring = || {
             let alarm = alarm.clone();
@@ -70,7 +75,7 @@ impl Hub {
             inner,
             store,
             catalog,
-            clock: Clock::start(),
+            clock,
             alarm,
         }))
     }

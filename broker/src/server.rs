@@ -13,6 +13,7 @@ use tokio::task::JoinSet;
 use tracing::Instrument;
 
 use crate::catalog::Catalog;
+use crate::clock::Clock;
 use crate::core::Core;
 use crate::hub::Hub;
 use crate::session::LINGER;
@@ -136,13 +137,14 @@ fn open_data(folder: &Path, options: Options) -> Result<Arc<Hub>, Error> {
     let folder = Store::lock(folder, options)?;
     let (catalog, contents) = Catalog::open(folder.path(), folder.holds_store()?)?;
     let (path, store) = (folder.path().to_owned(), folder.open()?);
-    let core = Core::restore(store.clone(), contents);
+    let clock = Clock::start();
+    let core = Core::restore(store.clone(), contents, clock.now());
     let core = core.map_err(|refusal| Error::Catalog {
         folder: path,
         path: catalog.path().to_owned(),
         problem: refusal.reason.into(),
     })?;
-    let hub = Hub::new(core, store, catalog)?;
+    let hub = Hub::new(core, store, catalog, clock)?;
     hub.step(|core| core.failure().cloned())
         .map_or(Ok(hub), |failure| Err(failure.into()))
 }

@@ -4,6 +4,7 @@ use mq_proto::amqp::{Method, RawTable, ReplyCode};
 
 use crate::core::{
     Bind, Command, Consume, DeclareExchange, DeclareQueue, Pull, Refusal, Settlement, Tags, Target,
+    Transact,
 };
 
 /// Names and tags are UTF-8. The routing keys of messages need not be.
@@ -92,12 +93,8 @@ pub(super) fn channel_command<'a>(
         Method::BasicQos { prefetch_size, .. } => Err(Refusal::not_implemented(format_args!(
             "prefetch_size!=0 ({prefetch_size})"
         ))),
-        Method::BasicRecover { requeue: true } => {
-            answered(Command::Settle(Tags::All, Settlement::Requeue))
-        }
-        Method::BasicRecoverAsync { requeue: true } => {
-            Ok((Command::Settle(Tags::All, Settlement::Requeue), true))
-        }
+        Method::BasicRecover { requeue: true } => answered(Command::Recover),
+        Method::BasicRecoverAsync { requeue: true } => Ok((Command::Recover, true)),
         Method::BasicRecover { .. } | Method::BasicRecoverAsync { .. } => {
             Err(Refusal::not_implemented("requeue=false"))
         }
@@ -109,10 +106,10 @@ pub(super) fn channel_command<'a>(
             answered(Command::Ping)
         }
         Method::ChannelFlow { active: false } => Err(Refusal::not_implemented("active=false")),
-        Method::ConfirmSelect { no_wait } => Ok((Command::Ping, no_wait)),
-        Method::TxSelect {} | Method::TxCommit {} | Method::TxRollback {} => {
-            Err(Refusal::not_implemented("transactions"))
-        }
+        Method::ConfirmSelect { no_wait } => Ok((Command::SelectConfirms, no_wait)),
+        Method::TxSelect {} => answered(Command::Transact(Transact::Select)),
+        Method::TxCommit {} => answered(Command::Transact(Transact::Commit)),
+        Method::TxRollback {} => answered(Command::Transact(Transact::Rollback)),
 
         Method::ExchangeDeclare {
             exchange,

@@ -3,20 +3,22 @@
 
 use std::fmt;
 
-use mq_proto::amqp::{Table, Value};
+use mq_proto::amqp::{SHORT_STR_MAX, Table, Value};
 
 use super::Refusal;
 use super::exchange::ExchangeSpec;
+use super::expiry::MAX_TTL_MS;
 use super::queue::QueueSpec;
 use super::refusal::Resource;
 
 #[derive(Clone, Copy)]
 enum Takes {
+    /// Of up to 255 bytes.
     Text,
+    /// From and to.
+    Integer(i64, i64),
     Bool,
     OneOf(&'static [&'static str]),
-    /// A hint about placing or caching a queue, which changes nothing that a client can see.
-    Anything,
     /// RabbitMQ or one of its plugins would act on it, so it must not be passed over.
     Unsupported,
 }
@@ -26,18 +28,31 @@ type Known = [(&'static str, Takes)];
 const QUEUE: &Known = &[
     ("x-queue-type", Takes::OneOf(&["classic", "quorum"])),
     ("x-queue-mode", Takes::OneOf(&["default", "lazy"])),
-    ("x-queue-version", Takes::Anything),
-    ("x-message-ttl", Takes::Unsupported),
-    ("x-expires", Takes::Unsupported),
-    ("x-max-length", Takes::Unsupported),
-    ("x-max-length-bytes", Takes::Unsupported),
-    ("x-overflow", Takes::Unsupported),
-    ("x-dead-letter-exchange", Takes::Unsupported),
-    ("x-dead-letter-routing-key", Takes::Unsupported),
-    ("x-max-priority", Takes::Unsupported),
-    ("x-delivery-limit", Takes::Unsupported),
-    ("x-single-active-consumer", Takes::Unsupported),
-    ("x-consumer-timeout", Takes::Unsupported),
+    ("x-queue-version", Takes::Integer(1, 2)),
+    (
+        "x-queue-leader-locator",
+        Takes::OneOf(&["client-local", "balanced", "random", "least-leaders"]),
+    ),
+    ("x-message-ttl", Takes::Integer(0, MAX_TTL_MS)),
+    ("x-expires", Takes::Integer(1, MAX_TTL_MS)),
+    ("x-max-length", Takes::Integer(0, i64::MAX)),
+    ("x-max-length-bytes", Takes::Integer(0, i64::MAX)),
+    (
+        "x-overflow",
+        Takes::OneOf(&["drop-head", "reject-publish", "reject-publish-dlx"]),
+    ),
+    ("x-dead-letter-exchange", Takes::Text),
+    ("x-dead-letter-routing-key", Takes::Text),
+    // Either way, no dead letter is lost.
+    (
+        "x-dead-letter-strategy",
+        Takes::OneOf(&["at-most-once", "at-least-once"]),
+    ),
+    ("x-max-priority", Takes::Integer(0, 255)),
+    // Below 0 there is no limit.
+    ("x-delivery-limit", Takes::Integer(i64::MIN, i64::MAX)),
+    ("x-single-active-consumer", Takes::Bool),
+    ("x-consumer-timeout", Takes::Integer(1, MAX_TTL_MS)),
     ("x-max-age", Takes::Unsupported),
     ("x-message-deduplication", Takes::Unsupported),
     ("x-deduplication-window", Takes::Unsupported),
@@ -55,12 +70,20 @@ const EXCHANGE: &Known = &[
 ];
 
 const CONSUMER: &Known = &[
-    ("x-priority", Takes::Unsupported),
+    ("x-priority", Takes::Integer(i64::MIN, i64::MAX)),
+    ("x-consumer-timeout", Takes::Integer(1, MAX_TTL_MS)),
     ("x-stream-offset", Takes::Unsupported),
 ];
 
 pub(super) fn check_queue(queue: Resource<'_>, spec: &QueueSpec) -> Result<(), Refusal> {
     check(queue, QUEUE, &spec.arguments)?;
+    if spec.arguments.get("x-dead-letter-routing-key").is_some()
+        && spec.arguments.get("x-dead-letter-exchange").is_none()
+    {
+        return Err(Refusal::precondition(format_args!(
+            "invalid arg 'x-dead-letter-routing-key' for {queue}: it needs x-dead-letter-exchange"
+        )));
+    }
     let unfit = [
         ("non-durable", !spec.durable),
         ("auto-delete", spec.auto_delete),
@@ -121,7 +144,12 @@ fn check(resource: Resource<'_>, known: &Known, arguments: &Table) -> Result<(),
             continue;
         };
         let expected = match takes {
-            Takes::Text if value.as_str().is_none() => "a string".to_owned(),
+            Takes::Text if value.as_str().is_none_or(|text| text.len() > SHORT_STR_MAX) => {
+                format!("a string of up to {SHORT_STR_MAX} bytes")
+            }
+            Takes::Integer(..) if value.as_i64().is_none() => "an integer".to_owned(),
+            Takes::Integer(least, _) if value.as_i64() < Some(least) => format!("at least {least}"),
+            Takes::Integer(_, most) if value.as_i64() > Some(most) => format!("at most {most}"),
             Takes::Bool if value.as_bool().is_none() => "a boolean".to_owned(),
             Takes::OneOf(choices) if value.as_str().is_none_or(|text| !choices.contains(&text)) => {
                 choices.join(" or ")

@@ -106,7 +106,8 @@ impl Core {
         let mut key = Cow::from(bind.key);
         let destination = match bind.destination {
             Target::Queue(given) => {
-                let name = channel.queue_name(given)?;
+                let given = channel.name(given);
+                let name = channel.queue_name(&given)?;
                 if given.is_empty() && key.is_empty() && channel.dialect == Dialect::Amqp {
                     key = name.as_bytes().to_vec().into();
                 }

@@ -10,10 +10,13 @@ use mq_proto::amqp::ReplyCode;
 use super::connection::Outcome;
 use super::journal::Ticket;
 use super::outbox::Gate;
+use super::reply_to::ReplyConsumer;
+use super::timers::Timer;
+use super::transaction::Transaction;
 use super::unacked::Unacked;
 use super::{
     Answer, ChannelKey, ChannelNumber, Command, Confirmed, ConnectionKey, ConsumerKey, Core,
-    Dialect, EventKind, QueueKey, Refusal, Settlement, Tags, Token, VhostKey,
+    Dialect, EventKind, Millis, QueueKey, Refusal, Token, VhostKey,
 };
 
 pub(super) struct Channel {
@@ -29,11 +32,15 @@ pub(super) struct Channel {
     pub published: Ticket,
     /// The confirms that wait for their commits, in order.
     pub confirms: VecDeque<(Ticket, Token, Confirmed)>,
+    pub confirming: bool,
+    pub transaction: Option<Box<Transaction>>,
 
     pub consumers: HashMap<Arc<str>, ConsumerKey>,
+    pub replies: Option<ReplyConsumer>,
     /// The queue of each pull that waits.
     pub pulls: Vec<QueueKey>,
     pub unacked: Unacked,
+    pub ack_timer: Option<Millis>,
     /// The limit for each consumer; 0 is none.
     pub prefetch: u16,
     /// The limit for all consumers together; 0 is none.
@@ -51,9 +58,10 @@ impl Channel {
         }
     }
 
+    /// In AMQP, the empty name stands for the queue that the channel declared last.
     pub(super) fn queue_name<'a>(&self, name: &'a str) -> Result<Cow<'a, str>, Refusal> {
         match &self.last_queue {
-            _ if !name.is_empty() || self.dialect != Dialect::Amqp => Ok(self.name(name)),
+            _ if !name.is_empty() || self.dialect != Dialect::Amqp => Ok(name.into()),
             Some(last) => Ok(last.to_string().into()),
             None => Err(Refusal::not_found("previously declared queue")),
         }
@@ -84,9 +92,13 @@ impl Core {
             unreported: Confirmed::default(),
             published: Ticket::default(),
             confirms: VecDeque::new(),
+            confirming: false,
+            transaction: None,
             consumers: HashMap::default(),
+            replies: None,
             pulls: Vec::new(),
             unacked: Unacked::default(),
+            ack_timer: None,
             prefetch: 0,
             shared_prefetch: 0,
             pushed: 0,
@@ -112,6 +124,12 @@ impl Core {
             Command::Settle(tags, settlement) => self
                 .settle(key, tags, *settlement)
                 .map(|()| Outcome::now(Answer::Done)),
+            Command::Recover => {
+                self.recover(key);
+                Ok(Outcome::now(Answer::Done))
+            }
+            Command::SelectConfirms => self.select_confirms(key),
+            Command::Transact(step) => self.transact(key, *step),
             Command::Pull(pull) => self.pull(key, token, pull),
             Command::Consume(consume) => self.consume(key, consume),
             Command::Cancel { tag } => Ok(self.cancel(key, tag)),
@@ -183,11 +201,14 @@ impl Core {
         for consumer in std::mem::take(&mut self.channels[key].consumers).into_values() {
             self.remove_consumer(consumer);
         }
-        // It names no tag, so it cannot fail.
-        let _ = self.settle(key, &Tags::All, Settlement::Requeue);
-        let Some(channel) = self.channels.remove(key) else {
+        self.end_replies(key);
+        self.roll_back(key);
+        self.recover(key);
+        let Some(mut channel) = self.channels.remove(key) else {
             return;
         };
+        self.timers
+            .reset(&mut channel.ack_timer, None, Timer::Acks(key));
         for (journal, token, confirmed) in channel.confirms {
             let gate = Gate {
                 journal,

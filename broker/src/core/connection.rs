@@ -41,6 +41,8 @@ pub(super) struct Connection {
     pub starved: BTreeSet<Rank>,
     /// The last commit with something durable of this connection's.
     pub written: Ticket,
+    /// The same for its publishes alone.
+    pub published: Ticket,
     /// Its next request waits for the answer to a pull.
     pub pulling: bool,
     /// It has been told that the disk is full.
@@ -72,6 +74,7 @@ impl Core {
             outbox: Outbox::default(),
             starved: BTreeSet::new(),
             written: Ticket::default(),
+            published: Ticket::default(),
             pulling: false,
             blocked: false,
             ended: self.stopping,

@@ -1,16 +1,19 @@
 //! Consumers: subscribing, cancelling, and whether one may be sent more.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use super::channel::Channel;
 use super::connection::Outcome;
 use super::{
     Answer, ChannelKey, ConnectionKey, Consume, ConsumerKey, Core, QueueKey, Refusal, arguments,
+    policy, reply_to,
 };
 
-/// A consumer's place in line: the least recently served comes first.
+/// A consumer's place in line: the highest priority comes first, then the least recently served.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Rank {
+    pub priority: Reverse<i64>,
     pub turn: u64,
     pub consumer: ConsumerKey,
 }
@@ -23,6 +26,8 @@ pub(super) enum Waiting {
     Acknowledgement,
     /// It is among its connection's starved.
     Socket,
+    /// Another consumer is the single active one.
+    Activation,
 }
 
 pub(super) struct Consumer {
@@ -31,6 +36,8 @@ pub(super) struct Consumer {
     pub connection: ConnectionKey,
     pub queue: QueueKey,
     pub auto_ack: bool,
+    /// How long it may take to acknowledge a delivery.
+    pub timeout_ms: Option<u64>,
     pub unacked: u64,
     pub rank: Rank,
     pub waiting: Waiting,
@@ -68,23 +75,46 @@ impl Core {
             exclusive,
             ..
         } = *consume;
-        if self.channels[key].consumers.contains_key(tag) {
+        let channel = &self.channels[key];
+        if channel.consumers.contains_key(tag)
+            || channel
+                .replies
+                .as_ref()
+                .is_some_and(|replies| *replies.tag == *tag)
+        {
             return Err(Refusal::not_allowed(format_args!(
                 "attempt to reuse consumer tag '{tag}'"
             )));
         }
-        let queue_key = self.use_queue(key, consume.queue)?;
-        let (queue, resource) = (&self.queues[queue_key], self.queue_resource(queue_key));
-        arguments::check_consumer(resource, &consume.arguments)?;
-        if queue.has_exclusive_consumer || (exclusive && !queue.consumers.is_empty()) {
-            return Err(Refusal::access(format_args!("{resource} in exclusive use")));
-        }
-
         let tag = if tag.is_empty() {
             generated_name("amq.ctag-")
         } else {
             tag.into()
         };
+        if consume.queue == reply_to::PSEUDO_QUEUE {
+            return self.consume_replies(key, consume, tag);
+        }
+        let Some(queue_key) = self.use_queue(key, consume.queue)? else {
+            return Ok(Outcome::Retry);
+        };
+        let (queue, resource) = (&self.queues[queue_key], self.queue_resource(queue_key));
+        arguments::check_consumer(resource, &consume.arguments)?;
+        let single_active = queue.policy.single_active_consumer;
+        if queue.has_exclusive_consumer
+            || (exclusive && (single_active || !queue.consumers.is_empty()))
+        {
+            return Err(Refusal::access(format_args!("{resource} in exclusive use")));
+        }
+
+        let priority = Reverse(
+            consume
+                .arguments
+                .get("x-priority")
+                .and_then(|value| value.as_i64())
+                .unwrap_or(0),
+        );
+        let timeout_ms = policy::number(&consume.arguments, "x-consumer-timeout")
+            .or(queue.policy.consumer_timeout_ms);
         let channel = &mut self.channels[key];
         self.turn += 1;
         let consumer = self.consumers.insert_with_key(|consumer| Consumer {
@@ -93,8 +123,10 @@ impl Core {
             connection: channel.connection,
             queue: queue_key,
             auto_ack,
+            timeout_ms,
             unacked: 0,
             rank: Rank {
+                priority,
                 turn: self.turn,
                 consumer,
             },
@@ -104,36 +136,61 @@ impl Core {
         let queue = &mut self.queues[queue_key];
         queue.consumers.insert(consumer);
         queue.has_exclusive_consumer = exclusive;
-        self.line_up(consumer);
+        if single_active {
+            self.offer_standby(queue_key, consumer);
+        } else {
+            self.line_up(consumer);
+        }
         Ok(Outcome::now(Answer::Consumer(tag)))
     }
 
     pub(super) fn cancel(&mut self, key: ChannelKey, tag: &str) -> Outcome {
-        if let Some(consumer) = self.channels[key].consumers.remove(tag) {
+        let channel = &mut self.channels[key];
+        if let Some(consumer) = channel.consumers.remove(tag) {
             self.remove_consumer(consumer);
+        } else if channel
+            .replies
+            .as_ref()
+            .is_some_and(|replies| *replies.tag == *tag)
+        {
+            self.end_replies(key);
         }
         Outcome::now(Answer::Consumer(tag.into()))
     }
 
     /// What it holds stays with its channel. The caller takes it off that channel's list.
     pub(super) fn remove_consumer(&mut self, key: ConsumerKey) {
-        let Some(consumer) = self.consumers.remove(key) else {
+        self.leave_line(key);
+        let Some(Consumer {
+            queue: queue_key, ..
+        }) = self.consumers.remove(key)
+        else {
             return;
         };
-        self.connections[consumer.connection]
-            .starved
-            .remove(&consumer.rank);
-        let Some(queue) = self.queues.get_mut(consumer.queue) else {
+        let Some(queue) = self.queues.get_mut(queue_key) else {
             return;
         };
-        queue.line.remove(&consumer.rank);
         queue.consumers.shift_remove(&key);
         queue.has_exclusive_consumer = false;
         if queue.consumers.is_empty() && queue.spec.auto_delete && !self.stopping {
-            self.remove_queue(consumer.queue);
-        } else {
-            // A waiting pull may now take what was for consumers only.
-            self.stir(consumer.queue);
+            return self.remove_queue(queue_key);
+        }
+        if queue.policy.single_active_consumer {
+            self.activate_next(queue_key);
+        }
+        self.note_use(queue_key);
+        // A waiting pull may now take what was for consumers only.
+        self.stir(queue_key);
+    }
+
+    pub(super) fn leave_line(&mut self, key: ConsumerKey) {
+        if let Some(consumer) = self.consumers.get(key) {
+            self.connections[consumer.connection]
+                .starved
+                .remove(&consumer.rank);
+            self.queues
+                .get_mut(consumer.queue)
+                .map(|queue| queue.line.remove(&consumer.rank));
         }
     }
 

@@ -1,9 +1,10 @@
 //! Hands a queue's ready messages to those who wait for them.
 
-use mq_storage::Budget;
+use mq_storage::{Budget, Record};
 
-use super::backlog::{Access, Sources, Stop};
+use super::backlog::{Access, Backlog, Sources, Stop, Stretch, Want};
 use super::consumer::{Rank, Waiting};
+use super::message::Stored;
 use super::timers::Timer;
 use super::unacked::Run;
 use super::{ChannelKey, ConnectionKey, ConsumerKey, Core, Delivery, EventKind, QueueKey};
@@ -13,6 +14,7 @@ pub(super) struct Recipient {
     pub channel: ChannelKey,
     pub consumer: Option<ConsumerKey>,
     pub auto_ack: bool,
+    pub timeout_ms: Option<u64>,
     pub budget: Budget,
     /// How many messages the queue is likely to hand out in this step, to this recipient and others.
     pub demand: usize,
@@ -42,22 +44,43 @@ impl Core {
             return;
         };
         queue.stirred = false;
-        if !queue.pulls.is_empty() {
+        self.journal.submit_appends();
+        // Consumers get their chance at new messages before those count against a limit or a time to
+        // live. But what an earlier look has found to be over the limit is not for them.
+        if !queue.over_limit || self.trim(key) {
             self.serve_pulls(key);
+            if self.serve_consumers(key) != Stop::Reading {
+                self.queues[key].backlog.note_offered();
+            }
         }
-        self.serve_consumers(key);
+        let backlog = &self.queues[key].backlog;
+        if backlog.may_expire() {
+            self.expire_messages(key, backlog.arrived_since());
+        }
+        self.queues[key].over_limit = !self.trim(key);
+        if self.queues[key].backlog.has_condemned() {
+            self.move_dead_letters(key);
+        }
+        self.queues[key].backlog.drop_borrowed();
+        self.set_queue_timer(key);
+    }
 
+    fn set_queue_timer(&mut self, key: QueueKey) {
+        let unused = self.unused_deadline(key);
+        if unused.is_some_and(|deadline| deadline <= self.now) {
+            return self.remove_queue(key);
+        }
         let queue = &mut self.queues[key];
-        queue.backlog.drop_borrowed();
         let pulls = queue.pulls.iter().map(|pull| pull.deadline);
-        let next = pulls
-            .chain(queue.backlog.retry_at)
-            .filter(|&at| at > self.now)
-            .min();
+        let deadlines = pulls
+            .chain(queue.backlog.deadlines())
+            .chain(queue.dead_letters_at)
+            .chain(unused);
+        let next = deadlines.filter(|&at| at > self.now).min();
         self.timers.reset(&mut queue.timer, next, Timer::Queue(key));
     }
 
-    fn serve_consumers(&mut self, key: QueueKey) {
+    fn serve_consumers(&mut self, key: QueueKey) -> Stop {
         while let queue = &mut self.queues[key]
             && queue.backlog.ready() > 0
             && let Some(&rank) = queue.line.first()
@@ -78,12 +101,15 @@ impl Core {
                 connection.starved.extend((room > 0).then_some(rank));
                 continue;
             }
-            // Consumers take turns message by message. One that is alone takes all it can.
-            let (records, demand) = match queue.line.len() {
-                1 => (room, room),
-                waiting => (1, waiting * room.min(16)),
+            // Consumers of one priority take turns message by message. One that is alone takes all it can.
+            let (records, demand) = match queue.line.iter().nth(1) {
+                Some(next) if next.priority == rank.priority => {
+                    (1, queue.line.len() * room.min(16))
+                }
+                _ => (room, room),
             };
-            let (channel, auto_ack) = (consumer.channel, consumer.auto_ack);
+            let (channel, auto_ack, timeout_ms) =
+                (consumer.channel, consumer.auto_ack, consumer.timeout_ms);
             let budget = Budget {
                 records,
                 bytes: credit,
@@ -92,6 +118,7 @@ impl Core {
                 channel,
                 consumer: Some(rank.consumer),
                 auto_ack,
+                timeout_ms,
                 budget,
                 demand,
             };
@@ -100,9 +127,10 @@ impl Core {
                 self.push(rank, deliveries);
             }
             if stop != Stop::Budget {
-                break;
+                return stop;
             }
         }
+        Stop::Empty
     }
 
     /// Sends deliveries to a consumer, and that consumer to the back of the line.
@@ -136,10 +164,82 @@ impl Core {
         access: Access,
         recipient: &Recipient,
     ) -> (Vec<Delivery>, Stop) {
-        let (channel, backlog) = (
-            &mut self.channels[recipient.channel],
-            &mut self.queues[key].backlog,
+        let backlog = &self.queues[key].backlog;
+        let (mut budget, spared_from) = (
+            recipient.budget,
+            backlog.arrived_since().filter(|_| access == Access::Push),
         );
+        let mut deliveries =
+            Vec::with_capacity(budget.records.min(backlog.ready().min(1024) as usize));
+        let deadline = recipient
+            .timeout_ms
+            .filter(|_| !recipient.auto_ack)
+            .map(|timeout_ms| self.now + timeout_ms + 1);
+        let stop = loop {
+            if budget.records == 0 || budget.bytes == 0 {
+                break Stop::Budget;
+            }
+            let want = Want {
+                access,
+                demand: recipient.demand.saturating_sub(deliveries.len()).max(1),
+                spared_from,
+            };
+            let mut tag = self.channels[recipient.channel].unacked.last_tag();
+            let deliver = |record: Record, redelivered, attempts| {
+                tag += 1;
+                deliveries.push(Delivery {
+                    tag,
+                    redelivered,
+                    envelope: Stored::for_delivery(record.payload, attempts),
+                });
+            };
+            let messages = match self.with_backlog(key, |backlog, sources| {
+                backlog.take(want, &mut budget, sources, deliver)
+            }) {
+                Ok(messages) => messages,
+                Err(Stop::Expired) if self.expire_messages(key, spared_from) => continue,
+                Err(Stop::Expired) => break Stop::Reading,
+                Err(stop) => break stop,
+            };
+            let channel = &mut self.channels[recipient.channel];
+            channel.unacked.use_tags(messages.len());
+            if !recipient.auto_ack {
+                channel.unacked.hold(Run {
+                    queue: key,
+                    messages,
+                    consumer: recipient.consumer,
+                    deadline,
+                });
+            } else if let Some(ticket) =
+                self.queues[key].backlog.remove(messages, &mut self.journal)
+            {
+                self.connections[channel.connection].written = ticket;
+            }
+        };
+        if let Some(deadline) = deadline.filter(|_| !deliveries.is_empty()) {
+            self.watch_acks(recipient.channel, deadline);
+        }
+        (deliveries, stop)
+    }
+
+    /// Takes messages off a queue that no client will see.
+    pub(super) fn take_unseen(
+        &mut self,
+        key: QueueKey,
+        want: Want,
+        mut budget: Budget,
+    ) -> Result<Stretch, Stop> {
+        self.with_backlog(key, |backlog, sources| {
+            backlog.take(want, &mut budget, sources, |_, _, _| {})
+        })
+    }
+
+    #[inline]
+    pub(super) fn with_backlog<T>(
+        &mut self,
+        key: QueueKey,
+        work: impl FnOnce(&mut Backlog, &mut Sources<'_>) -> T,
+    ) -> T {
         let mut sources = Sources {
             queue: key,
             now: self.now,
@@ -148,33 +248,7 @@ impl Core {
             reads: &mut self.effects.reads,
             timers: &mut self.timers,
         };
-        let (mut budget, mut deliveries) = (recipient.budget, Vec::new());
-        while budget.records > 0 && budget.bytes > 0 {
-            let demand = recipient.demand.saturating_sub(deliveries.len()).max(1);
-            let taken = backlog.take(
-                access,
-                &mut budget,
-                demand,
-                &mut sources,
-                &mut deliveries,
-                || channel.unacked.next_tag(),
-            );
-            let (lane, positions) = match taken {
-                Ok(taken) => taken,
-                Err(stop) => return (deliveries, stop),
-            };
-            if !recipient.auto_ack {
-                channel.unacked.hold(Run {
-                    queue: key,
-                    lane,
-                    positions,
-                    consumer: recipient.consumer,
-                });
-            } else if let Some(ticket) = backlog.remove(lane, positions, sources.journal) {
-                self.connections[channel.connection].written = ticket;
-            }
-        }
-        (deliveries, Stop::Budget)
+        work(&mut self.queues[key].backlog, &mut sources)
     }
 
     /// A connection's client has read. Its consumers go on, one by one, for as long as there is credit.

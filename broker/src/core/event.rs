@@ -61,6 +61,15 @@ pub(crate) struct Confirmed {
     pub not_stored: Vec<(u32, Refusal)>,
 }
 
+impl Confirmed {
+    #[inline]
+    pub(super) fn add(&mut self, not_stored: Option<Refusal>) {
+        self.not_stored
+            .extend(not_stored.map(|refusal| (self.count, refusal)));
+        self.count += 1;
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Delivery {
     pub tag: u64,

@@ -3,10 +3,16 @@
 
 use std::collections::VecDeque;
 
-use mq_storage::{Commit, CommitNumber, Error, Position, Store};
+use mq_storage::{Admission, Commit, CommitNumber, Error, LaneId, Position, Store};
 
 use super::backlog::LaneIndex;
 use super::{ChannelKey, QueueKey};
+
+/// A commit takes no more publishes once it has this many bytes of them.
+const LARGE_BYTES: usize = 1 << 20;
+
+/// What each copy of a message adds to a commit.
+const COPY_BYTES: usize = 16;
 
 /// Counts the journal's commits, and so names one before it is submitted. The default names none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,6 +31,8 @@ pub(super) struct Journal {
     /// The changes of this step.
     pub commit: Commit,
     open: Ticket,
+    /// What the open commit appends.
+    appended_bytes: usize,
     /// The commits that are not known to be synced.
     submitted: VecDeque<(Ticket, CommitNumber)>,
     reached: Ticket,
@@ -39,6 +47,7 @@ impl Journal {
             store,
             commit: Commit::new(),
             open: Ticket(1),
+            appended_bytes: 0,
             submitted: VecDeque::new(),
             reached: Ticket(0),
             synced: Ticket(0),
@@ -79,7 +88,37 @@ impl Journal {
         self.waiters.insert(place, (ticket, waiter));
     }
 
+    #[inline]
+    pub(super) fn admit(&mut self, envelope_bytes: usize, copies: usize) -> Admission {
+        self.store.admit(&mut self.commit, envelope_bytes, copies)
+    }
+
+    #[inline]
+    pub(super) fn append(&mut self, lanes: &[LaneId], parts: &[&[u8]]) {
+        self.appended_bytes +=
+            parts.iter().map(|part| part.len()).sum::<usize>() + lanes.len() * COPY_BYTES;
+        self.commit.append(lanes, parts);
+    }
+
+    /// Called between things that need not be in one commit. It keeps commits far below the store's
+    /// limit, and lets the store see how much memory they take.
+    #[inline]
+    pub(super) fn submit_if_large(&mut self) {
+        if self.appended_bytes >= LARGE_BYTES {
+            self.submit();
+        }
+    }
+
+    /// Makes sure that the store knows of every message.
+    #[inline]
+    pub(super) fn submit_appends(&mut self) {
+        if self.appended_bytes > 0 {
+            self.submit();
+        }
+    }
+
     pub(super) fn submit(&mut self) {
+        self.appended_bytes = 0;
         let commit = std::mem::take(&mut self.commit);
         if commit.is_empty() || self.failure.is_some() {
             return;

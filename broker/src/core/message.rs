@@ -8,13 +8,21 @@
 //! Integers are little-endian. Properties are kept as AMQP encodes them, whatever the publisher's
 //! protocol, so that the usual message is never parsed on its way out.
 
+use bytes::Bytes;
+use mq_proto::amqp::{Properties, RawTable, Value};
+
 use super::Millis;
 
 /// The largest body.
 pub(crate) const MAX_BODY_BYTES: u64 = 128 << 20;
 
 const HEAD_BYTES: usize = 15;
+
+/// The flags, above the two bits of the mechanism.
 const PERSISTENT: u8 = 1 << 2;
+const OWN_TTL: u8 = 1 << 3;
+const HAS_BCC: u8 = 1 << 4;
+const DEAD_LETTERED: u8 = 1 << 5;
 
 /// How a message may leave its queue.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -51,6 +59,28 @@ pub(crate) struct Message<'a> {
     pub mechanism: Mechanism,
 }
 
+/// What a queue has to know of a message's properties, so that it need not parse them.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Traits {
+    pub priority: u8,
+    pub has_own_ttl: bool,
+    /// It has a `BCC` header, which is kept for dead-lettering and shown to nobody.
+    pub has_bcc: bool,
+    /// Its `x-death` header is the broker's.
+    pub dead_lettered: bool,
+}
+
+impl Traits {
+    #[inline]
+    pub(super) fn of(properties: &Properties<'_>) -> Self {
+        Self {
+            priority: properties.priority.unwrap_or(0),
+            has_own_ttl: properties.expiration.is_some(),
+            ..Self::default()
+        }
+    }
+}
+
 impl<'a> Message<'a> {
     /// The store's checksums vouch for the bytes. Should they be no envelope all the same, they come
     /// out as the body of an otherwise empty message.
@@ -79,11 +109,22 @@ impl<'a> Message<'a> {
     #[inline]
     pub(super) fn with_envelope<T>(
         &self,
+        traits: Traits,
         published: Millis,
         take: impl FnOnce(&[&[u8]]) -> T,
     ) -> T {
         let mut head = [0; HEAD_BYTES];
-        head[0] = self.mechanism as u8 | if self.persistent { PERSISTENT } else { 0 };
+        let flags = [
+            (self.persistent, PERSISTENT),
+            (traits.has_own_ttl, OWN_TTL),
+            (traits.has_bcc, HAS_BCC),
+            (traits.dead_lettered, DEAD_LETTERED),
+        ];
+        head[0] = flags
+            .into_iter()
+            .fold(self.mechanism as u8, |all, (set, flag)| {
+                all | (flag * u8::from(set))
+            });
         head[1..9].copy_from_slice(&published.0.to_le_bytes());
         (head[9], head[10]) = (self.exchange.len() as u8, self.routing_key.len() as u8);
         head[11..].copy_from_slice(&(self.properties.len() as u32).to_le_bytes());
@@ -106,13 +147,95 @@ impl<'a> Message<'a> {
     }
 }
 
+/// An envelope, of which only what is asked for is parsed.
+#[derive(Clone, Copy)]
+pub(super) struct Stored<'a>(pub &'a [u8]);
+
+impl<'a> Stored<'a> {
+    #[inline]
+    pub(super) fn message(self) -> Message<'a> {
+        Message::from_envelope(self.0)
+    }
+
+    /// All but the priority, which its lane has.
+    #[inline]
+    pub(super) fn traits(self) -> Traits {
+        let has = |flag: u8| self.0.first().is_some_and(|flags| flags & flag != 0);
+        Traits {
+            priority: 0,
+            has_own_ttl: has(OWN_TTL),
+            has_bcc: has(HAS_BCC),
+            dead_lettered: has(DEAD_LETTERED),
+        }
+    }
+
+    #[inline]
+    pub(super) fn published(self) -> Millis {
+        Millis(
+            self.0
+                .get(1..)
+                .and_then(|rest| rest.first_chunk())
+                .map_or(0, |bytes| u64::from_le_bytes(*bytes)),
+        )
+    }
+
+    /// Its `expiration` property.
+    #[inline]
+    pub(super) fn own_ttl(self) -> Option<&'a [u8]> {
+        self.traits().has_own_ttl.then(|| {
+            Properties::decode(self.message().properties)
+                .ok()?
+                .expiration
+        })?
+    }
+
+    /// An envelope as a client may see it: without `BCC`, and with how often it has been returned.
+    #[inline]
+    pub(super) fn for_delivery(envelope: Bytes, attempts: u32) -> Bytes {
+        let stored = Stored(&envelope);
+        if attempts == 0 && !stored.traits().has_bcc {
+            envelope
+        } else {
+            stored.rewrite_headers(attempts)
+        }
+    }
+
+    fn rewrite_headers(self, attempts: u32) -> Bytes {
+        let message = self.message();
+        let properties = Properties::decode(message.properties).unwrap_or_default();
+        let mut headers = properties
+            .headers
+            .and_then(|headers| headers.decode().ok())
+            .unwrap_or_default();
+        while headers.remove("BCC").is_some() {}
+        if attempts > 0 {
+            headers.insert("x-delivery-count", Value::I64(attempts.into()));
+        }
+        let (headers, mut encoded) = (headers.to_bytes(), Vec::new());
+        Properties {
+            headers: Some(RawTable::new(&headers)),
+            ..properties
+        }
+        .encode(&mut encoded);
+        Envelope::new(&Message {
+            properties: &encoded,
+            ..message
+        })
+        .into_bytes()
+    }
+}
+
 /// A message that owns its bytes.
 #[derive(Clone, Debug)]
 pub(crate) struct Envelope(Vec<u8>);
 
 impl Envelope {
     pub(crate) fn new(message: &Message<'_>) -> Self {
-        Self(message.with_envelope(Millis::default(), |parts| parts.concat()))
+        Self::with_traits(message, Traits::default())
+    }
+
+    pub(super) fn with_traits(message: &Message<'_>, traits: Traits) -> Self {
+        Self(message.with_envelope(traits, Millis::default(), |parts| parts.concat()))
     }
 
     /// Adds to the body, which will be `missing` bytes longer when it is complete. Memory is claimed as
@@ -133,7 +256,7 @@ impl Envelope {
         self.0.len()
     }
 
-    pub(super) fn into_bytes(self) -> bytes::Bytes {
+    pub(super) fn into_bytes(self) -> Bytes {
         self.0.into()
     }
 }

@@ -6,31 +6,41 @@
 //!
 //! A message goes `publish` → `routing` → `journal` → (the store) → `backlog` → `dispatch` → `outbox`.
 
+mod ack_timeout;
 mod arguments;
 mod backlog;
 mod binding;
 mod channel;
 mod connection;
 mod consumer;
+mod dead_letter;
+mod death;
 mod dispatch;
 mod event;
 mod exchange;
+mod expiry;
 mod journal;
 mod keys;
 mod login;
 mod message;
 mod outbox;
+mod overflow;
+mod policy;
 mod progress;
 mod publish;
 mod pull;
 mod queue;
+mod redelivery;
 mod refusal;
+mod reply_to;
 mod request;
 mod restore;
 mod routing;
 mod settle;
+mod single_active;
 mod timers;
 mod topology;
+mod transaction;
 mod unacked;
 mod vhost;
 
@@ -120,13 +130,10 @@ impl Core {
 
     /// Hands out what can be handed out, and submits what the step has changed as one commit.
     pub(crate) fn finish_step(&mut self) {
-        self.journal.submit();
         while let Some(queue) = self.stirred.pop_front() {
             self.dispatch(queue);
-            if self.stirred.is_empty() {
-                self.journal.submit();
-            }
         }
+        self.journal.submit();
     }
 
     pub(crate) fn effects(&mut self) -> &mut Effects {

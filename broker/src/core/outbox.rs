@@ -81,6 +81,10 @@ impl Outbox {
         MAX_DELIVERY_BYTES.saturating_sub(self.unsent.deliveries)
     }
 
+    pub(super) fn unsent_delivery_bytes(&self) -> usize {
+        self.unsent.deliveries
+    }
+
     pub(super) fn is_clogged(&self) -> bool {
         self.unsent.answers > MAX_ANSWER_BYTES
     }

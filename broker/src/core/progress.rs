@@ -12,7 +12,12 @@ impl Core {
         while let Some(waiter) = self.journal.next_due() {
             match waiter {
                 Waiter::Confirms(channel) => self.release_confirms(channel),
-                Waiter::Appended(queue) => self.stir(queue),
+                Waiter::Appended(key) => {
+                    if let Some(queue) = self.queues.get_mut(key) {
+                        queue.backlog.note_arrival();
+                        self.stir(key);
+                    }
+                }
                 Waiter::DeliveryMark(key, lane, mark) => {
                     if let Some(queue) = self.queues.get_mut(key) {
                         queue.backlog.allow(lane, mark);

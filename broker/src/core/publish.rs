@@ -3,12 +3,17 @@
 use mq_proto::amqp::{Properties, ReplyCode};
 use mq_storage::Admission;
 
+use super::backlog::Load;
 use super::connection::Outcome;
+use super::dead_letter::IfFull;
+use super::death::Reason;
 use super::journal::Waiter;
+use super::message::{Stored, Traits};
+use super::overflow::Overflow;
 use super::timers::Timer;
 use super::{
-    ChannelKey, ConnectionKey, Core, Dialect, Envelope, EventKind, Feedback, Message, Refusal,
-    Token,
+    ChannelKey, ConnectionKey, Core, Dialect, Envelope, EventKind, Feedback, Message, QueueKey,
+    Refusal, Token, expiry, reply_to,
 };
 
 /// How often a blocked publisher looks whether the disk has room again.
@@ -22,65 +27,130 @@ impl Core {
         message: &Message<'_>,
         feedback: Feedback,
     ) -> Result<Outcome, Refusal> {
-        let properties = match self.route_publish(key, message) {
-            Ok(properties) => properties,
-            Err(refusal) => return self.refuse_publish(key, refusal),
-        };
-        let connection = self.channels[key].connection;
-        if !self.admit(connection, message) {
-            return Ok(Outcome::Retry);
-        }
-        let _ = properties;
+        self.try_publish(key, message, feedback)
+            .or_else(|refusal| self.refuse_publish(key, refusal))
+    }
 
-        let durable = self.append(message);
-        let channel = &mut self.channels[key];
-        if durable {
-            channel.published = self.journal.ticket();
-            self.connections[connection].written = channel.published;
-        }
-        let unroutable = self.routes.queues.is_empty();
-        if feedback.confirm {
-            let unreported = &mut channel.unreported;
-            if unroutable {
-                unreported
-                    .not_stored
-                    .push((unreported.count, Refusal::new(ReplyCode::NoRoute, "")));
-            }
-            unreported.count += 1;
-        }
-        if unroutable && feedback.return_unroutable {
-            self.emit_on(
+    fn try_publish(
+        &mut self,
+        key: ChannelKey,
+        message: &Message<'_>,
+        feedback: Feedback,
+    ) -> Result<Outcome, Refusal> {
+        let properties = Properties::decode(message.properties)?;
+        if properties.reply_to == Some(reply_to::PSEUDO_QUEUE.as_bytes()) {
+            let properties = &self.address_request(key, properties)?;
+            return self.try_publish(
                 key,
-                EventKind::Returned(Envelope::new(message).into_bytes()),
+                &Message {
+                    properties,
+                    ..*message
+                },
+                feedback,
             );
         }
+        let exchange = self.exchange_for_publish(key, message)?;
+        let (connection, vhost) = (self.channels[key].connection, self.channels[key].vhost);
+        properties
+            .user_id
+            .map_or(Ok(()), |claimed| self.check_user_id(connection, claimed))?;
+        properties
+            .expiration
+            .map(expiry::parse_expiration)
+            .transpose()?;
+        let has_bcc = self.route(vhost, exchange, message.routing_key, &properties, true)?;
+        let traits = Traits {
+            has_bcc,
+            ..Traits::of(&properties)
+        };
+
+        if self.channels[key].transaction.is_some() {
+            self.hold_publish(key, message, traits, feedback)?;
+            self.report(key, feedback, None);
+            return Ok(Outcome::Pending);
+        }
+        self.journal.submit_if_large();
+        let admission = self.admission(message.envelope_bytes());
+        if !self.obey(connection, admission) {
+            return Ok(Outcome::Retry);
+        }
+        let not_stored = self.store_routed(key, message, traits, feedback, true);
+        self.report(key, feedback, not_stored);
         Ok(Outcome::Pending)
     }
 
-    /// Checks a publish, and leaves its queues in `routes`.
+    fn check_user_id(&self, connection: ConnectionKey, claimed: &[u8]) -> Result<(), Refusal> {
+        let user = &self.connections[connection].client.user;
+        if claimed == user.as_bytes() {
+            return Ok(());
+        }
+        let claimed = String::from_utf8_lossy(claimed);
+        Err(Refusal::precondition(format_args!(
+            "user_id property set to '{claimed}' but authenticated user was '{user}'"
+        )))
+    }
+
+    /// Stores an admitted message where `routes` says, and returns what its publisher should know.
     #[inline]
-    fn route_publish<'a>(
+    pub(super) fn store_routed(
         &mut self,
         key: ChannelKey,
-        message: &Message<'a>,
-    ) -> Result<Properties<'a>, Refusal> {
-        let channel = &self.channels[key];
-        let properties = Properties::decode(message.properties)?;
-        if let Some(claimed) = properties.user_id {
-            let user = &self.connections[channel.connection].client.user;
-            if claimed != user.as_bytes() {
-                let claimed = String::from_utf8_lossy(claimed);
-                return Err(Refusal::precondition(format_args!(
-                    "user_id property set to '{claimed}' but authenticated user was '{user}'"
-                )));
+        message: &Message<'_>,
+        traits: Traits,
+        feedback: Feedback,
+        check_limits: bool,
+    ) -> Option<Refusal> {
+        let replied = self
+            .routes
+            .requester
+            .is_some_and(|requester| self.deliver_reply(requester, message));
+        if self.routes.queues.is_empty() {
+            if !replied && feedback.return_unroutable {
+                let envelope = Envelope::with_traits(message, traits).into_bytes();
+                self.emit_on(key, EventKind::Returned(Stored::for_delivery(envelope, 0)));
+            }
+            return (!replied).then(|| Refusal::new(ReplyCode::NoRoute, ""));
+        }
+
+        let is_full = |queue: &QueueKey| check_limits && self.refuses(*queue, Load::of(message));
+        let mut full = Vec::new();
+        if self.routes.queues.iter().any(is_full) {
+            (full, self.routes.queues) = self.routes.queues.iter().copied().partition(is_full);
+        }
+        if self.append(message, traits) {
+            let channel = &mut self.channels[key];
+            channel.published = self.journal.ticket();
+            let connection = &mut self.connections[channel.connection];
+            (connection.written, connection.published) = (channel.published, channel.published);
+        }
+        let refusal = Refusal::precondition(format_args!(
+            "{} is full",
+            self.queue_resource(*full.first()?)
+        ));
+        for queue in full {
+            if self.queues[queue]
+                .policy
+                .limits
+                .is_some_and(|limits| limits.overflow == Overflow::RejectAndDeadLetter)
+            {
+                let envelope = Envelope::with_traits(message, traits).into_bytes();
+                // If that cannot be done now either, the refusal is all that there is.
+                let _ = self.forward(
+                    queue,
+                    Stored(&envelope),
+                    Reason::MaxLength,
+                    IfFull::SkipTarget,
+                );
             }
         }
-        if properties.expiration.is_some() {
-            return Err(Refusal::not_implemented("the expiration property"));
+        Some(refusal)
+    }
+
+    #[inline]
+    fn report(&mut self, key: ChannelKey, feedback: Feedback, not_stored: Option<Refusal>) {
+        if feedback.confirm {
+            self.channels[key].unreported.add(not_stored);
         }
-        let exchange = self.exchange_for_publish(key, message)?;
-        self.route(channel.vhost, exchange, message.routing_key, &properties)?;
-        Ok(properties)
     }
 
     pub(super) fn refuse_publish(
@@ -92,31 +162,35 @@ impl Core {
         if channel.dialect == Dialect::Amqp {
             return Err(refusal);
         }
-        channel
-            .unreported
-            .not_stored
-            .push((channel.unreported.count, refusal));
-        channel.unreported.count += 1;
+        channel.unreported.add(Some(refusal));
         Ok(Outcome::Pending)
     }
 
-    /// Whether the routed message can be stored now. If not, the connection is woken to try again.
+    /// Whether a message can be appended now to the queues in `routes`.
     #[inline]
-    fn admit(&mut self, key: ConnectionKey, message: &Message<'_>) -> bool {
-        let (journal, queues) = (&mut self.journal, &self.routes.queues);
-        // A durable queue takes no message before its row is stored.
-        let in_catalog = self.topology.stored == self.topology.latest
-            || queues
-                .iter()
-                .all(|&queue| self.queues[queue].declared <= self.topology.stored);
-        let admission = match in_catalog {
-            true => {
-                journal
-                    .store
-                    .admit(&mut journal.commit, message.envelope_bytes(), queues.len())
-            }
+    pub(super) fn admission(&mut self, envelope_bytes: usize) -> Admission {
+        match self.are_catalogued(&self.routes.queues) {
+            true => self.journal.admit(envelope_bytes, self.routes.queues.len()),
             false => Admission::Busy,
-        };
+        }
+    }
+
+    /// A durable queue takes no message before its row is stored.
+    #[inline]
+    pub(super) fn are_catalogued<'a>(
+        &self,
+        queues: impl IntoIterator<Item = &'a QueueKey>,
+    ) -> bool {
+        let stored = self.topology.stored;
+        stored == self.topology.latest
+            || queues
+                .into_iter()
+                .all(|&queue| self.queues[queue].declared <= stored)
+    }
+
+    /// Returns whether a publisher may go on. If not, its connection is woken to try again.
+    #[inline]
+    pub(super) fn obey(&mut self, key: ConnectionKey, admission: Admission) -> bool {
         let blocked = &mut self.connections[key].blocked;
         match admission {
             Admission::Open if *blocked => {
@@ -137,15 +211,23 @@ impl Core {
 
     /// Appends a message to the queues in `routes`, and returns whether any copy is durable.
     #[inline]
-    pub(super) fn append(&mut self, message: &Message<'_>) -> bool {
+    pub(super) fn append(&mut self, message: &Message<'_>, traits: Traits) -> bool {
         let (lanes, mut durable) = (&mut self.routes.lanes, false);
         lanes.clear();
         for &key in &self.routes.queues {
             let queue = &mut self.queues[key];
-            let lane =
-                queue
-                    .backlog
-                    .append(key, message, !queue.consumers.is_empty(), &mut self.journal);
+            let traits = Traits {
+                priority: traits.priority.min(queue.policy.max_priority),
+                ..traits
+            };
+            let lane = queue.backlog.append(
+                key,
+                message,
+                traits,
+                self.now,
+                !queue.consumers.is_empty(),
+                &mut self.journal,
+            );
             durable |= lane.queue.is_durable();
             if !lane.queue.is_durable() && !std::mem::replace(&mut queue.stirred, true) {
                 self.stirred.push_back(key);
@@ -153,7 +235,7 @@ impl Core {
             lanes.push(lane);
         }
         if !lanes.is_empty() {
-            message.with_envelope(self.now, |parts| self.journal.commit.append(lanes, parts));
+            message.with_envelope(traits, self.now, |parts| self.journal.append(lanes, parts));
         }
         durable
     }

@@ -35,7 +35,9 @@ impl Core {
         token: Token,
         pull: &Pull<'_>,
     ) -> Result<Outcome, Refusal> {
-        let queue = self.use_queue(key, pull.queue)?;
+        let Some(queue) = self.use_queue(key, pull.queue)? else {
+            return Ok(Outcome::Retry);
+        };
         let channel = &mut self.channels[key];
         if channel.pulls.len() >= MAX_WAITING_PULLS {
             return Err(Refusal::precondition(format_args!(
@@ -65,7 +67,6 @@ impl Core {
             holds_connection,
             deadline,
         });
-        self.journal.submit();
         self.dispatch(queue);
         Ok(Outcome::Pending)
     }
@@ -87,6 +88,7 @@ impl Core {
                 channel: pull.channel,
                 consumer: None,
                 auto_ack: pull.auto_ack,
+                timeout_ms: queue.policy.consumer_timeout_ms,
                 budget,
                 demand: budget.records,
             };
@@ -95,7 +97,7 @@ impl Core {
                     self.queues[key].pulls.pop_front();
                     self.answer_pull(key, pull, deliveries);
                 }
-                (_, Stop::Waiting) => return,
+                (_, Stop::Syncing | Stop::Reading) => return,
                 _ => {
                     let now = self.now;
                     return self.end_pulls(key, |pull| pull.deadline <= now);
@@ -129,6 +131,7 @@ impl Core {
             self.connections[channel.connection].pulling = false;
             self.effects.input.push(channel.connection);
         }
+        self.note_use(queue);
         let left = self.queues[queue].backlog.ready();
         self.emit_on(
             pull.channel,

@@ -14,6 +14,7 @@ use super::binding::Binding;
 use super::connection::Outcome;
 use super::consumer::{Rank, generated_name};
 use super::outbox::Gate;
+use super::policy::Policy;
 use super::pull::WaitingPull;
 use super::refusal::Resource;
 use super::timers::Timer;
@@ -44,6 +45,7 @@ pub(super) struct Queue {
     pub vhost: VhostKey,
     pub name: Arc<str>,
     pub spec: QueueSpec,
+    pub policy: Policy,
     /// The change that put it into the catalog.
     pub declared: ChangeNumber,
     pub bindings: HashSet<Arc<Binding>>,
@@ -52,6 +54,8 @@ pub(super) struct Queue {
     /// In the order in which they subscribed.
     pub consumers: IndexSet<ConsumerKey, RandomState>,
     pub has_exclusive_consumer: bool,
+    /// The single active consumer, if the queue has one.
+    pub active: Option<ConsumerKey>,
     /// The consumers that wait for a message.
     pub line: BTreeSet<Rank>,
     pub pulls: VecDeque<WaitingPull>,
@@ -59,6 +63,12 @@ pub(super) struct Queue {
     /// It is on the core's list of queues to dispatch.
     pub stirred: bool,
     pub timer: Option<Millis>,
+    /// It has messages to drop before it hands any out.
+    pub over_limit: bool,
+    /// Its dead letters could not be moved, and are tried again then.
+    pub dead_letters_at: Option<Millis>,
+    /// Kept only if it has `x-expires`.
+    pub last_used: Millis,
     /// The last routing that reached it.
     pub routed: u64,
 }
@@ -74,10 +84,45 @@ impl Core {
         self.vhosts[queue.vhost].queue(&queue.name)
     }
 
-    /// The queue that a channel names, if it exists and the channel may use it.
-    pub(super) fn use_queue(&self, channel: ChannelKey, name: &str) -> Result<QueueKey, Refusal> {
+    /// The queue that a channel names, if it exists and the channel may use it. `None` if the request
+    /// has to be made again later.
+    pub(super) fn use_queue(
+        &mut self,
+        channel: ChannelKey,
+        name: &str,
+    ) -> Result<Option<QueueKey>, Refusal> {
         let name = self.channels[channel].queue_name(name)?;
-        self.require_queue(channel, &name)
+        let key = self.require_queue(channel, &name)?;
+        Ok(self.catch_up(channel, key).then_some(key))
+    }
+
+    /// Lets a client find a queue as its own earlier requests have left it: in order of priority, within
+    /// its limits, and without what has expired. Returns false if that takes a sync to finish first.
+    fn catch_up(&mut self, channel: ChannelKey, key: QueueKey) -> bool {
+        self.note_use(key);
+        let (
+            connection,
+            Queue {
+                policy, backlog, ..
+            },
+        ) = (self.channels[channel].connection, &self.queues[key]);
+        let reorders = policy.limits.is_some()
+            || policy.max_priority > 0
+            || policy.message_ttl_ms == Some(0)
+            || backlog.has_own_ttls();
+        if reorders
+            && backlog.is_arriving()
+            && !self
+                .journal
+                .is_reached(self.connections[connection].published)
+        {
+            self.stalled.push(connection);
+            return false;
+        }
+        if !self.stirred.is_empty() {
+            self.finish_step();
+        }
+        true
     }
 
     pub(super) fn require_queue(
@@ -120,10 +165,16 @@ impl Core {
         declare: &DeclareQueue<'_>,
     ) -> Result<Outcome, Refusal> {
         let name = self.channels[channel].name(declare.name);
+        if let Some(outcome) = self.declare_reply_queue(self.channels[channel].vhost, &name) {
+            return outcome;
+        }
         let key = match declare.passive {
             true => self.require_queue(channel, &name)?,
             false => self.ensure_queue(channel, &name, declare)?,
         };
+        if !self.catch_up(channel, key) {
+            return Ok(Outcome::Retry);
+        }
         let queue = &self.queues[key];
         self.channels[channel].last_queue = Some(queue.name.clone());
         let answer = Answer::Queue {
@@ -213,20 +264,29 @@ impl Core {
         self.journal
             .commit
             .create_queue(QueueId::transient(number), "");
-        let (owner, name_bytes) = (spec.owner, name.as_bytes().into());
+        let (owner, name_bytes, policy) = (
+            spec.owner,
+            name.as_bytes().into(),
+            Policy::new(&spec.arguments),
+        );
         let key = self.queues.insert(Queue {
             vhost,
             name,
-            backlog: Backlog::new(number, spec.is_stored(), stored),
+            backlog: Backlog::new(number, spec.is_stored(), &policy, stored),
             spec,
+            policy,
             declared: ChangeNumber::default(),
             bindings: HashSet::default(),
             consumers: IndexSet::default(),
             has_exclusive_consumer: false,
+            active: None,
             line: BTreeSet::new(),
             pulls: VecDeque::new(),
             stirred: false,
             timer: None,
+            over_limit: true,
+            dead_letters_at: None,
+            last_used: self.now,
             routed: 0,
         });
         self.vhosts[vhost].queues.insert(name_bytes, key);
@@ -237,7 +297,9 @@ impl Core {
     }
 
     pub(super) fn purge(&mut self, channel: ChannelKey, name: &str) -> Result<Outcome, Refusal> {
-        let key = self.use_queue(channel, name)?;
+        let Some(key) = self.use_queue(channel, name)? else {
+            return Ok(Outcome::Retry);
+        };
         let backlog = &mut self.queues[key].backlog;
         let removed = backlog.ready();
         let journal = backlog.purge(&mut self.journal).unwrap_or_default();
@@ -259,10 +321,14 @@ impl Core {
         if_unused: bool,
         if_empty: bool,
     ) -> Result<Outcome, Refusal> {
-        let name = self.channels[channel].queue_name(name)?;
+        let name = self.channels[channel].name(name);
+        let name = self.channels[channel].queue_name(&name)?;
         let Some(key) = self.find_queue(channel, &name)? else {
             return Ok(self.once_catalogued(Answer::Removed(0), true));
         };
+        if !self.catch_up(channel, key) {
+            return Ok(Outcome::Retry);
+        }
         let (queue, resource) = (&self.queues[key], self.queue_resource(key));
         let (removed, stored) = (queue.backlog.ready(), queue.spec.is_stored());
         if if_empty && removed > 0 {
@@ -281,6 +347,9 @@ impl Core {
             return;
         }
         self.end_pulls(key, |_| true);
+        // A client may reject a message and leave in one breath.
+        self.journal.submit_appends();
+        self.move_dead_letters(key);
         let gone = Refusal::not_found(self.queue_resource(key));
         let Some(mut queue) = self.queues.remove(key) else {
             return;

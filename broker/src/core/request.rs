@@ -77,6 +77,20 @@ pub(crate) enum Command<'a> {
     },
     Pull(Pull<'a>),
     Settle(Tags, Settlement),
+    /// Requeues all of the channel's unacknowledged deliveries.
+    Recover,
+
+    /// Notes that the channel uses confirms, which rules transactions out.
+    SelectConfirms,
+    Transact(Transact),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Transact {
+    /// From now on, the channel's publishes and settlements wait for a commit.
+    Select,
+    Commit,
+    Rollback,
 }
 
 /// What a publisher learns about a message that is not stored.

@@ -9,20 +9,20 @@ use super::binding::{Binding, Destination};
 use super::exchange::ExchangeSpec;
 use super::journal::Journal;
 use super::queue::{QueueSpec, store_label};
-use super::{Core, Refusal, Token};
+use super::{Core, Millis, Refusal, Token};
 use crate::catalog::{Contents, DestinationRow};
 
 impl Core {
     /// What has to be mended after a crash is left in the open commit and the effects.
     ///
     /// Fails with what in the catalog makes no sense.
-    pub(crate) fn restore(store: Store, contents: Contents) -> Result<Self, Refusal> {
+    pub(crate) fn restore(store: Store, contents: Contents, now: Millis) -> Result<Self, Refusal> {
         let mut stored: BTreeMap<_, _> = store
             .queues()
             .into_iter()
             .map(|queue| (queue.id, queue))
             .collect();
-        let mut core = Self::empty(store);
+        let mut core = Self::empty(store, now);
         core.topology.next_queue = contents
             .next_queue
             .max(core.journal.store.next_queue_id().number());
@@ -96,12 +96,14 @@ impl Core {
                 arguments: row.arguments,
             });
         }
+        // Messages may have expired meanwhile.
+        queues.into_values().for_each(|queue| core.stir(queue));
         Ok(core)
     }
 
-    fn empty(store: Store) -> Self {
+    fn empty(store: Store, now: Millis) -> Self {
         Self {
-            now: Default::default(),
+            now,
             vhost_names: Default::default(),
             vhosts: Default::default(),
             exchanges: Default::default(),

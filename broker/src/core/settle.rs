@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::death::Reason;
 use super::unacked::Run;
 use super::{ChannelKey, Core, Refusal, Settlement, Tags};
 
@@ -27,10 +28,17 @@ impl Core {
             Tags::Through(tag) => return Err(unknown(tag)),
             Tags::All => u64::MAX,
         };
-        while let Some((_, run)) = self.channels[key].unacked.take_first(&(0..through)) {
-            self.settle_run(key, run, settlement);
+        while let Some((tag, run)) = self.channels[key].unacked.take_first(&(0..through)) {
+            self.settle_run(key, tag, run, settlement);
         }
         Ok(())
+    }
+
+    /// Requeues all that a channel holds, at once, also within a transaction.
+    pub(super) fn recover(&mut self, key: ChannelKey) {
+        while let Some((_, run)) = self.channels[key].unacked.take_first(&(0..u64::MAX)) {
+            self.apply_settlement(key, run, Settlement::Requeue);
+        }
     }
 
     /// Stops at the first tag that is not there.
@@ -46,16 +54,23 @@ impl Core {
                 .contains(tags.start)
                 .then(|| unacked.take_first(&tags))
                 .flatten();
-            let (_, run) = found.ok_or_else(|| unknown(tags.start))?;
+            let (tag, run) = found.ok_or_else(|| unknown(tags.start))?;
             tags.start += run.len();
-            self.settle_run(key, run, settlement);
+            self.settle_run(key, tag, run, settlement);
             if tags.is_empty() {
                 return Ok(());
             }
         }
     }
 
-    fn settle_run(&mut self, key: ChannelKey, run: Run, settlement: Settlement) {
+    fn settle_run(&mut self, key: ChannelKey, tag: u64, run: Run, settlement: Settlement) {
+        match &mut self.channels[key].transaction {
+            Some(transaction) => transaction.settlements.push((tag, run, settlement)),
+            None => self.apply_settlement(key, run, settlement),
+        }
+    }
+
+    pub(super) fn apply_settlement(&mut self, key: ChannelKey, run: Run, settlement: Settlement) {
         if let Some(consumer) = run.consumer {
             self.return_prefetch(key, consumer, run.len());
         }
@@ -63,16 +78,12 @@ impl Core {
             return;
         };
         match settlement {
-            Settlement::Requeue => {
-                queue.backlog.requeue(run.lane, run.positions);
-                self.stir(run.queue);
+            Settlement::Requeue => self.requeue(run.queue, run.messages),
+            Settlement::Reject if queue.policy.dead_letter.is_some() => {
+                self.condemn(run.queue, run.messages, Reason::Rejected)
             }
             Settlement::Ack | Settlement::Reject => {
-                if let Some(ticket) =
-                    queue
-                        .backlog
-                        .remove(run.lane, run.positions, &mut self.journal)
-                {
+                if let Some(ticket) = queue.backlog.remove(run.messages, &mut self.journal) {
                     self.connections[self.channels[key].connection].written = ticket;
                 }
             }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Add;
 
-use super::{ConnectionKey, Core, QueueKey};
+use super::{ChannelKey, ConnectionKey, Core, QueueKey};
 
 /// Milliseconds since 1970.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,6 +23,8 @@ pub(super) enum Timer {
     Queue(QueueKey),
     /// A publisher that a full disk has blocked tries again.
     Retry(ConnectionKey),
+    /// A channel's oldest delivery may have gone unacknowledged for too long.
+    Acks(ChannelKey),
     /// Records that were read ahead in vain are dropped.
     ReadAhead,
 }
@@ -59,6 +61,7 @@ impl Core {
             match timer {
                 Timer::Queue(queue) => self.wake_queue(queue),
                 Timer::Retry(connection) => self.effects.input.push(connection),
+                Timer::Acks(channel) => self.check_acks(channel),
                 Timer::ReadAhead => self.drop_stale_read_ahead(),
             }
         }

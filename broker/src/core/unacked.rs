@@ -3,25 +3,42 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use mq_storage::Position;
-
-use super::backlog::LaneIndex;
-use super::{ConsumerKey, QueueKey};
+use super::backlog::Stretch;
+use super::{ConsumerKey, Millis, QueueKey};
 
 /// Deliveries with consecutive tags, of consecutive messages. Most are part of a long run, so holding
 /// a million costs little, and acknowledging them one by one allocates nothing.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Run {
     pub queue: QueueKey,
-    pub lane: LaneIndex,
-    pub positions: Range<Position>,
+    pub messages: Stretch,
     /// `None` if they were pulled.
     pub consumer: Option<ConsumerKey>,
+    /// By when they must be acknowledged.
+    pub deadline: Option<Millis>,
 }
 
 impl Run {
+    #[inline]
     pub(super) fn len(&self) -> u64 {
-        self.positions.end - self.positions.start
+        self.messages.len()
+    }
+
+    /// The deliveries at these offsets.
+    fn part(&self, offsets: Range<u64>) -> Self {
+        let first = self.messages.positions.start;
+        let messages = Stretch {
+            positions: first + offsets.start..first + offsets.end,
+            ..self.messages
+        };
+        Self { messages, ..*self }
+    }
+
+    fn is_continued_by(&self, next: &Self) -> bool {
+        let key = |run: &Self| (run.queue, run.messages.lane, run.consumer, run.deadline);
+        key(self) == key(next)
+            && self.messages.positions.end == next.messages.positions.start
+            && self.messages.body_bytes + next.messages.body_bytes == 0
     }
 }
 
@@ -34,8 +51,14 @@ pub(super) struct Unacked {
 
 impl Unacked {
     #[inline]
-    pub(super) fn next_tag(&mut self) -> u64 {
-        self.last_tag += 1;
+    pub(super) fn last_tag(&self) -> u64 {
+        self.last_tag
+    }
+
+    /// Gives out the next tags, and returns the last of them.
+    #[inline]
+    pub(super) fn use_tags(&mut self, count: u64) -> u64 {
+        self.last_tag += count;
         self.last_tag
     }
 
@@ -44,15 +67,20 @@ impl Unacked {
         let end = self.last_tag + 1;
         if let Some(last) = self.runs.last_entry()
             && *last.key() == end - run.len()
-            && *last.get()
-                == (Run {
-                    positions: last.get().positions.start..run.positions.start,
-                    ..run.clone()
-                })
+            && last.get().is_continued_by(&run)
         {
-            run.positions.start = last.remove().positions.start;
+            run.messages.positions.start = last.remove().messages.positions.start;
         }
         self.runs.insert(end, run);
+    }
+
+    /// Undoes [`take_first`](Self::take_first).
+    pub(super) fn put_back(&mut self, first_tag: u64, run: Run) {
+        self.runs.insert(first_tag + run.len(), run);
+    }
+
+    pub(super) fn first_deadline(&self) -> Option<Millis> {
+        self.runs.values().filter_map(|run| run.deadline).min()
     }
 
     pub(super) fn contains(&self, tag: u64) -> bool {
@@ -70,34 +98,25 @@ impl Unacked {
         if taken.is_empty() {
             return None;
         }
-        let position = |tag: u64| whole.positions.start + (tag - start);
+        let part = |tags: Range<u64>| whole.part(tags.start - start..tags.end - start);
         if taken.end < end {
-            run.positions.start = position(taken.end);
+            *run = part(taken.end..end);
         } else {
             self.runs.remove(&end);
         }
         if start < taken.start {
-            self.runs.insert(
-                taken.start,
-                Run {
-                    positions: position(start)..position(taken.start),
-                    ..whole
-                },
-            );
+            self.runs.insert(taken.start, part(start..taken.start));
         }
-        Some((
-            taken.start,
-            Run {
-                positions: position(taken.start)..position(taken.end),
-                ..whole
-            },
-        ))
+        Some((taken.start, part(taken)))
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use mq_storage::Position;
+
     use super::*;
+    use crate::core::backlog::LaneIndex;
 
     #[test]
     fn gives_back_what_a_map_of_single_tags_would() {
@@ -111,15 +130,19 @@ mod tests {
                 next[lane] = positions.end + u64::from(random.u8(..4) == 0);
                 let lane = LaneIndex(lane as u16);
                 let tags: Vec<_> = (0..count)
-                    .map(|n| (unacked.next_tag(), (lane, positions.start + n)))
+                    .map(|n| (unacked.use_tags(1), (lane, positions.start + n)))
                     .collect();
                 if held {
                     model.extend(tags);
                     unacked.hold(Run {
                         queue: QueueKey::default(),
-                        lane,
-                        positions,
+                        messages: Stretch {
+                            lane,
+                            positions,
+                            body_bytes: 0,
+                        },
                         consumer: None,
+                        deadline: None,
                     });
                 }
 
@@ -128,7 +151,12 @@ mod tests {
                 assert_eq!(unacked.contains(start), model.contains_key(&start));
                 let taken =
                     std::iter::from_fn(|| unacked.take_first(&tags)).flat_map(|(tag, run)| {
-                        (0..run.len()).map(move |n| (tag + n, (run.lane, run.positions.start + n)))
+                        (0..run.len()).map(move |n| {
+                            (
+                                tag + n,
+                                (run.messages.lane, run.messages.positions.start + n),
+                            )
+                        })
                     });
                 assert_eq!(
                     taken.collect::<Vec<_>>(),

@@ -7,7 +7,7 @@ use mq_proto::amqp::ReplyCode;
 
 use super::connection::Outcome;
 use super::refusal::Resource;
-use super::{Answer, Core, Dialect, ExchangeKey, QueueKey, Refusal, Token, VhostKey};
+use super::{Answer, ChannelKey, Core, Dialect, ExchangeKey, QueueKey, Refusal, Token, VhostKey};
 use crate::catalog::Change;
 
 pub(super) struct Vhost {
@@ -15,6 +15,8 @@ pub(super) struct Vhost {
     /// Without the default exchange, which is no more than a look-up in `queues`.
     pub exchanges: HashMap<Box<[u8]>, ExchangeKey>,
     pub queues: HashMap<Box<[u8]>, QueueKey>,
+    /// The channels that wait for direct replies, by address.
+    pub requesters: HashMap<Box<[u8]>, ChannelKey>,
 }
 
 impl Vhost {
@@ -64,6 +66,7 @@ impl Core {
             name: name.clone(),
             exchanges: HashMap::default(),
             queues: HashMap::default(),
+            requesters: HashMap::default(),
         });
         self.vhost_names.insert(name, key);
         key

@@ -1,24 +1,66 @@
-//! The ready messages of one lane.
+//! The messages of one lane.
+//!
+//! A lane's number is stored: its priority from bit 3 up, bit 2 for messages with their own time to
+//! live, and the mechanism below.
 
 use std::ops::Range;
 
-use mq_storage::{Budget, LaneId, LaneStatus, Position, Positions, Sequence};
+use mq_storage::{Attempts, Budget, LaneId, LaneStatus, Position, Positions, Record, Sequence};
 
 use super::mark::Mark;
-use super::read_ahead::{Sources, Window};
-use super::{LaneIndex, Stop};
+use super::read_ahead::{Purpose, Reading, Sources, Window};
+use super::{Access, LaneIndex, Stop, Stretch};
+use crate::core::expiry::Expiry;
 use crate::core::journal::Journal;
+use crate::core::message::{Stored, Traits};
 use crate::core::outbox::OVERHEAD_BYTES;
-use crate::core::{Delivery, Mechanism, QueueKey};
+use crate::core::{Mechanism, Millis, QueueKey};
+
+const OWN_TTL: u16 = 1 << 2;
+const PRIORITY_SHIFT: u16 = 3;
+
+#[inline]
+pub(super) fn number(mechanism: Mechanism, traits: Traits) -> u16 {
+    u16::from(traits.priority) << PRIORITY_SHIFT
+        | if traits.has_own_ttl { OWN_TTL } else { 0 }
+        | mechanism as u16
+}
 
 pub(super) struct Lane {
     pub id: LaneId,
-    /// Live in the store, or about to be, and held by no channel.
+    /// Live in the store, or about to be, and neither held by a channel nor condemned.
     pub ready: Positions,
     /// The position that the next message gets.
     pub end: Position,
     pub mark: Mark,
-    pub window: Window,
+    pub attempts: Attempts,
+    /// The bodies of the ready messages and of all live ones, if the queue limits them.
+    pub ready_bytes: u64,
+    pub live_bytes: u64,
+    /// The head does not expire before this.
+    pub fresh_until: Millis,
+    /// Lost to damage.
+    pub lost: Positions,
+    /// By [`Purpose`].
+    pub windows: [Window; 2],
+}
+
+/// Where a lane's first ready message is.
+pub(super) enum Head {
+    AtHand(Sequence),
+    Reading,
+    Syncing,
+    /// It has not expired, which is what was asked for.
+    Fresh,
+}
+
+/// What limits a take, beside its budget.
+pub(super) struct Terms {
+    pub access: Access,
+    /// Another lane has a message with this sequence.
+    pub before: Sequence,
+    pub expiry: Expiry,
+    pub weighs: bool,
 }
 
 impl Lane {
@@ -28,83 +70,210 @@ impl Lane {
             ready: Positions::default(),
             end: Position::MIN,
             mark: Mark::new(id, Position::MIN),
-            window: Window::default(),
+            attempts: Attempts::default(),
+            ready_bytes: 0,
+            live_bytes: 0,
+            fresh_until: Millis::default(),
+            lost: Positions::default(),
+            windows: Default::default(),
         }
     }
 
     pub(super) fn restore(stored: LaneStatus) -> Self {
-        let mark = Mark::new(stored.lane, stored.delivery_mark);
+        let LaneStatus {
+            lane: id,
+            live: ready,
+            end,
+            attempts,
+            ..
+        } = stored;
+        let (mark, bytes) = (
+            Mark::new(id, stored.delivery_mark),
+            if ready.is_empty() { 0 } else { stored.tally },
+        );
         Self {
-            ready: stored.live,
-            end: stored.end,
+            ready,
+            end,
             mark,
-            ..Self::new(stored.lane)
+            attempts,
+            ready_bytes: bytes,
+            live_bytes: bytes,
+            ..Self::new(id)
         }
     }
 
+    #[inline]
     pub(super) fn mechanism(&self) -> Mechanism {
         Mechanism::from_bits(self.id.number as u8)
     }
 
-    /// The sequence of the first ready message; `None` while that is not at hand.
+    #[inline]
+    pub(super) fn priority(&self) -> u16 {
+        self.id.number >> PRIORITY_SHIFT
+    }
+
+    #[inline]
+    pub(super) fn has_own_ttl(&self) -> bool {
+        self.id.number & OWN_TTL != 0
+    }
+
+    #[inline]
+    pub(super) fn can_expire(&self, expiry: &Expiry) -> bool {
+        expiry.queue_ttl_ms.is_some() || self.has_own_ttl()
+    }
+
+    #[inline]
+    pub(super) fn window(&mut self, purpose: Purpose) -> &mut Window {
+        &mut self.windows[purpose as usize]
+    }
+
+    /// Gets the first ready message. With `only_expired`, it also notes how long that one has to live.
     #[inline]
     pub(super) fn head(
         &mut self,
         index: LaneIndex,
         wanted: Budget,
+        only_expired: Option<&Expiry>,
         sources: &mut Sources<'_>,
-    ) -> Option<Sequence> {
-        let first = self.ready.first()?;
-        Some(
-            self.window
-                .seek(self.id, index, first, wanted, sources)?
-                .sequence,
-        )
+    ) -> Head {
+        let (reading, first) = (self.reading(index), self.ready.first().unwrap_or(self.end));
+        let window = &mut self.windows[Purpose::Ready as usize];
+        match (window.seek(reading, first, wanted, sources), only_expired) {
+            (Some(head), Some(expiry)) if !expiry.has_passed(Stored(&head.payload)) => {
+                self.fresh_until = expiry.deadline(Stored(&head.payload));
+                Head::Fresh
+            }
+            (Some(head), _) => Head::AtHand(head.sequence),
+            (None, _) => {
+                if window.is_reading() {
+                    Head::Reading
+                } else {
+                    Head::Syncing
+                }
+            }
+        }
     }
 
-    /// Takes the head, and what follows it without a gap and was published `before`.
+    /// Takes the head, which is at hand, and what follows it without a gap.
     #[inline]
     pub(super) fn take(
         &mut self,
         index: LaneIndex,
-        before: Sequence,
+        terms: &Terms,
         budget: &mut Budget,
         sources: &mut Sources<'_>,
-        out: &mut Vec<Delivery>,
-        mut next_tag: impl FnMut() -> u64,
-    ) -> Result<Range<Position>, Stop> {
-        let stretch = self.ready.ranges(Position::MIN..self.mark.allowed()).next();
-        let Some(stretch) = stretch else {
+        mut sink: impl FnMut(Record, bool, u32),
+    ) -> Result<Stretch, Stop> {
+        let delivers = terms.access.delivers();
+        let stretch = self
+            .ready
+            .ranges(
+                Position::MIN..if delivers {
+                    self.mark.allowed()
+                } else {
+                    Position::MAX
+                },
+            )
+            .next();
+        let Some(Range { start, end }) = stretch else {
             self.mark.note_stall();
             self.lead_mark(sources.queue, index, sources.journal);
-            return Err(Stop::Waiting);
+            return Err(Stop::Reading);
         };
-        let (mut next, delivered) = (stretch.start, self.mark.delivered());
-        out.reserve(budget.records.min(self.window.len()));
+        let end = if terms.weighs && delivers {
+            start + 1
+        } else {
+            end
+        };
+        let expiry = Some(&terms.expiry)
+            .filter(|expiry| self.can_expire(expiry) && terms.access != Access::Overflow);
+        let is_wanted = |record: &Record| {
+            expiry.is_none_or(|expiry| expiry.has_passed(Stored(&record.payload)) != delivers)
+        };
+        let (mut next, mut body_bytes, delivered) = (start, 0, self.mark.delivered());
+        let window = &mut self.windows[Purpose::Ready as usize];
         while budget.records > 0
             && budget.bytes > 0
-            && next < stretch.end
-            && let Some(record) = self
-                .window
-                .pop_if(|record| record.position == next && record.sequence <= before)
+            && next < end
+            && let Some(record) = window.pop_if(|record| {
+                record.position == next && record.sequence <= terms.before && is_wanted(record)
+            })
         {
             budget.records -= 1;
             budget.bytes = budget
                 .bytes
                 .saturating_sub(record.payload.len() + OVERHEAD_BYTES);
-            out.push(Delivery {
-                tag: next_tag(),
-                redelivered: next < delivered,
-                envelope: record.payload,
-            });
+            if terms.weighs {
+                body_bytes += Stored(&record.payload).message().body.len() as u64;
+            }
+            sink(
+                record,
+                next < delivered,
+                if self.attempts.is_empty() {
+                    0
+                } else {
+                    self.attempts.get(next)
+                },
+            );
             next += 1;
         }
-        let taken = stretch.start..next;
-        self.ready.remove(taken.clone());
-        self.mark.note_delivery(&taken);
-        self.lead_mark(sources.queue, index, sources.journal);
-        self.window.read_on(self.id, index, &self.ready, sources);
-        Ok(taken)
+        // With one time to live for all, no later message expires before the old head would have.
+        if self.has_own_ttl() || next == start {
+            self.fresh_until = Millis::default();
+        }
+        if next == start {
+            return Err(Stop::Expired);
+        }
+
+        self.ready.remove(start..next);
+        // Damage takes messages of unknown size, and the last one to leave makes up for them.
+        let body_bytes = if self.ready.is_empty() {
+            self.ready_bytes
+        } else {
+            body_bytes.min(self.ready_bytes)
+        };
+        self.ready_bytes -= body_bytes;
+        if delivers {
+            self.mark.note_delivery(&(start..next));
+            self.lead_mark(sources.queue, index, sources.journal);
+        }
+        let reading = self.reading(index);
+        self.windows[Purpose::Ready as usize].read_on(reading, &self.ready, sources);
+        Ok(Stretch {
+            lane: index,
+            positions: start..next,
+            body_bytes,
+        })
+    }
+
+    /// Returns how many more messages are ready now.
+    pub(super) fn requeue(&mut self, messages: Stretch) -> u64 {
+        let before = self.ready.len();
+        self.ready.insert(messages.positions.clone());
+        self.lost
+            .ranges(messages.positions)
+            .for_each(|lost| _ = self.ready.remove(lost));
+        self.ready_bytes += messages.body_bytes;
+        self.fresh_until = Millis::default();
+        self.ready.len() - before
+    }
+
+    /// Takes out all ready messages, and returns them with their bytes.
+    pub(super) fn clear(&mut self) -> (Positions, u64) {
+        self.window(Purpose::Ready).clear();
+        self.fresh_until = Millis::default();
+        (
+            std::mem::take(&mut self.ready),
+            std::mem::take(&mut self.ready_bytes),
+        )
+    }
+
+    /// The store keeps the figure, so that a start need not read the messages.
+    pub(super) fn set_live_bytes(&mut self, bytes: u64, journal: &mut Journal) {
+        self.live_bytes = bytes;
+        if self.id.queue.is_durable() {
+            journal.commit.set_tally(self.id, bytes);
+        }
     }
 
     /// Keeps the delivery mark ahead of the deliveries.
@@ -113,6 +282,14 @@ impl Lane {
         if self.mark.is_behind(self.end) {
             let next = self.ready.first().unwrap_or(self.end);
             self.mark.lead(self.id, queue, index, next, journal);
+        }
+    }
+
+    fn reading(&self, index: LaneIndex) -> Reading {
+        Reading {
+            lane: self.id,
+            index,
+            purpose: Purpose::Ready,
         }
     }
 }

@@ -1,43 +1,41 @@
-//! A queue's ready messages. They are in the store; this knows which they are, and which comes next.
+//! A queue's messages that no channel holds. They are in the store; this knows which they are, and
+//! which comes next.
 //!
-//! They lie in one lane of the store for each combination of mechanism and durability, so that a
-//! message that cannot leave holds up no other. Lanes are merged by the order of publishing.
+//! They lie in one lane of the store for each combination of priority, mechanism, durability and
+//! having a time to live, so that a message that cannot leave holds up no other.
 
+mod amounts;
+mod condemned;
 mod lane;
 mod mark;
+mod merge;
 mod read_ahead;
 
-use std::ops::Range;
+use std::collections::VecDeque;
 
-use mq_storage::{Budget, LaneId, LaneStatus, Position, QueueId, Sequence};
+use mq_storage::{LaneId, LaneStatus, Position, QueueId};
 
+pub(super) use amounts::{Load, Stretch};
+pub(super) use merge::{Access, Stop, Want};
 pub(crate) use read_ahead::DiskRead;
 pub(super) use read_ahead::{ReadAhead, Sources};
 
+use super::death::Reason;
 use super::journal::{Journal, Ticket, Waiter};
-use super::{Delivery, Mechanism, Message, Millis, QueueKey};
+use super::message::Traits;
+use super::policy::Policy;
+use super::{Message, Millis, QueueKey};
 use lane::Lane;
 
 /// A lane's place in its backlog, which never changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct LaneIndex(pub u16);
 
-/// Which messages a taker may have.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Access {
-    Push,
-    Pull,
-    /// A pull from a queue with no consumer.
-    PullAny,
-}
-
-/// Why no more messages were taken.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Stop {
-    Budget,
-    Empty,
-    /// The next one is on its way to or from the disk. The queue is stirred when it has arrived.
-    Waiting,
+/// Messages that were appended together, and have not been offered to consumers yet.
+#[derive(Clone, Copy)]
+struct Arrival {
+    since: Millis,
+    load: Load,
 }
 
 pub(super) struct Backlog {
@@ -46,22 +44,49 @@ pub(super) struct Backlog {
     /// Holds all others.
     transient: QueueId,
     lanes: Vec<Lane>,
+    /// How many messages are ready, also counting those that are not on disk yet.
     ready: u64,
-    /// The last commit that appended to it.
-    appended: Ticket,
+    message_ttl_ms: Option<u64>,
+    /// Whether the lanes keep count of their bytes.
+    weighs: bool,
+    /// By commit, those that are being synced.
+    arriving: VecDeque<(Ticket, Arrival)>,
+    /// Those that can be read now.
+    arrived: Option<Arrival>,
+    /// Taken off the queue, and waiting to be dead-lettered.
+    condemned: VecDeque<(Stretch, Reason)>,
     /// A read has failed, and none is tried before this.
-    pub retry_at: Option<Millis>,
+    retry_at: Option<Millis>,
+}
+
+impl Arrival {
+    #[inline]
+    fn join(self, slot: &mut Option<Self>) {
+        *slot = Some(slot.map_or(self, |earlier| Self {
+            since: earlier.since.min(self.since),
+            load: earlier.load + self.load,
+        }));
+    }
 }
 
 impl Backlog {
-    pub(super) fn new(number: u64, durable: bool, stored: Vec<LaneStatus>) -> Self {
+    pub(super) fn new(
+        number: u64,
+        durable: bool,
+        policy: &Policy,
+        stored: Vec<LaneStatus>,
+    ) -> Self {
         let lanes: Vec<_> = stored.into_iter().map(Lane::restore).collect();
         Self {
             durable: durable.then(|| QueueId::durable(number)),
             transient: QueueId::transient(number),
             ready: lanes.iter().map(|lane| lane.ready.len()).sum(),
             lanes,
-            appended: Ticket::default(),
+            message_ttl_ms: policy.message_ttl_ms,
+            weighs: policy.limits_bytes(),
+            arriving: VecDeque::new(),
+            arrived: None,
+            condemned: VecDeque::new(),
             retry_at: None,
         }
     }
@@ -70,10 +95,41 @@ impl Backlog {
         (self.transient, self.durable)
     }
 
-    /// How many messages are ready, also counting those that are not on disk yet.
     #[inline]
     pub(super) fn ready(&self) -> u64 {
         self.ready
+    }
+
+    /// The ready messages. Their bytes are known only if the queue limits them.
+    pub(super) fn load(&self) -> Load {
+        Load {
+            messages: self.ready,
+            bytes: self.lanes.iter().map(|lane| lane.ready_bytes).sum(),
+        }
+    }
+
+    /// The ready messages that have not been offered to consumers yet.
+    pub(super) fn unseen(&self) -> Load {
+        let arrivals = self
+            .arriving
+            .iter()
+            .map(|(_, arrival)| arrival)
+            .chain(&self.arrived);
+        arrivals.fold(Load::default(), |sum, arrival| sum + arrival.load)
+    }
+
+    /// When the first of the messages was published that can be read and have not been offered yet.
+    pub(super) fn arrived_since(&self) -> Option<Millis> {
+        self.arrived.map(|arrived| arrived.since)
+    }
+
+    /// Consumers have had their chance at all that can be read.
+    pub(super) fn note_offered(&mut self) {
+        self.arrived = None;
+    }
+
+    pub(super) fn is_arriving(&self) -> bool {
+        !self.arriving.is_empty()
     }
 
     /// Counts a new message in, and returns the lane that the caller appends it to.
@@ -82,6 +138,8 @@ impl Backlog {
         &mut self,
         key: QueueKey,
         message: &Message<'_>,
+        traits: Traits,
+        now: Millis,
         has_consumers: bool,
         journal: &mut Journal,
     ) -> LaneId {
@@ -89,7 +147,7 @@ impl Backlog {
             .durable
             .filter(|_| message.persistent)
             .unwrap_or(self.transient);
-        let id = queue.lane(message.mechanism as u16);
+        let id = queue.lane(lane::number(message.mechanism, traits));
         let index = self
             .lanes
             .iter()
@@ -99,123 +157,102 @@ impl Backlog {
                 self.lanes.push(Lane::new(id));
                 self.lanes.len() - 1
             });
-        let lane = &mut self.lanes[index];
+        let (lane, arrival) = (
+            &mut self.lanes[index],
+            Arrival {
+                since: now,
+                load: Load::of(message),
+            },
+        );
         lane.ready.insert(lane.end..lane.end + 1);
         lane.end += 1;
         self.ready += 1;
-        if queue.is_durable() {
-            if std::mem::replace(&mut self.appended, journal.ticket()) != journal.ticket() {
+        if self.weighs {
+            lane.ready_bytes += arrival.load.bytes;
+            lane.set_live_bytes(lane.live_bytes + arrival.load.bytes, journal);
+        }
+        if !queue.is_durable() {
+            arrival.join(&mut self.arrived);
+            return id;
+        }
+        match self.arriving.back_mut() {
+            Some((ticket, same)) if *ticket == journal.ticket() => {
+                same.load = same.load + arrival.load
+            }
+            _ => {
+                self.arriving.push_back((journal.ticket(), arrival));
                 journal.wait(Waiter::Appended(key));
             }
-            if has_consumers || lane.mark.is_in_use() {
-                lane.lead_mark(key, LaneIndex(index as u16), journal);
-            }
+        }
+        if has_consumers || lane.mark.is_in_use() {
+            lane.lead_mark(key, LaneIndex(index as u16), journal);
         }
         id
     }
 
-    /// Takes consecutive messages of one lane, at least one, and returns which they were. `demand` is
-    /// how many are worth reading.
-    #[inline]
-    pub(super) fn take(
-        &mut self,
-        access: Access,
-        budget: &mut Budget,
-        demand: usize,
-        sources: &mut Sources<'_>,
-        out: &mut Vec<Delivery>,
-        next_tag: impl FnMut() -> u64,
-    ) -> Result<(LaneIndex, Range<Position>), Stop> {
-        let wanted = Budget {
-            records: demand,
-            bytes: budget.bytes,
-        };
-        let (index, before) = self.next_lane(access, wanted, sources)?;
-        let positions =
-            self.lanes[usize::from(index.0)].take(index, before, budget, sources, out, next_tag)?;
-        self.ready -= positions.end - positions.start;
-        Ok((index, positions))
-    }
-
-    /// The lane with the oldest message, which is at hand then, and the sequence at which another
-    /// lane's turn comes.
-    #[inline]
-    fn next_lane(
-        &mut self,
-        access: Access,
-        wanted: Budget,
-        sources: &mut Sources<'_>,
-    ) -> Result<(LaneIndex, Sequence), Stop> {
-        let barred = match access {
-            Access::Push => Some(Mechanism::Pull),
-            Access::Pull => Some(Mechanism::Push),
-            Access::PullAny => None,
-        };
-        if self.retry_at.take_if(|at| *at <= sources.now).is_none() && self.retry_at.is_some() {
-            return Err(Stop::Waiting);
-        }
-        let (mut oldest, mut second, mut waiting) =
-            (None::<(Sequence, LaneIndex)>, Sequence(u64::MAX), false);
-        for (index, lane) in (0..).map(LaneIndex).zip(&mut self.lanes) {
-            if lane.ready.is_empty() || barred == Some(lane.mechanism()) {
-                continue;
-            }
-            // Every lane is asked, so that their reads overlap.
-            match lane.head(index, wanted, sources) {
-                None => waiting = true,
-                Some(head) if oldest.is_some_and(|(oldest, _)| oldest < head) => {
-                    second = second.min(head)
-                }
-                Some(head) => {
-                    second = oldest
-                        .replace((head, index))
-                        .map_or(second, |(previous, _)| previous)
-                }
-            }
-        }
-        match oldest {
-            _ if waiting => Err(Stop::Waiting),
-            Some((_, index)) => Ok((index, second)),
-            None => Err(Stop::Empty),
+    /// The oldest commit with messages for this queue has been reached.
+    pub(super) fn note_arrival(&mut self) {
+        if let Some((_, arrival)) = self.arriving.pop_front() {
+            arrival.join(&mut self.arrived);
         }
     }
 
     /// Puts delivered messages back in their places.
-    pub(super) fn requeue(&mut self, lane: LaneIndex, positions: Range<Position>) {
-        self.ready += positions.end - positions.start;
-        self.lanes[usize::from(lane.0)].ready.insert(positions);
+    pub(super) fn requeue(&mut self, messages: Stretch) {
+        self.ready += self.lane(messages.lane).requeue(messages);
     }
 
-    /// Removes delivered messages for good. Returns the commit, if that is a durable change.
+    /// Counts a return of one message, and says how many there have been.
+    pub(super) fn count_attempt(&mut self, message: &Stretch, journal: &mut Journal) -> u32 {
+        let lane = self.lane(message.lane);
+        let count = lane.attempts.get(message.positions.start).saturating_add(1);
+        lane.attempts.set(message.positions.clone(), count);
+        if lane.id.queue.is_durable() {
+            journal
+                .commit
+                .set_attempts(lane.id, message.positions.clone(), count);
+        }
+        count
+    }
+
+    /// Removes messages that were taken, for good. Returns the commit, if that is a durable change.
     #[inline]
-    pub(super) fn remove(
-        &self,
-        lane: LaneIndex,
-        positions: Range<Position>,
-        journal: &mut Journal,
-    ) -> Option<Ticket> {
-        let id = self.lanes[usize::from(lane.0)].id;
-        journal.commit.remove(id, positions);
-        id.queue.is_durable().then(|| journal.ticket())
+    pub(super) fn remove(&mut self, messages: Stretch, journal: &mut Journal) -> Option<Ticket> {
+        let lane = self.lane(messages.lane);
+        lane.attempts.set(messages.positions.clone(), 0);
+        if messages.body_bytes > 0 {
+            lane.set_live_bytes(lane.live_bytes.saturating_sub(messages.body_bytes), journal);
+        }
+        journal.commit.remove(lane.id, messages.positions);
+        lane.id.queue.is_durable().then(|| journal.ticket())
     }
 
     /// Removes all ready messages for good. Returns the commit, if that is a durable change.
     pub(super) fn purge(&mut self, journal: &mut Journal) -> Option<Ticket> {
         let mut ticket = None;
-        for index in 0..self.lanes.len() {
-            let ready = std::mem::take(&mut self.lanes[index].ready);
-            self.lanes[index].window.clear();
+        for index in (0..self.lanes.len() as u16).map(LaneIndex) {
+            let (ready, mut bytes) = self.lane(index).clear();
             for positions in ready.ranges(Position::MIN..Position::MAX) {
-                ticket = ticket.max(self.remove(LaneIndex(index as u16), positions, journal));
+                ticket = ticket.max(self.remove(
+                    Stretch {
+                        lane: index,
+                        positions,
+                        body_bytes: std::mem::take(&mut bytes),
+                    },
+                    journal,
+                ));
             }
         }
-        self.ready = 0;
+        (self.ready, self.arrived) = (0, None);
+        self.arriving
+            .iter_mut()
+            .for_each(|(_, arrival)| arrival.load = Load::default());
         ticket
     }
 
     /// A delivery mark is on disk.
     pub(super) fn allow(&mut self, lane: LaneIndex, mark: Position) {
-        self.lanes[usize::from(lane.0)].mark.allow(mark);
+        self.lane(lane).mark.allow(mark);
     }
 
     /// Logs exactly which messages have been delivered. Nothing may be delivered afterwards.
@@ -225,10 +262,43 @@ impl Backlog {
             .for_each(|lane| lane.mark.log_exactly(lane.id, journal));
     }
 
+    /// Whether any message in it can expire.
+    #[inline]
+    pub(super) fn may_expire(&self) -> bool {
+        self.message_ttl_ms.is_some() || self.has_own_ttls()
+    }
+
+    pub(super) fn has_own_ttls(&self) -> bool {
+        self.lanes
+            .iter()
+            .any(|lane| lane.has_own_ttl() && !lane.ready.is_empty())
+    }
+
+    /// The times at which it should be looked at again. Some may have passed.
+    pub(super) fn deadlines(&self) -> impl Iterator<Item = Millis> {
+        self.lanes
+            .iter()
+            .filter(|lane| !lane.ready.is_empty())
+            .map(|lane| lane.fresh_until)
+            .chain(self.retry_at)
+    }
+
     /// Lets go of records that came from the store's memory, whose buffers they would pin.
     pub(super) fn drop_borrowed(&mut self) {
         self.lanes
             .iter_mut()
-            .for_each(|lane| lane.window.drop_borrowed());
+            .flat_map(|lane| &mut lane.windows)
+            .for_each(|window| window.drop_borrowed());
+    }
+
+    #[inline]
+    fn lane(&mut self, index: LaneIndex) -> &mut Lane {
+        &mut self.lanes[usize::from(index.0)]
+    }
+
+    /// Whether a failed read is still too recent to try another.
+    fn is_resting(&mut self, now: Millis) -> bool {
+        self.retry_at.take_if(|at| *at <= now);
+        self.retry_at.is_some()
     }
 }

@@ -30,18 +30,32 @@ const RETRY_MS: u64 = 1000;
 #[derive(Default)]
 pub(in crate::core) struct ReadAhead(HashSet<QueueKey>);
 
+/// Which of a lane's messages a window is on.
+#[derive(Clone, Copy)]
+pub(super) enum Purpose {
+    Ready,
+    Condemned,
+}
+
+/// Names a window.
+#[derive(Clone, Copy)]
+pub(super) struct Reading {
+    pub lane: LaneId,
+    pub index: LaneIndex,
+    pub purpose: Purpose,
+}
+
 /// A read that may block.
 pub(crate) struct DiskRead {
     queue: QueueKey,
-    index: LaneIndex,
-    lane: LaneId,
+    reading: Reading,
     from: Position,
     budget: Budget,
 }
 
 impl DiskRead {
     pub(crate) fn run(&self, store: &Store) -> Result<Vec<Record>, Error> {
-        store.read(self.lane, self.from, self.budget)
+        store.read(self.reading.lane, self.from, self.budget)
     }
 }
 
@@ -70,8 +84,8 @@ pub(super) struct Window {
 }
 
 impl Window {
-    pub(super) fn len(&self) -> usize {
-        self.records.len()
+    pub(super) fn is_reading(&self) -> bool {
+        self.reading
     }
 
     #[inline]
@@ -93,8 +107,7 @@ impl Window {
     #[inline]
     pub(super) fn seek(
         &mut self,
-        lane: LaneId,
-        index: LaneIndex,
+        reading: Reading,
         position: Position,
         wanted: Budget,
         sources: &mut Sources<'_>,
@@ -106,7 +119,7 @@ impl Window {
             .front()
             .is_none_or(|front| front.position != position)
         {
-            self.fetch(lane, index, position, wanted, sources);
+            self.fetch(reading, position, wanted, sources);
         }
         self.records
             .front()
@@ -115,8 +128,7 @@ impl Window {
 
     fn fetch(
         &mut self,
-        lane: LaneId,
-        index: LaneIndex,
+        reading: Reading,
         from: Position,
         wanted: Budget,
         sources: &mut Sources<'_>,
@@ -135,13 +147,13 @@ impl Window {
         match sources
             .journal
             .store
-            .read_from_memory(lane, from, budget, &mut records)
+            .read_from_memory(reading.lane, from, budget, &mut records)
         {
             Ok(true) => {
                 self.borrowed = true;
                 self.add(records);
             }
-            Ok(false) => self.read_disk(lane, index, from, gap, sources),
+            Ok(false) => self.read_disk(reading, from, gap, sources),
             Err(error) => sources.journal.fail(error),
         }
     }
@@ -150,8 +162,7 @@ impl Window {
     #[inline]
     pub(super) fn read_on(
         &mut self,
-        lane: LaneId,
-        index: LaneIndex,
+        reading: Reading,
         ready: &Positions,
         sources: &mut Sources<'_>,
     ) {
@@ -161,14 +172,13 @@ impl Window {
             && let Some(next) = ready.ranges(last.position + 1..Position::MAX).next()
         {
             self.low_water = 0;
-            self.read_disk(lane, index, next.start, MAX_CHUNK_RECORDS, sources);
+            self.read_disk(reading, next.start, MAX_CHUNK_RECORDS, sources);
         }
     }
 
     fn read_disk(
         &mut self,
-        lane: LaneId,
-        index: LaneIndex,
+        reading: Reading,
         from: Position,
         records: usize,
         sources: &mut Sources<'_>,
@@ -190,8 +200,7 @@ impl Window {
         };
         sources.reads.push(DiskRead {
             queue: sources.queue,
-            index,
-            lane,
+            reading,
             from,
             budget,
         });
@@ -224,15 +233,17 @@ impl Core {
             return;
         };
         let backlog = &mut queue.backlog;
-        let lane = &mut backlog.lanes[usize::from(read.index.0)];
-        (lane.window.reading, lane.window.used) = (false, true);
+        let lane = backlog.lane(read.reading.index);
+        let window = lane.window(read.reading.purpose);
+        (window.reading, window.used) = (false, true);
         match result {
             Ok(records) => {
-                lane.window.low_water = records.len();
-                lane.window.add(records);
+                window.low_water = records.len();
+                window.add(records);
             }
             Err(Error::Damaged(damage)) => {
                 tracing::error!(vhost = ?self.vhosts[queue.vhost].name, queue = ?queue.name, "{damage}");
+                lane.lost.insert(damage.positions.clone());
                 backlog.ready -= lane.ready.remove(damage.positions);
             }
             Err(error) => {
@@ -250,13 +261,14 @@ impl Core {
                 .get_mut(key)
                 .into_iter()
                 .flat_map(|queue| &mut queue.backlog.lanes);
-            lanes.fold(false, |in_use, lane| {
-                let keep = std::mem::take(&mut lane.window.used) || lane.window.reading;
-                if !keep {
-                    lane.window = Window::default();
+            let mut in_use = false;
+            for window in lanes.flat_map(|lane| &mut lane.windows) {
+                if !std::mem::take(&mut window.used) && !window.reading {
+                    *window = Window::default();
                 }
-                in_use || (keep && (lane.window.reading || lane.window.len() > 0))
-            })
+                in_use |= window.reading || !window.records.is_empty();
+            }
+            in_use
         });
         if !self.read_ahead.0.is_empty() {
             self.timers.set(self.now + STALE_MS, Timer::ReadAhead);

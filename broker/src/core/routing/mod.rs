@@ -12,13 +12,13 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
-use mq_proto::amqp::{Properties, Table, Value};
+use mq_proto::amqp::{Properties, RawTable, Table, Value};
 use mq_storage::LaneId;
 
 pub(super) use topic::words;
 
 use super::binding::{Binding, Destination};
-use super::{Core, ExchangeKey, QueueKey, Refusal, VhostKey};
+use super::{ChannelKey, Core, ExchangeKey, QueueKey, Refusal, VhostKey};
 
 /// How many keys the `CC` and `BCC` headers may add.
 const MAX_EXTRA_KEYS: usize = 4096;
@@ -183,12 +183,12 @@ impl Subject<'_> {
     }
 }
 
-fn extra_keys(properties: &Properties<'_>) -> Result<Vec<Vec<u8>>, Refusal> {
-    let (Some(headers), mut keys) = (properties.headers, Vec::new()) else {
-        return Ok(Vec::new());
-    };
-    for name in ["CC", "BCC"] {
-        match headers.get(name.as_bytes())? {
+/// The keys in the `CC` and `BCC` headers, and whether there is a `BCC` header.
+fn extra_keys(headers: RawTable<'_>) -> Result<(Vec<Vec<u8>>, bool), Refusal> {
+    let (mut keys, copies, blind_copies) = (Vec::new(), headers.get(b"CC")?, headers.get(b"BCC")?);
+    let has_bcc = blind_copies.is_some();
+    for (name, header) in [("CC", copies), ("BCC", blind_copies)] {
+        match header {
             None => {}
             Some(Value::Array(items)) => {
                 keys.extend(items.into_iter().filter_map(|item| match item {
@@ -205,7 +205,7 @@ fn extra_keys(properties: &Properties<'_>) -> Result<Vec<Vec<u8>>, Refusal> {
         }
     }
     match keys.len() {
-        ..=MAX_EXTRA_KEYS => Ok(keys),
+        ..=MAX_EXTRA_KEYS => Ok((keys, has_bcc)),
         _ => Err(Refusal::precondition(format_args!(
             "invalid message: CC and BCC name over {MAX_EXTRA_KEYS} keys"
         ))),
@@ -217,6 +217,8 @@ fn extra_keys(properties: &Properties<'_>) -> Result<Vec<Vec<u8>>, Refusal> {
 pub(super) struct Routes {
     /// Each queue once.
     pub queues: Vec<QueueKey>,
+    /// The channel that a direct reply is for.
+    pub requester: Option<ChannelKey>,
     pub lanes: Vec<LaneId>,
     unvisited: Vec<Destination>,
     /// Counts routings. What one has visited carries its number, which also ends cycles.
@@ -225,6 +227,7 @@ pub(super) struct Routes {
 
 impl Core {
     /// Leaves the message's queues in `routes`. An `exchange` of `None` is the default exchange.
+    /// With `copies`, the `CC` and `BCC` headers count, and it returns whether there is a `BCC`.
     #[inline]
     pub(super) fn route(
         &mut self,
@@ -232,10 +235,22 @@ impl Core {
         exchange: Option<ExchangeKey>,
         key: &[u8],
         properties: &Properties<'_>,
-    ) -> Result<(), Refusal> {
+        copies: bool,
+    ) -> Result<bool, Refusal> {
+        let (extra_keys, has_bcc) = properties
+            .headers
+            .filter(|_| copies)
+            .map(extra_keys)
+            .transpose()?
+            .unwrap_or_default();
+        self.routes.requester = if exchange.is_none() {
+            self.requester(vhost, key)
+        } else {
+            None
+        };
         let subject = Subject {
             key,
-            extra_keys: extra_keys(properties)?,
+            extra_keys,
             properties,
             headers: OnceCell::new(),
         };
@@ -290,6 +305,6 @@ impl Core {
                 _ => {}
             }
         }
-        Ok(())
+        Ok(has_bcc)
     }
 }

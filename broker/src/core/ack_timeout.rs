@@ -1,0 +1,32 @@
+//! The optional limit on how long a delivery may stay unacknowledged.
+
+use super::timers::Timer;
+use super::{ChannelKey, Core, Millis, Refusal, Token};
+
+impl Core {
+    /// Makes sure that a channel is looked at by `deadline`.
+    pub(super) fn watch_acks(&mut self, key: ChannelKey, deadline: Millis) {
+        let timer = &mut self.channels[key].ack_timer;
+        let earliest = timer.map_or(deadline, |set| set.min(deadline));
+        self.timers.reset(timer, Some(earliest), Timer::Acks(key));
+    }
+
+    /// Closes a channel that has held a delivery for too long, which gives all of them back.
+    pub(super) fn check_acks(&mut self, key: ChannelKey) {
+        let Some(channel) = self.channels.get_mut(key) else {
+            return;
+        };
+        channel.ack_timer = None;
+        match channel.unacked.first_deadline() {
+            Some(deadline) if deadline <= self.now => {
+                let reason = format!(
+                    "delivery acknowledgement on channel {} timed out; see x-consumer-timeout",
+                    channel.number
+                );
+                self.abort_channel(key, Token::default(), Refusal::precondition(reason));
+            }
+            Some(deadline) => self.watch_acks(key, deadline),
+            None => {}
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Some of a queue's messages: which, or how many.
+
+use std::ops::{Add, Range, Sub};
+
+use mq_storage::Position;
+
+use super::LaneIndex;
+use crate::core::Message;
+
+/// Consecutive messages of one lane.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(in crate::core) struct Stretch {
+    pub lane: LaneIndex,
+    pub positions: Range<Position>,
+    /// The size of their bodies if the queue limits that, and otherwise 0. Such a queue delivers
+    /// stretches of one message, so that none has to be divided.
+    pub body_bytes: u64,
+}
+
+impl Stretch {
+    #[inline]
+    pub(in crate::core) fn len(&self) -> u64 {
+        self.positions.end - self.positions.start
+    }
+
+    pub(in crate::core) fn each(self) -> impl Iterator<Item = Self> {
+        let Self {
+            lane,
+            positions,
+            mut body_bytes,
+        } = self;
+        (positions.start.0..positions.end.0)
+            .map(Position)
+            .map(move |at| Self {
+                lane,
+                positions: at..at + 1,
+                body_bytes: std::mem::take(&mut body_bytes),
+            })
+    }
+}
+
+/// A number of messages, and the size of their bodies.
+#[derive(Clone, Copy, Debug, Default)]
+pub(in crate::core) struct Load {
+    pub messages: u64,
+    pub bytes: u64,
+}
+
+impl Load {
+    #[inline]
+    pub(in crate::core) fn of(message: &Message<'_>) -> Self {
+        Self {
+            messages: 1,
+            bytes: message.body.len() as u64,
+        }
+    }
+
+    /// Up to `messages` of these, taken to be of the mean size.
+    pub(in crate::core) fn share(self, messages: u64) -> Self {
+        match self.messages {
+            all if all <= messages => self,
+            all => Self {
+                messages,
+                bytes: self.bytes / all * messages,
+            },
+        }
+    }
+}
+
+impl Add for Load {
+    type Output = Self;
+
+    #[inline]
+    fn add(self, other: Self) -> Self {
+        Self {
+            messages: self.messages + other.messages,
+            bytes: self.bytes + other.bytes,
+        }
+    }
+}
+
+impl Sub for Load {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self {
+            messages: self.messages.saturating_sub(other.messages),
+            bytes: self.bytes.saturating_sub(other.bytes),
+        }
+    }
+}

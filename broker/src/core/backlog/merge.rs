@@ -1,0 +1,178 @@
+//! Takes messages off a backlog: by priority, and within one priority in the order of publishing.
+
+use mq_storage::{Budget, Record, Sequence};
+
+use super::lane::{Head, Lane, Terms};
+use super::{Backlog, LaneIndex, Sources, Stretch};
+use crate::core::expiry::Expiry;
+use crate::core::{Mechanism, Millis};
+
+/// Which messages a taker may have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::core) enum Access {
+    Push,
+    Pull,
+    /// A pull from a queue with no consumer.
+    PullAny,
+    /// Any, to be dropped from a full queue.
+    Overflow,
+    /// Only those that have expired.
+    Expired,
+}
+
+impl Access {
+    /// Whether what is taken goes to a client.
+    pub(super) fn delivers(self) -> bool {
+        matches!(self, Self::Push | Self::Pull | Self::PullAny)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(in crate::core) struct Want {
+    pub access: Access,
+    /// How many messages are worth reading.
+    pub demand: usize,
+    /// See [`Expiry::spared_from`].
+    pub spared_from: Option<Millis>,
+}
+
+/// Why no more messages were taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::core) enum Stop {
+    Budget,
+    Empty,
+    /// The next one is being synced. The queue is stirred when it has been.
+    Syncing,
+    /// The next one is there, and waits for a read or a delivery mark. The queue is stirred then too.
+    Reading,
+    /// The next one has expired.
+    Expired,
+}
+
+/// What the lanes of one priority have at their heads.
+#[derive(Default)]
+struct Heads {
+    oldest: Option<(Sequence, LaneIndex)>,
+    second: Option<Sequence>,
+    reading: bool,
+    syncing: bool,
+}
+
+impl Backlog {
+    /// Takes consecutive messages of one lane, at least one. `sink` gets each, with whether it may have
+    /// been delivered before and how often it has been returned.
+    #[inline]
+    pub(in crate::core) fn take(
+        &mut self,
+        want: Want,
+        budget: &mut Budget,
+        sources: &mut Sources<'_>,
+        sink: impl FnMut(Record, bool, u32),
+    ) -> Result<Stretch, Stop> {
+        if self.is_resting(sources.now) {
+            return Err(Stop::Reading);
+        }
+        let expiry = Expiry {
+            now: sources.now,
+            queue_ttl_ms: self.message_ttl_ms,
+            spared_from: want.spared_from,
+        };
+        let wanted = Budget {
+            records: want.demand,
+            bytes: budget.bytes,
+        };
+        let (index, before) = self.next_lane(want.access, wanted, &expiry, sources)?;
+        let terms = Terms {
+            access: want.access,
+            before,
+            expiry,
+            weighs: self.weighs,
+        };
+        let taken = self
+            .lane(index)
+            .take(index, &terms, budget, sources, sink)?;
+        self.ready -= taken.len();
+        Ok(taken)
+    }
+
+    /// The lane whose head goes next, which is at hand then, and the sequence at which another lane's
+    /// turn comes.
+    #[inline]
+    fn next_lane(
+        &mut self,
+        access: Access,
+        wanted: Budget,
+        expiry: &Expiry,
+        sources: &mut Sources<'_>,
+    ) -> Result<(LaneIndex, Sequence), Stop> {
+        let is_open = |lane: &Lane| {
+            !lane.ready.is_empty()
+                && match access {
+                    Access::Push => lane.mechanism() != Mechanism::Pull,
+                    Access::Pull => lane.mechanism() != Mechanism::Push,
+                    Access::PullAny | Access::Overflow => true,
+                    Access::Expired => lane.can_expire(expiry) && lane.fresh_until <= expiry.now,
+                }
+        };
+        let (mut ceiling, mut stop) = (u16::MAX, Stop::Empty);
+        loop {
+            let priorities = self
+                .lanes
+                .iter()
+                .filter(|lane| is_open(lane))
+                .map(Lane::priority);
+            ceiling = priorities
+                .filter(|&priority| priority < ceiling)
+                .max()
+                .ok_or(stop)?;
+            // Every lane is asked, so that their reads overlap.
+            let mut heads = Heads::default();
+            for (index, lane) in (0..).map(LaneIndex).zip(&mut self.lanes) {
+                if lane.priority() == ceiling && is_open(lane) {
+                    heads.add(
+                        index,
+                        lane.head(
+                            index,
+                            wanted,
+                            Some(expiry).filter(|_| access == Access::Expired),
+                            sources,
+                        ),
+                    );
+                }
+            }
+            match heads.oldest {
+                _ if heads.reading => return Err(Stop::Reading),
+                // What is being synced came after any durable message, but perhaps before a transient one.
+                Some((_, index)) if heads.syncing && !self.lane(index).id.queue.is_durable() => {
+                    return Err(Stop::Syncing);
+                }
+                Some((_, index)) => return Ok((index, heads.second.unwrap_or(Sequence(u64::MAX)))),
+                // A higher priority that is still being synced holds up no lower one, or under steady
+                // traffic that would never get a turn.
+                None if heads.syncing => stop = Stop::Syncing,
+                None => {}
+            }
+        }
+    }
+}
+
+impl Heads {
+    #[inline]
+    fn add(&mut self, index: LaneIndex, head: Head) {
+        match head {
+            Head::AtHand(sequence) => {
+                let later = match self.oldest {
+                    Some((oldest, _)) if oldest < sequence => Some(sequence),
+                    _ => self
+                        .oldest
+                        .replace((sequence, index))
+                        .map(|(previous, _)| previous),
+                };
+                self.second = self.second.into_iter().chain(later).min();
+            }
+            Head::Reading => self.reading = true,
+            Head::Syncing => self.syncing = true,
+            Head::Fresh => {}
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! Dead-lettering: moves a message that was rejected, expired or dropped on to another exchange.
+//!
+//! The append to the new queues and the removal from the old one are in one commit. Until that can be
+//! made, as while a target is full, the message waits in the old queue, where it is not ready.
+
+use mq_proto::amqp::Properties;
+use mq_storage::Admission;
+
+use super::backlog::{Load, Stretch};
+use super::death::{Obituary, Reason};
+use super::message::{Stored, Traits};
+use super::{Core, Message, QueueKey};
+
+/// How long a move waits for the store to catch up, and for room in a queue or on the disk.
+const BUSY_RETRY_MS: u64 = 2;
+const FULL_RETRY_MS: u64 = 100;
+
+/// Where a queue's dead letters go.
+#[derive(Clone)]
+pub(super) struct Destination {
+    pub exchange: std::sync::Arc<str>,
+    /// Replaces the message's own keys.
+    pub routing_key: Option<std::sync::Arc<str>>,
+}
+
+/// What becomes of a dead letter if one of its targets is full.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum IfFull {
+    Wait,
+    /// For a publish that was refused: its publisher has been told.
+    SkipTarget,
+}
+
+impl Core {
+    /// Disposes of messages that have been taken off a queue, and that nobody will consume.
+    pub(super) fn condemn(&mut self, key: QueueKey, messages: Stretch, reason: Reason) {
+        let queue = &mut self.queues[key];
+        if queue.policy.dead_letter.is_some() {
+            queue.backlog.condemn(messages, reason);
+            self.stir(key);
+        } else {
+            queue.backlog.remove(messages, &mut self.journal);
+        }
+    }
+
+    /// Moves a queue's condemned messages on, as far as they are at hand and there is room.
+    pub(super) fn move_dead_letters(&mut self, key: QueueKey) {
+        if self.queues[key]
+            .dead_letters_at
+            .is_some_and(|at| at > self.now)
+        {
+            return;
+        }
+        self.queues[key].dead_letters_at = None;
+        while let Some((envelope, reason)) =
+            self.with_backlog(key, |backlog, sources| backlog.next_condemned(sources))
+        {
+            self.journal.submit_if_large();
+            if let Err(retry_ms) = self.forward(key, Stored(&envelope), reason, IfFull::Wait) {
+                self.queues[key].dead_letters_at = Some(self.now + retry_ms);
+                return;
+            }
+            self.queues[key]
+                .backlog
+                .remove_condemned(Stored(&envelope), &mut self.journal);
+        }
+    }
+
+    /// Appends a dead letter to its targets, which may be none. Fails with how long to wait.
+    pub(super) fn forward(
+        &mut self,
+        key: QueueKey,
+        dead: Stored<'_>,
+        reason: Reason,
+        if_full: IfFull,
+    ) -> Result<(), u64> {
+        let queue = &self.queues[key];
+        let Some(Destination {
+            exchange: name,
+            routing_key,
+        }) = queue.policy.dead_letter.clone()
+        else {
+            return Ok(());
+        };
+        let exchange = match self.require_exchange(queue.vhost, name.as_bytes()) {
+            _ if name.is_empty() => None,
+            Ok(exchange) => Some(exchange),
+            Err(_) => return Ok(()),
+        };
+        let obituary = Obituary::new(dead, &queue.name, reason, routing_key.is_none(), self.now);
+        let original = dead.message();
+        let routing = routing_key
+            .as_ref()
+            .map_or(original.routing_key, |key| key.as_bytes());
+        let message = Message {
+            exchange: name.as_bytes(),
+            routing_key: routing,
+            properties: &obituary.properties,
+            ..original
+        };
+        let properties = Properties::decode(message.properties).unwrap_or_default();
+        // Its headers passed when it was published.
+        let Ok(has_bcc) = self.route(
+            queue.vhost,
+            exchange,
+            routing,
+            &properties,
+            routing_key.is_none(),
+        ) else {
+            return Ok(());
+        };
+
+        let (mut targets, load) = (std::mem::take(&mut self.routes.queues), Load::of(&message));
+        targets.retain(|&target| !obituary.would_cycle(&self.queues[target].name));
+        let wanted = targets.len();
+        targets.retain(|&target| !self.refuses(target, load));
+        self.routes.queues = targets;
+        if self.routes.queues.len() < wanted && if_full == IfFull::Wait {
+            return Err(FULL_RETRY_MS);
+        }
+        match self.admission(message.envelope_bytes()) {
+            Admission::Open => {}
+            Admission::Busy => return Err(BUSY_RETRY_MS),
+            Admission::DiskFull => return Err(FULL_RETRY_MS),
+        }
+        self.append(
+            &message,
+            Traits {
+                has_bcc,
+                dead_lettered: true,
+                ..Traits::of(&properties)
+            },
+        );
+        Ok(())
+    }
+}

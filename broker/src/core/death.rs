@@ -1,0 +1,156 @@
+//! The history that a dead-lettered message carries in its headers, as RabbitMQ writes it.
+
+use mq_proto::amqp::{Properties, RawTable, Table, Value};
+
+use super::Millis;
+use super::message::Stored;
+
+/// The oldest entries go beyond this many, so that a message's headers cannot grow without end.
+const MAX_ENTRIES: usize = 128;
+
+/// Why a message left its queue unconsumed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Reason {
+    Rejected,
+    Expired,
+    MaxLength,
+    DeliveryLimit,
+}
+
+impl Reason {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Rejected => "rejected",
+            Self::Expired => "expired",
+            Self::MaxLength => "maxlen",
+            Self::DeliveryLimit => "delivery_limit",
+        }
+    }
+}
+
+/// A message's properties after its latest death.
+pub(super) struct Obituary {
+    /// Encoded.
+    pub properties: Vec<u8>,
+    /// The queues in which it has died since a client last rejected it.
+    unattended: Vec<Vec<u8>>,
+}
+
+fn text<'a>(entry: &'a Value, name: &str) -> Option<&'a [u8]> {
+    entry.as_table()?.get(name)?.as_bytes()
+}
+
+impl Obituary {
+    /// With `keeps_keys`, the message is routed by the keys that it had.
+    pub(super) fn new(
+        dead: Stored<'_>,
+        queue: &str,
+        reason: Reason,
+        keeps_keys: bool,
+        now: Millis,
+    ) -> Self {
+        let message = dead.message();
+        let properties = Properties::decode(message.properties).unwrap_or_default();
+        let mut headers = properties
+            .headers
+            .and_then(|headers| headers.decode().ok())
+            .unwrap_or_default();
+        // What a client put there is no history, and may be of any shape.
+        let mut history = match headers.remove("x-death") {
+            Some(Value::Array(history)) if dead.traits().dead_lettered => history,
+            _ => Vec::new(),
+        };
+        let is_first = history.is_empty();
+
+        let is_same = |entry: &Value| {
+            (text(entry, "queue"), text(entry, "reason"))
+                == (Some(queue.as_bytes()), Some(reason.name().as_bytes()))
+        };
+        let entry = match history
+            .iter()
+            .position(is_same)
+            .map(|place| history.remove(place))
+        {
+            Some(Value::Table(mut entry)) => {
+                let count = entry.get("count").and_then(Value::as_i64).unwrap_or(0);
+                entry.insert("count", Value::I64(count.saturating_add(1)));
+                entry
+            }
+            _ => {
+                let mut keys = vec![Value::LongStr(message.routing_key.to_vec())];
+                if let Some(Value::Array(copies)) = headers.get("CC") {
+                    keys.extend(
+                        copies
+                            .iter()
+                            .filter(|key| key.as_bytes().is_some())
+                            .cloned(),
+                    );
+                }
+                let expiration = properties
+                    .expiration
+                    .map(|text| ("original-expiration", Value::LongStr(text.to_vec())));
+                Table::from_iter(expiration.into_iter().chain([
+                    ("count", Value::I64(1)),
+                    ("reason", reason.name().into()),
+                    ("queue", queue.into()),
+                    ("time", Value::Timestamp(now.0 / 1000)),
+                    ("exchange", Value::LongStr(message.exchange.to_vec())),
+                    ("routing-keys", Value::Array(keys)),
+                ]))
+            }
+        };
+        history.truncate(MAX_ENTRIES - 1);
+        history.insert(0, entry.into());
+        let unattended = history
+            .iter()
+            .take_while(|entry| text(entry, "reason") != Some(Reason::Rejected.name().as_bytes()));
+        let unattended = unattended
+            .filter_map(|entry| Some(text(entry, "queue")?.to_vec()))
+            .collect();
+
+        headers.insert("x-death", Value::Array(history));
+        let first = [
+            "x-first-death-exchange",
+            "x-first-death-queue",
+            "x-first-death-reason",
+        ];
+        let last = [
+            "x-last-death-exchange",
+            "x-last-death-queue",
+            "x-last-death-reason",
+        ];
+        for names in is_first.then_some(first).into_iter().chain([last]) {
+            for (name, value) in names.into_iter().zip([
+                message.exchange,
+                queue.as_bytes(),
+                reason.name().as_bytes(),
+            ]) {
+                headers.insert(name, Value::LongStr(value.to_vec()));
+            }
+        }
+        if !keeps_keys {
+            headers.remove("BCC");
+        }
+        let (headers, mut encoded) = (headers.to_bytes(), Vec::new());
+        // Without its time to live, or it would expire wherever it goes.
+        Properties {
+            headers: Some(RawTable::new(&headers)),
+            expiration: None,
+            ..properties
+        }
+        .encode(&mut encoded);
+        Self {
+            properties: encoded,
+            unattended,
+        }
+    }
+
+    /// Whether going to this queue would close a cycle that no client takes part in.
+    pub(super) fn would_cycle(&self, queue: &str) -> bool {
+        self.unattended.len() == MAX_ENTRIES
+            || self
+                .unattended
+                .iter()
+                .any(|died_in| died_in == queue.as_bytes())
+    }
+}

@@ -1,0 +1,111 @@
+//! Time to live: of messages, and of queues that nobody uses.
+//!
+//! A message expires at the head of its lane, and is never delivered after its time wherever it is.
+//! Messages with a time of their own have lanes of their own, so they wait behind none that has not.
+
+use mq_storage::Budget;
+
+use super::backlog::{Access, Want};
+use super::death::Reason;
+use super::message::Stored;
+use super::{Core, Millis, QueueKey, Refusal};
+
+/// Ten years.
+pub(super) const MAX_TTL_MS: i64 = 315_360_000_000;
+
+/// How many records are looked at together, once a head has turned out to be expired.
+const SWEEP_RECORDS: usize = 1024;
+
+/// The milliseconds in an `expiration` property.
+pub(super) fn parse_expiration(text: &[u8]) -> Result<u64, Refusal> {
+    let ms = str::from_utf8(text)
+        .ok()
+        .and_then(|text| text.parse::<i64>().ok());
+    ms.filter(|ms| (0..=MAX_TTL_MS).contains(ms))
+        .map(i64::cast_unsigned)
+        .ok_or_else(|| {
+            let text = String::from_utf8_lossy(text);
+            Refusal::precondition(format_args!(
+                "invalid expiration '{text}': expected milliseconds from 0 to {MAX_TTL_MS}"
+            ))
+        })
+}
+
+/// Tells which of a queue's messages have expired.
+#[derive(Clone, Copy)]
+pub(super) struct Expiry {
+    pub now: Millis,
+    pub queue_ttl_ms: Option<u64>,
+    /// Messages published from then on have not been offered to a consumer yet, and get that one
+    /// chance. So a TTL of 0 means "deliver at once or not at all", and syncing costs no message its life.
+    pub spared_from: Option<Millis>,
+}
+
+impl Expiry {
+    /// From when on the message counts as expired.
+    pub(super) fn deadline(&self, message: Stored<'_>) -> Millis {
+        let own = message
+            .own_ttl()
+            .and_then(|text| parse_expiration(text).ok());
+        match own.into_iter().chain(self.queue_ttl_ms).min() {
+            None => Millis(u64::MAX),
+            Some(0) => message.published(),
+            // The clock is cut to whole milliseconds, and nothing may expire early.
+            Some(ttl_ms) => message.published() + ttl_ms + 1,
+        }
+    }
+
+    #[inline]
+    pub(super) fn has_passed(&self, message: Stored<'_>) -> bool {
+        self.deadline(message) <= self.now
+            && self
+                .spared_from
+                .is_none_or(|from| message.published() < from)
+    }
+}
+
+impl Core {
+    /// Takes the expired messages off a queue's heads, and returns whether there were any.
+    pub(super) fn expire_messages(&mut self, key: QueueKey, spared_from: Option<Millis>) -> bool {
+        let mut want = Want {
+            access: Access::Expired,
+            demand: 1,
+            spared_from,
+        };
+        while let Ok(expired) = self.take_unseen(
+            key,
+            want,
+            Budget {
+                records: usize::MAX,
+                bytes: usize::MAX,
+            },
+        ) {
+            self.condemn(key, expired, Reason::Expired);
+            want.demand = SWEEP_RECORDS;
+        }
+        want.demand > 1
+    }
+
+    /// Starts the clock of `x-expires` again.
+    pub(super) fn note_use(&mut self, key: QueueKey) {
+        let queue = &mut self.queues[key];
+        if queue.policy.expires_ms.is_some() {
+            queue.last_used = self.now;
+            self.stir(key);
+        }
+    }
+
+    /// When a queue will have gone unused for too long.
+    pub(super) fn unused_deadline(&self, key: QueueKey) -> Option<Millis> {
+        let queue = &self.queues[key];
+        let unused = queue.consumers.is_empty()
+            && queue.pulls.is_empty()
+            && !queue.backlog.has_condemned()
+            && !self.stopping;
+        queue
+            .policy
+            .expires_ms
+            .filter(|_| unused)
+            .map(|ms| queue.last_used + ms + 1)
+    }
+}

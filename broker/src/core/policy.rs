@@ -1,0 +1,74 @@
+//! What a queue does beyond being a plain FIFO, as its arguments ask.
+
+use mq_proto::amqp::{Table, Value};
+
+use super::dead_letter::Destination;
+use super::overflow::{Limits, Overflow};
+
+/// The default asks for nothing.
+#[derive(Default)]
+pub(super) struct Policy {
+    pub message_ttl_ms: Option<u64>,
+    /// The queue is deleted when it has not been used for this long.
+    pub expires_ms: Option<u64>,
+    pub limits: Option<Limits>,
+    pub dead_letter: Option<Destination>,
+    /// A higher priority counts as this one.
+    pub max_priority: u8,
+    /// Each return of a message is counted, and shown in `x-delivery-count`.
+    pub counts_attempts: bool,
+    /// A message that is returned more often than this is dead-lettered.
+    pub delivery_limit: Option<u64>,
+    pub single_active_consumer: bool,
+    pub consumer_timeout_ms: Option<u64>,
+    pub is_quorum: bool,
+}
+
+pub(super) fn number(arguments: &Table, name: &str) -> Option<u64> {
+    arguments.get(name)?.as_i64()?.try_into().ok()
+}
+
+impl Policy {
+    /// From arguments that have been checked.
+    pub(super) fn new(arguments: &Table) -> Self {
+        let number = |name| number(arguments, name);
+        let text = |name| arguments.get(name).and_then(Value::as_str);
+        let (messages, bytes) = (number("x-max-length"), number("x-max-length-bytes"));
+        let overflow = match text("x-overflow") {
+            Some("reject-publish") => Overflow::Reject,
+            Some("reject-publish-dlx") => Overflow::RejectAndDeadLetter,
+            _ => Overflow::DropHead,
+        };
+        let (is_quorum, delivery_limit) = (
+            text("x-queue-type") == Some("quorum"),
+            number("x-delivery-limit"),
+        );
+        Self {
+            message_ttl_ms: number("x-message-ttl"),
+            expires_ms: number("x-expires"),
+            limits: messages.or(bytes).map(|_| Limits {
+                messages,
+                bytes,
+                overflow,
+            }),
+            dead_letter: text("x-dead-letter-exchange").map(|exchange| Destination {
+                exchange: exchange.into(),
+                routing_key: text("x-dead-letter-routing-key").map(Into::into),
+            }),
+            max_priority: number("x-max-priority")
+                .map_or(0, |max| u8::try_from(max).unwrap_or(u8::MAX)),
+            counts_attempts: is_quorum || delivery_limit.is_some(),
+            delivery_limit,
+            single_active_consumer: arguments
+                .get("x-single-active-consumer")
+                .and_then(Value::as_bool)
+                .unwrap_or(false),
+            consumer_timeout_ms: number("x-consumer-timeout"),
+            is_quorum,
+        }
+    }
+
+    pub(super) fn limits_bytes(&self) -> bool {
+        self.limits.is_some_and(|limits| limits.bytes.is_some())
+    }
+}

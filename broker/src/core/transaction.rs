@@ -1,0 +1,187 @@
+//! Transactions: a channel's publishes and acknowledgements wait, and then become one commit.
+//!
+//! A publish is checked and routed when it comes, as in RabbitMQ. Unlike there, a transaction that a
+//! full queue refuses has no effect at all.
+
+use foldhash::HashMap;
+use mq_storage::Admission;
+
+use super::backlog::Load;
+use super::connection::Outcome;
+use super::message::Traits;
+use super::outbox::Gate;
+use super::unacked::Run;
+use super::{
+    Answer, ChannelKey, Core, Envelope, Feedback, Message, QueueKey, Refusal, Settlement, Transact,
+};
+
+/// The most that an open transaction may hold.
+const MAX_BYTES: usize = 256 << 20;
+
+/// What a publish, and each queue that it goes to, counts as beside the message.
+const PUBLISH_BYTES: usize = 128;
+const COPY_BYTES: usize = 32;
+
+#[derive(Default)]
+pub(super) struct Transaction {
+    publishes: Vec<Publish>,
+    bytes: usize,
+    /// Each with its first tag.
+    pub settlements: Vec<(u64, Run, Settlement)>,
+}
+
+struct Publish {
+    envelope: Envelope,
+    traits: Traits,
+    feedback: Feedback,
+    queues: Vec<QueueKey>,
+    requester: Option<ChannelKey>,
+}
+
+impl Core {
+    pub(super) fn transact(&mut self, key: ChannelKey, step: Transact) -> Result<Outcome, Refusal> {
+        let channel = &mut self.channels[key];
+        match step {
+            Transact::Select if channel.confirming => {
+                return Err(Refusal::precondition(
+                    "cannot switch from confirm to tx mode",
+                ));
+            }
+            Transact::Select => _ = channel.transaction.get_or_insert_default(),
+            _ if channel.transaction.is_none() => {
+                return Err(Refusal::precondition("channel is not transactional"));
+            }
+            Transact::Commit => return self.commit_transaction(key),
+            Transact::Rollback => self.roll_back(key),
+        }
+        Ok(Outcome::now(Answer::Done))
+    }
+
+    pub(super) fn select_confirms(&mut self, key: ChannelKey) -> Result<Outcome, Refusal> {
+        let channel = &mut self.channels[key];
+        if channel.transaction.is_some() {
+            return Err(Refusal::precondition(
+                "cannot switch from tx to confirm mode",
+            ));
+        }
+        channel.confirming = true;
+        Ok(Outcome::now(Answer::Done))
+    }
+
+    /// Keeps the message that has just been routed for the commit.
+    pub(super) fn hold_publish(
+        &mut self,
+        key: ChannelKey,
+        message: &Message<'_>,
+        traits: Traits,
+        feedback: Feedback,
+    ) -> Result<(), Refusal> {
+        let (queues, requester) = (self.routes.queues.clone(), self.routes.requester);
+        let transaction = self.channels[key].transaction.get_or_insert_default();
+        let bytes = transaction.bytes
+            + message.envelope_bytes()
+            + PUBLISH_BYTES
+            + queues.len() * COPY_BYTES;
+        if bytes > MAX_BYTES {
+            return Err(Refusal::precondition(format_args!(
+                "the transaction is larger than the limit of {MAX_BYTES} bytes"
+            )));
+        }
+        transaction.bytes = bytes;
+        transaction.publishes.push(Publish {
+            envelope: Envelope::new(message),
+            traits,
+            feedback,
+            queues,
+            requester,
+        });
+        Ok(())
+    }
+
+    /// Drops the publishes. The deliveries that were settled are unacknowledged again.
+    pub(super) fn roll_back(&mut self, key: ChannelKey) {
+        let channel = &mut self.channels[key];
+        for (tag, run, _) in channel
+            .transaction
+            .as_deref_mut()
+            .map(std::mem::take)
+            .unwrap_or_default()
+            .settlements
+        {
+            let deadline = run.deadline;
+            self.channels[key].unacked.put_back(tag, run);
+            deadline.inspect(|&deadline| self.watch_acks(key, deadline));
+        }
+    }
+
+    fn commit_transaction(&mut self, key: ChannelKey) -> Result<Outcome, Refusal> {
+        let connection = self.channels[key].connection;
+        let (mut loads, mut bytes, mut copies) = (HashMap::<QueueKey, Load>::default(), 0, 0);
+        for publish in self.channels[key]
+            .transaction
+            .iter_mut()
+            .flat_map(|transaction| &mut transaction.publishes)
+        {
+            publish
+                .queues
+                .retain(|&queue| self.queues.contains_key(queue));
+            for &queue in &publish.queues {
+                let load = loads.entry(queue).or_default();
+                *load = *load + Load::of(&publish.envelope.message());
+            }
+            (bytes, copies) = (
+                bytes + publish.envelope.len() * publish.queues.len(),
+                copies + publish.queues.len(),
+            );
+        }
+        if let Some((&queue, _)) = loads
+            .iter()
+            .find(|(queue, load)| self.refuses(**queue, **load))
+        {
+            self.roll_back(key);
+            return Err(Refusal::precondition(format_args!(
+                "the transaction was rolled back, because {} is full",
+                self.queue_resource(queue)
+            )));
+        }
+        if copies > 0 {
+            self.journal.submit_if_large();
+            let admission = match self.are_catalogued(loads.keys()) {
+                true => self.journal.admit(bytes.div_ceil(copies), copies),
+                false => Admission::Busy,
+            };
+            if !self.obey(connection, admission) {
+                return Ok(Outcome::Retry);
+            }
+        }
+
+        let transaction = self.channels[key]
+            .transaction
+            .as_deref_mut()
+            .map(std::mem::take)
+            .unwrap_or_default();
+        for Publish {
+            envelope,
+            traits,
+            feedback,
+            queues,
+            requester,
+        } in transaction.publishes
+        {
+            (self.routes.queues, self.routes.requester) = (queues, requester);
+            self.store_routed(key, &envelope.message(), traits, feedback, false);
+        }
+        for (_, run, settlement) in transaction.settlements {
+            self.apply_settlement(key, run, settlement);
+        }
+        let journal = self.connections[connection].written;
+        self.journal.hasten(journal);
+        Ok(Outcome::Answer(
+            Answer::Done,
+            Gate {
+                journal,
+                ..Gate::default()
+            },
+        ))
+    }
+}
