@@ -197,6 +197,8 @@ pub(crate) struct ManifestFiles {
     copies: [File; 2],
     /// A manifest of this length needs no more space.
     room: u64,
+    /// The length of the last manifest, once the start has published its own.
+    published: Option<u64>,
 }
 
 impl ManifestFiles {
@@ -206,7 +208,11 @@ impl ManifestFiles {
             layout.root.create_file(FILE_NAMES[0])?,
             layout.root.create_file(FILE_NAMES[1])?,
         ];
-        let mut files = Self { copies, room: 0 };
+        let mut files = Self {
+            copies,
+            room: 0,
+            published: None,
+        };
         files.write(bytes)?;
         files.room = files.shortest()?;
         Ok(files)
@@ -214,8 +220,20 @@ impl ManifestFiles {
 
     /// Sets space aside for `bytes`. Running out halfway through a write could cost both copies.
     pub(crate) fn make_room(&mut self, bytes: &[u8]) -> Result<()> {
-        // A start adds an extent to the manifest, and may find the disk full.
-        let ample = (bytes.len() as u64 + BLOCK_BYTES).next_multiple_of(4 * BLOCK_BYTES);
+        // Each start adds an extent and may find the disk full, so other growth leaves a block spare.
+        let length = bytes.len() as u64;
+        let grows = self.published.is_some_and(|published| length > published);
+        self.grow(
+            length + if grows { BLOCK_BYTES } else { 0 },
+            length + BLOCK_BYTES,
+        )?;
+        self.published = Some(length);
+        Ok(())
+    }
+
+    /// Makes both copies `needed` bytes long, and at least `wanted` if there is space.
+    fn grow(&mut self, needed: u64, wanted: u64) -> Result<()> {
+        let ample = wanted.next_multiple_of(4 * BLOCK_BYTES);
         if ample <= self.room {
             return Ok(());
         }
@@ -224,7 +242,7 @@ impl ManifestFiles {
                 .iter()
                 .try_for_each(|file| file.allocate(length))
         };
-        grow(bytes.len() as u64)?;
+        grow(needed)?;
         match grow(ample) {
             Err(error) if !error.is_shortage() => return Err(error),
             _ => {}

@@ -103,3 +103,21 @@ fn a_shortage_does_not_hide_a_failed_sync() {
     assert!(matches!(store.checkpoint(), Err(Error::Poisoned(_))));
     assert_eq!(run.disk.machine().planned_faults, []);
 }
+
+#[test]
+fn a_manifest_that_grows_on_a_full_disk_leaves_room_for_the_next_start() {
+    let mut run = roomy_run();
+    (run.options.reserve_bytes, run.options.wal_file_bytes) = (0, 32 << 10);
+    let mut store = run.open().unwrap();
+    run.disk.machine().outsider_bytes = 1 << 40;
+    for queues in 1.. {
+        store.queue(&format!("{queues:016}")).unwrap();
+        let refused = store.checkpoint().is_err();
+        run.kill(Some(store));
+        store = run.open().unwrap();
+        assert_eq!(store.queues().len(), queues);
+        if refused {
+            break;
+        }
+    }
+}
