@@ -11,10 +11,11 @@ use bytes::{Buf, BufMut};
 
 use crate::disk::{Access, File};
 use crate::format::{self, BLOCK_BYTES, Magic, Malformed, get_list, get_text, put_bytes, put_list};
+use crate::index::Notes;
 use crate::layout::Layout;
 use crate::segment::{Segment, SegmentId};
 use crate::wal::Extent;
-use crate::{CommitNumber, LaneId, Position, Positions, QueueId, Result, Sequence};
+use crate::{Attempts, CommitNumber, LaneId, Position, Positions, QueueId, Result, Sequence};
 
 const MAGIC: &Magic = b"mq-manif";
 const FILE_NAMES: [&str; 2] = ["manifest.0", "manifest.1"];
@@ -49,7 +50,7 @@ pub(crate) struct StoredLane {
     pub number: u16,
     /// Records before this position are in `segments` or removed. Later ones are in the log.
     pub end: Position,
-    pub delivery_mark: Position,
+    pub notes: Notes,
     pub live: Positions,
     /// The records whose flags say that they are live: `live`, and those that wait for a flip.
     pub flagged: Positions,
@@ -172,7 +173,9 @@ impl StoredLane {
     fn encode(&self, out: &mut Vec<u8>) {
         out.put_u16_le(self.number);
         out.put_u64_le(self.end.0);
-        out.put_u64_le(self.delivery_mark.0);
+        out.put_u64_le(self.notes.delivery_mark.0);
+        out.put_u64_le(self.notes.tally);
+        self.notes.attempts.encode(out);
         self.live.encode(out);
         self.flagged.encode(out);
         put_list(out, &self.segments, |out, segment| segment.encode(out));
@@ -182,7 +185,11 @@ impl StoredLane {
         let mut lane = Self {
             number: input.try_get_u16_le()?,
             end: Position(input.try_get_u64_le()?),
-            delivery_mark: Position(input.try_get_u64_le()?),
+            notes: Notes {
+                delivery_mark: Position(input.try_get_u64_le()?),
+                tally: input.try_get_u64_le()?,
+                attempts: Attempts::decode(input)?,
+            },
             live: Positions::decode(input)?,
             flagged: Positions::decode(input)?,
             segments: get_list(input, Segment::decode)?,
@@ -197,6 +204,8 @@ pub(crate) struct ManifestFiles {
     copies: [File; 2],
     /// A manifest of this length needs no more space.
     room: u64,
+    /// The length of the last manifest, once the start has published its own.
+    published: Option<u64>,
 }
 
 impl ManifestFiles {
@@ -206,7 +215,11 @@ impl ManifestFiles {
             layout.root.create_file(FILE_NAMES[0])?,
             layout.root.create_file(FILE_NAMES[1])?,
         ];
-        let mut files = Self { copies, room: 0 };
+        let mut files = Self {
+            copies,
+            room: 0,
+            published: None,
+        };
         files.write(bytes)?;
         files.room = files.shortest()?;
         Ok(files)
@@ -214,8 +227,20 @@ impl ManifestFiles {
 
     /// Sets space aside for `bytes`. Running out halfway through a write could cost both copies.
     pub(crate) fn make_room(&mut self, bytes: &[u8]) -> Result<()> {
-        // A start adds an extent to the manifest, and may find the disk full.
-        let ample = (bytes.len() as u64 + BLOCK_BYTES).next_multiple_of(4 * BLOCK_BYTES);
+        // Each start adds an extent and may find the disk full, so other growth leaves a block spare.
+        let length = bytes.len() as u64;
+        let grows = self.published.is_some_and(|published| length > published);
+        self.grow(
+            length + if grows { BLOCK_BYTES } else { 0 },
+            length + BLOCK_BYTES,
+        )?;
+        self.published = Some(length);
+        Ok(())
+    }
+
+    /// Makes both copies `needed` bytes long, and at least `wanted` if there is space.
+    fn grow(&mut self, needed: u64, wanted: u64) -> Result<()> {
+        let ample = wanted.next_multiple_of(4 * BLOCK_BYTES);
         if ample <= self.room {
             return Ok(());
         }
@@ -224,7 +249,7 @@ impl ManifestFiles {
                 .iter()
                 .try_for_each(|file| file.allocate(length))
         };
-        grow(bytes.len() as u64)?;
+        grow(needed)?;
         match grow(ample) {
             Err(error) if !error.is_shortage() => return Err(error),
             _ => {}
