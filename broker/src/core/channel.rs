@@ -223,6 +223,14 @@ impl Core {
         }
     }
 
+    pub(super) fn send_notices(&mut self) {
+        for (channel, notice) in std::mem::take(&mut self.notices) {
+            if self.channels.contains_key(channel) {
+                self.emit_on(channel, notice);
+            }
+        }
+    }
+
     pub(super) fn emit_on(&mut self, channel: ChannelKey, kind: EventKind) {
         let Channel {
             connection, number, ..

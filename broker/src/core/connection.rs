@@ -113,7 +113,8 @@ impl Core {
             match self.carry_out(key, request) {
                 Ok(Outcome::Retry) => return done,
                 Ok(Outcome::Answer(answer, gate)) if !quiet => {
-                    self.emit_after(gate, key, channel, EventKind::Answered(token, answer))
+                    self.emit_after(gate, key, channel, EventKind::Answered(token, answer));
+                    self.send_notices();
                 }
                 Ok(_) => {}
                 Err(refusal) => self.refuse(key, channel, token, refusal),

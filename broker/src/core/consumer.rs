@@ -136,6 +136,8 @@ impl Core {
         let queue = &mut self.queues[queue_key];
         queue.consumers.insert(consumer);
         queue.has_exclusive_consumer = exclusive;
+        self.journal.submit_appends();
+        self.with_backlog(queue_key, |backlog, sources| backlog.warm_up(sources));
         if single_active {
             self.offer_standby(queue_key, consumer);
         } else {
@@ -145,6 +147,11 @@ impl Core {
     }
 
     pub(super) fn cancel(&mut self, key: ChannelKey, tag: &str) -> Outcome {
+        if let Some(&consumer) = self.channels[key].consumers.get(tag)
+            && !self.catch_up(key, self.consumers[consumer].queue)
+        {
+            return Outcome::Retry;
+        }
         let channel = &mut self.channels[key];
         if let Some(consumer) = channel.consumers.remove(tag) {
             self.remove_consumer(consumer);

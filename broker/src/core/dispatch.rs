@@ -44,6 +44,7 @@ impl Core {
             return;
         };
         queue.stirred = false;
+        queue.backlog.note_warmth();
         self.journal.submit_appends();
         // Consumers get their chance at new messages before those count against a limit or a time to
         // live. But what an earlier look has found to be over the limit is not for them.

@@ -105,6 +105,9 @@ pub(crate) struct Core {
     gated: Vec<ConnectionKey>,
     /// The connections whose next publish waits for the store or the catalog to catch up.
     stalled: Vec<ConnectionKey>,
+    /// Events that follow the answer to the request that caused them. py-amqp fails a delete whose
+    /// consumer is cancelled first.
+    notices: Vec<(ChannelKey, EventKind)>,
     /// The broker is stopping, so that consumers leave does not mean that they are done.
     stopping: bool,
     effects: Effects,
@@ -133,6 +136,7 @@ impl Core {
         while let Some(queue) = self.stirred.pop_front() {
             self.dispatch(queue);
         }
+        self.send_notices();
         self.journal.submit();
     }
 

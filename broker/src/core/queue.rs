@@ -96,33 +96,35 @@ impl Core {
         Ok(self.catch_up(channel, key).then_some(key))
     }
 
-    /// Lets a client find a queue as its own earlier requests have left it: in order of priority, within
-    /// its limits, and without what has expired. Returns false if that takes a sync to finish first.
-    fn catch_up(&mut self, channel: ChannelKey, key: QueueKey) -> bool {
+    /// Lets a client find a queue as its own earlier requests have left it: consumers served, in order
+    /// of priority, within its limits, and without what has expired. RabbitMQ does all that before it
+    /// takes the next request. Returns false if it takes a sync or a read to finish first.
+    pub(super) fn catch_up(&mut self, channel: ChannelKey, key: QueueKey) -> bool {
         self.note_use(key);
-        let (
-            connection,
-            Queue {
-                policy, backlog, ..
-            },
-        ) = (self.channels[channel].connection, &self.queues[key]);
-        let reorders = policy.limits.is_some()
-            || policy.max_priority > 0
-            || policy.message_ttl_ms == Some(0)
-            || backlog.has_own_ttls();
-        if reorders
-            && backlog.is_arriving()
-            && !self
-                .journal
-                .is_reached(self.connections[connection].published)
-        {
-            self.stalled.push(connection);
-            return false;
-        }
         if !self.stirred.is_empty() {
             self.finish_step();
         }
-        true
+        let (
+            connection,
+            Queue {
+                policy,
+                backlog,
+                line,
+                ..
+            },
+        ) = (self.channels[channel].connection, &self.queues[key]);
+        let acts_on_arrival = !line.is_empty()
+            || policy.limits.is_some()
+            || policy.max_priority > 0
+            || policy.message_ttl_ms == Some(0)
+            || backlog.has_own_ttls();
+        let is_publishing = backlog.is_arriving()
+            && !self
+                .journal
+                .is_reached(self.connections[connection].published);
+        let waits = (acts_on_arrival && is_publishing) || backlog.is_warming();
+        self.stalled.extend(waits.then_some(connection));
+        !waits
     }
 
     pub(super) fn require_queue(
@@ -368,7 +370,8 @@ impl Core {
             );
             self.remove_consumer(consumer);
             if self.channels[channel].consumers.remove(&tag).is_some() {
-                self.emit_on(channel, EventKind::ConsumerCancelled(tag, gone.clone()));
+                self.notices
+                    .push((channel, EventKind::ConsumerCancelled(tag, gone.clone())));
             }
         }
         let (transient, durable) = queue.backlog.store_queues();

@@ -120,6 +120,7 @@ impl Core {
             turn: 0,
             gated: Vec::new(),
             stalled: Vec::new(),
+            notices: Vec::new(),
             stopping: false,
             effects: Default::default(),
         }

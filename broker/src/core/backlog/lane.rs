@@ -41,6 +41,8 @@ pub(super) struct Lane {
     pub fresh_until: Millis,
     /// Lost to damage.
     pub lost: Positions,
+    /// What a new consumer needs first has been asked for, and has not come yet.
+    pub warming: bool,
     /// By [`Purpose`].
     pub windows: [Window; 2],
 }
@@ -75,6 +77,7 @@ impl Lane {
             live_bytes: 0,
             fresh_until: Millis::default(),
             lost: Positions::default(),
+            warming: false,
             windows: Default::default(),
         }
     }

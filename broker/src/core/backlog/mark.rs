@@ -62,6 +62,11 @@ impl Mark {
         self.requested < end
     }
 
+    /// Whether a new mark is being synced.
+    pub(super) fn is_pending(&self) -> bool {
+        self.allowed < self.requested
+    }
+
     pub(super) fn allow(&mut self, mark: Position) {
         self.allowed = mark;
     }
@@ -78,7 +83,7 @@ impl Mark {
 
     /// Deliveries have caught up with the mark.
     pub(super) fn note_stall(&mut self) {
-        if self.allowed < self.requested && self.delivered == self.allowed && self.is_in_use() {
+        if self.is_pending() && self.delivered == self.allowed && self.is_in_use() {
             self.stride = (self.stride + self.stride / 4).min(MAX_STRIDE);
         }
     }

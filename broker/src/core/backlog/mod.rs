@@ -10,6 +10,7 @@ mod lane;
 mod mark;
 mod merge;
 mod read_ahead;
+mod warm_up;
 
 use std::collections::VecDeque;
 

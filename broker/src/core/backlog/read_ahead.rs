@@ -252,6 +252,7 @@ impl Core {
             }
         }
         self.stir(read.queue);
+        self.effects.input.append(&mut self.stalled);
     }
 
     pub(in crate::core) fn drop_stale_read_ahead(&mut self) {
