@@ -3,8 +3,6 @@
 use super::{MAX_METADATA_BYTES, MAX_NAME_BYTES, MAX_NESTING, code};
 
 /// A fault in what a peer sent, or in what a caller wants to send.
-///
-/// One from decoding ends the connection. One from a `check` fails only that request or message.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -33,6 +31,12 @@ pub enum Error {
     /// The protobuf bytes do not parse.
     #[error("bad protobuf: {0}")]
     Protobuf(#[from] prost::DecodeError),
+    /// The protobuf bytes parse, but not as their type.
+    #[error("bad protobuf: {0}")]
+    Malformed(&'static str),
+    /// The named part of a message is over this limit.
+    #[error("the message's {0} is over the limit of {1} bytes")]
+    TooLarge(&'static str, usize),
     /// See [`MAX_METADATA_BYTES`].
     #[error("a request holds over {MAX_METADATA_BYTES} bytes besides message bodies")]
     TooMuchMetadata,
@@ -48,10 +52,16 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether the stream cannot be read further. Any other fault fails one request or message.
+    pub fn ends_connection(&self) -> bool {
+        matches!(self.code(), code::FRAME_ERROR | code::SYNTAX_ERROR)
+    }
+
     /// The reply code that tells the peer of this fault.
     pub fn code(&self) -> u32 {
         match self {
-            Self::Protobuf(_) => code::SYNTAX_ERROR,
+            Self::Protobuf(_) | Self::Malformed(_) => code::SYNTAX_ERROR,
+            Self::TooLarge(..) => code::TOO_LARGE,
             Self::TooLong(_) | Self::OutOfRange(_) | Self::TooDeep => code::PRECONDITION_FAILED,
             _ => code::FRAME_ERROR,
         }

@@ -13,11 +13,16 @@
 //! # Ok::<(), mq_proto::native::Error>(())
 //! ```
 
+mod amqp_table;
 mod batch;
 mod check;
+mod deliveries;
 mod error;
+mod fields;
 mod frame;
+mod message;
 mod operation;
+mod properties;
 mod table;
 
 // Fields such as `request_id` are explained once, at the top of the `.proto` file.
@@ -37,12 +42,17 @@ mod generated {
     }
 }
 
-pub use batch::{MessageRef, PublishBatch};
+pub use crate::amqp::MAX_NESTING;
+pub use batch::{PublishBatch, PublishRef};
 pub use check::check_name;
+pub use deliveries::{DeliveryFrame, StoredDelivery};
 pub use error::Error;
+pub use frame::{Buffer, Frame, Gap};
 pub use generated::field::Value;
 pub use generated::*;
+pub use message::MessageRef;
 pub use operation::{Request, Response};
+pub use properties::to_amqp;
 
 /// The version that [`Login`] names.
 pub const PROTOCOL_VERSION: u32 = 1;
@@ -55,12 +65,16 @@ pub const MAX_MESSAGE_BYTES: usize = 128 << 20;
 /// The most that a request may hold besides message bodies. Two bytes on the wire can decode to a
 /// struct of over a hundred, so the frame limit alone would not bound the decoder's memory.
 pub const MAX_METADATA_BYTES: usize = 1 << 20;
-/// The largest frame: it fits the largest message, and what a delivery adds to that.
-pub const MAX_FRAME_BYTES: usize = MAX_MESSAGE_BYTES + 2 * MAX_METADATA_BYTES;
+/// The most that a message's properties may take as AMQP encodes them: what a header frame of 128 KiB
+/// has room for.
+pub const MAX_PROPERTY_BYTES: usize = (128 << 10) - 20;
+/// The most messages in one [`Publish`], which bounds the size of its answer.
+pub const MAX_BATCH_MESSAGES: usize = 65_535;
+/// The largest frame. A batch of deliveries may hold 1 MiB and then the largest message, and headers
+/// can take five times the room in protobuf that they do in AMQP.
+pub const MAX_FRAME_BYTES: usize = MAX_MESSAGE_BYTES + (8 << 20);
 /// The longest name, key, tag or short property.
 pub const MAX_NAME_BYTES: usize = 255;
-/// How deep tables and arrays may nest, the outermost table included.
-pub const MAX_NESTING: usize = 32;
 /// How many channels a connection may have open.
 pub const MAX_CHANNELS: usize = 2047;
 

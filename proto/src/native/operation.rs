@@ -1,11 +1,11 @@
 //! The frames that each side sends, as one enum a direction, told apart by type name.
 
-use bytes::BytesMut;
+use bytes::{Buf, BytesMut};
 use prost::Message as _;
 
-use super::frame::{self, Frame};
+use super::frame::{self, Buffer, Frame};
 use super::generated as types;
-use super::{Error, MAX_METADATA_BYTES, batch};
+use super::{Error, MAX_METADATA_BYTES, PublishRef};
 
 macro_rules! type_name {
     ($name:ident) => {
@@ -14,6 +14,8 @@ macro_rules! type_name {
 }
 
 pub(super) const PUBLISH: &str = type_name!(Publish);
+pub(super) const DELIVER: &str = type_name!(Deliver);
+pub(super) const PULL_OK: &str = type_name!(PullOk);
 
 macro_rules! direction {
     ($(#[$doc:meta])* $enum:ident { with_ids: $($paired:ident)*; without: $($lone:ident)*; }) => {
@@ -69,15 +71,15 @@ macro_rules! direction {
             }
 
             /// Appends this as one frame.
-            pub fn encode(&self, out: &mut Vec<u8>) {
+            pub fn encode(&self, out: &mut impl Buffer) {
                 // Unlike `encode`, this does not first walk the message to learn its size.
                 frame::write(out, self.type_name(), |out| match self {
                     $(Self::$name(frame) => frame.encode_raw(out),)*
                 });
             }
 
-            fn parse(Frame { type_name, payload }: Frame) -> Result<Self, Error> {
-                $(if type_name == type_name!($name) {
+            fn from_parts(type_name: &[u8], payload: impl Buf) -> Result<Self, Error> {
+                $(if type_name == type_name!($name).as_bytes() {
                     return Ok(Self::$name(types::$name::decode(payload)?));
                 })*
                 Err(Error::UnknownType(type_name.escape_ascii().to_string()))
@@ -106,28 +108,33 @@ direction! {
 }
 
 impl Request {
-    /// Takes the first frame off `input`, or gives `None` until all of it is there.
-    ///
-    /// `bytes` fields share `input`'s memory. After an error the stream cannot be read further.
-    pub fn decode(input: &mut BytesMut, max_frame_bytes: usize) -> Result<Option<Self>, Error> {
-        let Some(frame) = frame::read(input, max_frame_bytes)? else {
-            return Ok(None);
-        };
-        let mut metadata_bytes = frame.payload.len();
-        if metadata_bytes > MAX_METADATA_BYTES && frame.type_name == PUBLISH {
-            metadata_bytes -= batch::body_bytes(&frame.payload)?;
-        }
-        if metadata_bytes > MAX_METADATA_BYTES {
+    /// Decodes a frame, and copies what it holds. [`PublishRef`] reads a `Publish` without that.
+    pub fn parse(frame: Frame<'_>) -> Result<Self, Error> {
+        if frame.payload.len() > MAX_METADATA_BYTES && PublishRef::parse(frame)?.is_none() {
             return Err(Error::TooMuchMetadata);
         }
-        Self::parse(frame).map(Some)
+        Self::from_parts(frame.type_name, frame.payload)
+    }
+
+    /// Takes the first frame off `input`, or gives `None` until all of it is there.
+    ///
+    /// After an error the stream cannot be read further.
+    pub fn decode(input: &mut BytesMut, max_frame_bytes: usize) -> Result<Option<Self>, Error> {
+        let Some(frame) = Frame::parse(input, max_frame_bytes)? else {
+            return Ok(None);
+        };
+        let (request, len) = (Self::parse(frame)?, frame.wire_len());
+        input.advance(len);
+        Ok(Some(request))
     }
 }
 
 impl Response {
-    /// The counterpart of [`Request::decode`], for clients.
+    /// The counterpart of [`Request::decode`], for clients. `bytes` fields share `input`'s memory.
     pub fn decode(input: &mut BytesMut, max_frame_bytes: usize) -> Result<Option<Self>, Error> {
-        let frame = frame::read(input, max_frame_bytes)?;
-        frame.map(Self::parse).transpose()
+        let Some((type_name, payload)) = frame::take(input, max_frame_bytes)? else {
+            return Ok(None);
+        };
+        Self::from_parts(&type_name, payload).map(Some)
     }
 }

@@ -1,0 +1,116 @@
+//! Writes the frames that carry deliveries, straight from stored messages.
+
+use prost::Message as _;
+
+use super::fields::{bytes_len, number_len, put_bytes, put_header, put_number};
+use super::frame::{self, Buffer, Gap};
+use super::{Deliver, Mechanism, MessageRef, PullOk, message, operation, properties};
+
+// Field numbers in `mq.proto`.
+const DELIVER_DELIVERIES: u32 = 4;
+const PULL_OK_DELIVERIES: u32 = 3;
+const TAG: u32 = 1;
+const REDELIVERED: u32 = 2;
+const EXCHANGE: u32 = 3;
+const MESSAGE: u32 = 4;
+
+/// A [`Delivery`](super::Delivery) of a message whose properties are in AMQP's form.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct StoredDelivery<'a> {
+    /// Its number on the channel.
+    pub tag: u64,
+    /// Whether it may have been delivered before.
+    pub redelivered: bool,
+    /// The exchange that it was published to.
+    pub exchange: &'a [u8],
+    /// The key that it was published with.
+    pub routing_key: &'a [u8],
+    /// AMQP's property flags and list.
+    pub properties: &'a [u8],
+    /// The body.
+    pub body: &'a [u8],
+    /// How it may leave its queue.
+    pub mechanism: Mechanism,
+}
+
+/// A `Deliver` or `PullOk` frame that is being appended to a buffer.
+pub struct DeliveryFrame<'a, B> {
+    out: &'a mut B,
+    start: usize,
+    field: u32,
+    gaps: Vec<Gap<'a>>,
+    properties: Vec<u8>,
+}
+
+impl<'a, B: Buffer> DeliveryFrame<'a, B> {
+    /// Starts a frame with the fields of `head`.
+    pub fn deliver(head: &Deliver, out: &'a mut B) -> Self {
+        let frame = Self::new(operation::DELIVER, DELIVER_DELIVERIES, out);
+        head.encode_raw(frame.out);
+        frame
+    }
+
+    /// Starts a frame with the fields of `head`.
+    pub fn pull_ok(head: &PullOk, out: &'a mut B) -> Self {
+        let frame = Self::new(operation::PULL_OK, PULL_OK_DELIVERIES, out);
+        head.encode_raw(frame.out);
+        frame
+    }
+
+    fn new(type_name: &str, field: u32, out: &'a mut B) -> Self {
+        Self {
+            start: frame::begin(out, type_name),
+            out,
+            field,
+            gaps: Vec::new(),
+            properties: Vec::new(),
+        }
+    }
+
+    /// Adds a delivery. Unless `copy_body`, a gap is left for its body.
+    #[inline]
+    pub fn push(&mut self, delivery: &StoredDelivery<'a>, copy_body: bool) {
+        let (out, nested) = (&mut *self.out, &mut self.properties);
+        nested.clear();
+        let (message_id, delivery_mode) = properties::from_amqp(delivery.properties, nested);
+        let message = MessageRef {
+            routing_key: delivery.routing_key,
+            body: delivery.body,
+            message_id,
+            delivery_mode,
+            mechanism: delivery.mechanism,
+            properties: None,
+        };
+        let unless_empty = |bytes: &[u8]| usize::from(!bytes.is_empty()) * bytes_len(bytes.len());
+        let message_len = unless_empty(nested) + message.encoded_len();
+        let len = number_len(delivery.tag)
+            + usize::from(delivery.redelivered) * number_len(1)
+            + unless_empty(delivery.exchange)
+            + bytes_len(message_len);
+
+        put_header(out, self.field, len);
+        put_number(out, TAG, delivery.tag);
+        if delivery.redelivered {
+            put_number(out, REDELIVERED, 1);
+        }
+        if !delivery.exchange.is_empty() {
+            put_bytes(out, EXCHANGE, delivery.exchange);
+        }
+        put_header(out, MESSAGE, message_len);
+        if !nested.is_empty() {
+            put_bytes(out, message::PROPERTIES, nested);
+        }
+        message.encode_up_to_body(out);
+        match copy_body {
+            true => out.put_slice(delivery.body),
+            false => self.gaps.push((out.len(), delivery.body)),
+        }
+    }
+
+    /// Completes the frame, and returns the gaps for the caller to fill as it sends the buffer.
+    #[must_use]
+    pub fn finish(self) -> Vec<Gap<'a>> {
+        frame::finish(self.out, self.start, &self.gaps);
+        self.gaps
+    }
+}
