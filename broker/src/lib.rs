@@ -17,6 +17,7 @@ mod clock;
 mod core;
 mod error;
 mod hub;
+mod native;
 mod server;
 mod session;
 

@@ -14,7 +14,7 @@ use tracing_subscriber::EnvFilter;
 /// How many queues can wait for the disk at once.
 const DISK_READERS: usize = 8;
 
-/// A durable message broker that speaks AMQP 0-9-1.
+/// A durable message broker that speaks AMQP 0-9-1 and a native protocol.
 ///
 /// It stops cleanly on SIGTERM and Ctrl-C. RUST_LOG sets how much it logs.
 #[derive(Parser)]
@@ -28,9 +28,9 @@ struct Arguments {
     #[arg(long, value_name = "ADDR|off", default_value = "127.0.0.1:5672", value_parser = listen_on)]
     amqp: Listen,
 
-    /// Where to listen for the native protocol, which this release does not have
-    #[arg(long, value_name = "off", default_value = "off", value_parser = ["off"], hide_possible_values = true)]
-    native: String,
+    /// Where to listen for the native protocol, which mqctl speaks
+    #[arg(long, value_name = "ADDR|off", default_value = "127.0.0.1:5680", value_parser = listen_on)]
+    native: Listen,
 
     /// Where to listen for HTTP, which this release does not have
     #[arg(long, value_name = "off", default_value = "off", value_parser = ["off"], hide_possible_values = true)]
@@ -89,9 +89,12 @@ fn main() -> ExitCode {
 }
 
 fn run(arguments: Arguments) -> Result<(), Error> {
-    let listeners = [(Protocol::Amqp, arguments.amqp)]
-        .into_iter()
-        .filter_map(|(protocol, listen)| Some((protocol, listen.0?)));
+    let listeners = [
+        (Protocol::Amqp, arguments.amqp),
+        (Protocol::Native, arguments.native),
+    ]
+    .into_iter()
+    .filter_map(|(protocol, listen)| Some((protocol, listen.0?)));
     let mut storage = Options::default();
     storage.fsync = arguments.fsync;
     let config = Config {

@@ -16,7 +16,7 @@ use crate::catalog::Catalog;
 use crate::core::Core;
 use crate::hub::Hub;
 use crate::session::LINGER;
-use crate::{Error, amqp};
+use crate::{Error, amqp, native};
 
 /// How many connections may wait to be accepted, as when all clients come back after a restart.
 const BACKLOG: u32 = 4096;
@@ -41,12 +41,15 @@ pub struct Config {
 pub enum Protocol {
     /// AMQP 0-9-1.
     Amqp,
+    /// The broker's own protocol, which `mq-client` and `mqctl` speak.
+    Native,
 }
 
 impl Protocol {
     fn name(self) -> &'static str {
         match self {
             Self::Amqp => "amqp",
+            Self::Native => "native",
         }
     }
 
@@ -54,6 +57,7 @@ impl Protocol {
         socket.set_nodelay(true)?;
         match self {
             Self::Amqp => amqp::serve(hub, socket).await,
+            Self::Native => native::serve(hub, socket).await,
         }
     }
 }

@@ -18,18 +18,31 @@ pub(crate) struct Output {
 }
 
 impl Output {
+    /// Whether these bytes are better copied into the buffer than sent from where they are.
+    #[inline]
+    pub(crate) fn copies(part: &[u8]) -> bool {
+        part.len() < SHARED_BYTES
+    }
+
     /// Appends `part`, which lies within `whole`.
     #[inline]
     pub(crate) fn put_slice_of(&mut self, whole: &Bytes, part: &[u8]) {
-        if part.len() < SHARED_BYTES {
-            return self.buffer.extend_from_slice(part);
+        match Self::copies(part) {
+            true => self.buffer.extend_from_slice(part),
+            false => self.insert([(self.buffer.len(), whole.slice_ref(part))]),
         }
-        self.chunk_bytes += self.buffer.len() + part.len();
-        self.chunks.extend(
-            [self.buffer.split().freeze(), whole.slice_ref(part)]
-                .into_iter()
-                .filter(|chunk| !chunk.is_empty()),
-        );
+    }
+
+    /// Has each part sent at its offset in the buffer. The offsets rise.
+    pub(crate) fn insert(&mut self, parts: impl IntoIterator<Item = (usize, Bytes)>) {
+        let mut passed = 0;
+        for (offset, part) in parts {
+            let before = self.buffer.split_to(offset - passed).freeze();
+            passed = offset;
+            self.chunk_bytes += before.len() + part.len();
+            self.chunks
+                .extend([before, part].into_iter().filter(|chunk| !chunk.is_empty()));
+        }
     }
 }
 

@@ -1,0 +1,161 @@
+//! Which command of the core each native request stands for.
+
+use mq_proto::amqp::{ReplyCode, Table};
+use mq_proto::native::{self, Request, TagRange, check_name};
+
+use crate::core::{
+    Bind, ChannelNumber, Command, Consume, DeclareExchange, DeclareQueue, Pull, Refusal,
+    Settlement, Tags, Target,
+};
+
+const EXCHANGE: &str = "exchange name";
+const QUEUE: &str = "queue name";
+const TAG: &str = "consumer tag";
+const VHOST: &str = "virtual host name";
+
+/// The command for any request but a publish, which is many.
+pub(super) fn command(request: &Request) -> Result<Command<'_>, Refusal> {
+    let (_, channel_id) = request.ids().unwrap_or_default();
+    let command = match request {
+        Request::CloseConnection(_) => Command::CloseConnection,
+        Request::DeclareVhost(vhost) => Command::DeclareVhost(name(VHOST, &vhost.name)?),
+        Request::DeleteVhost(vhost) => Command::DeleteVhost(name(VHOST, &vhost.name)?),
+        Request::Login(_) => return Err(out_of_place(request)),
+        _ => return check_channel(channel_id).and_then(|()| channel_command(request)),
+    };
+    match channel_id {
+        0 => Ok(command),
+        _ => Err(Refusal::new(
+            ReplyCode::ChannelError,
+            format_args!("{} belongs on channel 0", request.type_name()),
+        )),
+    }
+}
+
+pub(super) fn check_channel(id: u32) -> Result<(), Refusal> {
+    match ChannelNumber::try_from(id) {
+        Ok(1..) => Ok(()),
+        _ => Err(Refusal::new(
+            ReplyCode::ChannelError,
+            format_args!("channel id {id} is outside 1 to {}", ChannelNumber::MAX),
+        )),
+    }
+}
+
+fn channel_command(request: &Request) -> Result<Command<'_>, Refusal> {
+    Ok(match request {
+        Request::Ack(ack) => Command::Settle(tags(&ack.ranges)?, Settlement::Ack),
+        Request::Nack(nack) if nack.requeue => {
+            Command::Settle(tags(&nack.ranges)?, Settlement::Requeue)
+        }
+        Request::Nack(nack) => Command::Settle(tags(&nack.ranges)?, Settlement::Reject),
+        Request::Pull(pull) => Command::Pull(Pull {
+            queue: name(QUEUE, &pull.queue)?,
+            count: count("a pull's count", pull.count, 1)?,
+            wait_ms: pull.wait_ms,
+            auto_ack: pull.auto_ack,
+        }),
+        Request::Consume(consume) => Command::Consume(Box::new(Consume {
+            queue: name(QUEUE, &consume.queue)?,
+            tag: name(TAG, &consume.consumer_tag)?,
+            auto_ack: consume.auto_ack,
+            exclusive: consume.exclusive,
+            arguments: table(&consume.arguments)?,
+        })),
+        Request::Cancel(cancel) => Command::Cancel {
+            tag: name(TAG, &cancel.consumer_tag)?,
+        },
+        Request::SetPrefetch(prefetch) => Command::SetPrefetch {
+            count: count("a prefetch", prefetch.count, 0)?,
+            whole_channel: false,
+        },
+        Request::OpenChannel(open) => Command::OpenChannel {
+            vhost: name(VHOST, &open.vhost)?,
+        },
+        Request::CloseChannel(_) => Command::CloseChannel,
+        Request::DeclareExchange(declare) => Command::DeclareExchange(Box::new(DeclareExchange {
+            name: name(EXCHANGE, &declare.name)?,
+            kind: name("exchange type", &declare.r#type)?,
+            passive: declare.passive,
+            durable: declare.durable,
+            auto_delete: declare.auto_delete,
+            internal: declare.internal,
+            arguments: table(&declare.arguments)?,
+        })),
+        Request::DeleteExchange(delete) => Command::DeleteExchange {
+            name: name(EXCHANGE, &delete.name)?,
+            if_unused: delete.if_unused,
+        },
+        Request::DeclareQueue(declare) => Command::DeclareQueue(Box::new(DeclareQueue {
+            name: name(QUEUE, &declare.name)?,
+            passive: declare.passive,
+            durable: declare.durable,
+            exclusive: declare.exclusive,
+            auto_delete: declare.auto_delete,
+            arguments: table(&declare.arguments)?,
+        })),
+        Request::DeleteQueue(delete) => Command::DeleteQueue {
+            name: name(QUEUE, &delete.name)?,
+            if_unused: delete.if_unused,
+            if_empty: delete.if_empty,
+        },
+        Request::Purge(purge) => Command::Purge {
+            queue: name(QUEUE, &purge.queue)?,
+        },
+        Request::Bind(bind) => Command::Bind(binding(&bind.binding)?),
+        Request::Unbind(unbind) => Command::Unbind(binding(&unbind.binding)?),
+        _ => return Err(out_of_place(request)),
+    })
+}
+
+fn out_of_place(request: &Request) -> Refusal {
+    Refusal::new(
+        ReplyCode::CommandInvalid,
+        format_args!("{} is out of place", request.type_name()),
+    )
+}
+
+fn name<'a>(what: &'static str, name: &'a str) -> Result<&'a str, native::Error> {
+    check_name(what, name).map(|()| name)
+}
+
+fn count(what: &str, count: u32, least: u16) -> Result<u16, Refusal> {
+    let narrowed = u16::try_from(count).ok().filter(|&count| count >= least);
+    narrowed.ok_or_else(|| {
+        Refusal::precondition(format_args!(
+            "{what} of {count} is outside {least} to {}",
+            u16::MAX
+        ))
+    })
+}
+
+fn table(arguments: &Option<native::Table>) -> Result<Table, native::Error> {
+    arguments.as_ref().map_or(Ok(Table::new()), Table::try_from)
+}
+
+fn binding(binding: &Option<native::Binding>) -> Result<Box<Bind<'_>>, native::Error> {
+    let binding = binding.as_ref();
+    let binding = binding.ok_or(native::Error::OutOfRange("binding"))?;
+    check_name("binding key", &binding.key)?;
+    Ok(Box::new(Bind {
+        source: name(EXCHANGE, &binding.exchange)?,
+        destination: Target::Queue(name(QUEUE, &binding.queue)?),
+        key: &binding.key,
+        arguments: table(&binding.arguments)?,
+    }))
+}
+
+fn tags(ranges: &[TagRange]) -> Result<Tags, Refusal> {
+    let half_open = |&TagRange { first, last }: &TagRange| match first <= last {
+        true => Ok(first..last.saturating_add(1)),
+        false => Err(Refusal::precondition(format_args!(
+            "the range of tags from {first} to {last} runs backwards"
+        ))),
+    };
+    match ranges {
+        [range] => half_open(range).map(Tags::Each),
+        _ => Ok(Tags::Listed(
+            ranges.iter().map(half_open).collect::<Result<_, _>>()?,
+        )),
+    }
+}

@@ -1,0 +1,188 @@
+//! Turns events into frames.
+
+use bytes::{Bytes, BytesMut};
+use mq_proto::native::{
+    self, Blocked, ChannelClosed, ConnectionClosing, ConsumeOk, ConsumerCancelled, DeclareQueueOk,
+    Deliver, DeliveryFrame, Done, Failure, Heartbeat, NotStored, PublishOk, PullOk, Removed,
+    Response, StoredDelivery, Unblocked,
+};
+
+use super::tokens::{Origin, Tokens};
+use crate::core::{Answer, Delivery, Event, EventKind, Mechanism, Refusal};
+use crate::session::{self, Output};
+
+pub(super) struct Encoder {
+    tokens: Tokens,
+}
+
+impl Encoder {
+    pub(super) fn new(tokens: Tokens) -> Self {
+        Self { tokens }
+    }
+}
+
+impl session::Encoder for Encoder {
+    const AWAITS_ANSWER: bool = false;
+
+    fn encode(&mut self, Event { channel, kind }: Event, out: &mut Output) {
+        let (channel_id, origin) = (channel.into(), |token| self.tokens.redeem(channel, token));
+        let response = match kind {
+            EventKind::Delivered {
+                consumer,
+                deliveries,
+            } => {
+                let head = Deliver {
+                    channel_id,
+                    consumer_tag: consumer.to_string(),
+                    deliveries: Vec::new(),
+                };
+                let frame = DeliveryFrame::deliver(&head, &mut out.buffer);
+                let bodies = complete(frame, &deliveries);
+                return out.insert(bodies);
+            }
+            EventKind::Answered(token, given) => return answer(origin(token), given, out),
+            EventKind::ConnectionClosed(token) => return answer(origin(token), Answer::Done, out),
+            EventKind::Confirmed(token, confirmed) => {
+                let origin = origin(token);
+                let not_stored = confirmed.not_stored.into_iter().map(|(index, refusal)| {
+                    let (code, reason) = parts(refusal);
+                    NotStored {
+                        index,
+                        code,
+                        reason,
+                    }
+                });
+                Response::from(PublishOk {
+                    request_id: origin.request_id,
+                    channel_id: origin.channel_id,
+                    not_stored: not_stored.collect(),
+                })
+            }
+            EventKind::Refused(token, refusal) => {
+                let origin = origin(token);
+                failure(origin.request_id, origin.channel_id, refusal)
+            }
+            EventKind::ConsumerCancelled(tag, refusal) => {
+                let (code, reason) = parts(refusal);
+                Response::from(ConsumerCancelled {
+                    channel_id,
+                    consumer_tag: tag.to_string(),
+                    code,
+                    reason,
+                })
+            }
+            EventKind::ChannelClosed(_, refusal) => {
+                let (code, reason) = parts(refusal);
+                Response::from(ChannelClosed {
+                    channel_id,
+                    code,
+                    reason,
+                })
+            }
+            EventKind::ConnectionAborted(_, refusal) => closing(refusal),
+            EventKind::Blocked(reason) => Response::from(Blocked {
+                reason: reason.into(),
+            }),
+            EventKind::Unblocked => Unblocked {}.into(),
+            // No native publish asks for its message back.
+            EventKind::Returned(_) => return,
+        };
+        response.encode(&mut out.buffer);
+    }
+
+    fn heartbeat(&mut self, out: &mut Output) {
+        Response::from(Heartbeat {}).encode(&mut out.buffer);
+    }
+}
+
+fn parts(refusal: Refusal) -> (u32, String) {
+    (refusal.code.code().into(), refusal.reason.into())
+}
+
+pub(super) fn failure(request_id: u64, channel_id: u32, refusal: Refusal) -> Response {
+    let (code, reason) = parts(refusal);
+    Response::from(Failure {
+        request_id,
+        channel_id,
+        code,
+        reason,
+    })
+}
+
+pub(super) fn closing(refusal: Refusal) -> Response {
+    let (code, reason) = parts(refusal);
+    ConnectionClosing { code, reason }.into()
+}
+
+fn answer(origin: Origin, answer: Answer, out: &mut Output) {
+    let (request_id, channel_id) = (origin.request_id, origin.channel_id);
+    let response = match answer {
+        Answer::Pulled { deliveries, .. } => {
+            let head = PullOk {
+                request_id,
+                channel_id,
+                deliveries: Vec::new(),
+            };
+            let bodies = complete(DeliveryFrame::pull_ok(&head, &mut out.buffer), &deliveries);
+            return out.insert(bodies);
+        }
+        Answer::Queue {
+            name,
+            messages,
+            consumers,
+        } => Response::from(DeclareQueueOk {
+            request_id,
+            channel_id,
+            name: name.to_string(),
+            message_count: messages,
+            consumer_count: u32::try_from(consumers).unwrap_or(u32::MAX),
+        }),
+        Answer::Removed(message_count) => Response::from(Removed {
+            request_id,
+            channel_id,
+            message_count,
+        }),
+        Answer::Consumer(tag) if !origin.is_cancel => Response::from(ConsumeOk {
+            request_id,
+            channel_id,
+            consumer_tag: tag.to_string(),
+        }),
+        Answer::Consumer(_) | Answer::Done => Response::from(Done {
+            request_id,
+            channel_id,
+        }),
+    };
+    response.encode(&mut out.buffer);
+}
+
+/// Returns the bodies that were too large to copy, each with its place in the buffer.
+fn complete<'a>(
+    mut frame: DeliveryFrame<'a, BytesMut>,
+    deliveries: &'a [Delivery],
+) -> Vec<(usize, Bytes)> {
+    let mut shared = Vec::new();
+    for delivery in deliveries {
+        let message = delivery.message();
+        let stored = StoredDelivery {
+            tag: delivery.tag,
+            redelivered: delivery.redelivered,
+            exchange: message.exchange,
+            routing_key: message.routing_key,
+            properties: message.properties,
+            body: message.body,
+            mechanism: match message.mechanism {
+                Mechanism::Both => native::Mechanism::Both,
+                Mechanism::Push => native::Mechanism::Push,
+                Mechanism::Pull => native::Mechanism::Pull,
+            },
+        };
+        let copy = Output::copies(message.body);
+        frame.push(&stored, copy);
+        if !copy {
+            shared.push(&delivery.envelope);
+        }
+    }
+    let gaps = frame.finish().into_iter().zip(shared);
+    gaps.map(|((offset, body), envelope)| (offset, envelope.slice_ref(body)))
+        .collect()
+}

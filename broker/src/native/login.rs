@@ -1,0 +1,112 @@
+//! The first frame of a connection, and its answer.
+
+use std::io::{self, ErrorKind};
+use std::net::IpAddr;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use mq_proto::amqp::ReplyCode;
+use mq_proto::native::{
+    self, Login, LoginOk, MAX_CHANNELS, MAX_FRAME_BYTES, MAX_LOGIN_FRAME_BYTES, MAX_MESSAGE_BYTES,
+    PROTOCOL_VERSION, Request, Response,
+};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use super::encoder::{closing, failure};
+use crate::core::{self, Client, Dialect, Refusal};
+use crate::session::{HANDSHAKE_TIME, LINGER};
+
+/// Any shorter, and an ordinary pause would pass for a dead peer.
+const MIN_HEARTBEAT_MS: u32 = 100;
+
+pub(super) struct Opened {
+    pub client: Client,
+    pub heartbeat: Option<Duration>,
+    pub input: BytesMut,
+}
+
+/// `None` if the client was turned away, and told why.
+pub(super) async fn run(socket: &mut TcpStream) -> io::Result<Option<Opened>> {
+    let mut input = BytesMut::new();
+    let login = match timeout(HANDSHAKE_TIME, first_frame(socket, &mut input)).await?? {
+        Ok(Request::Login(login)) => login,
+        Ok(_) => {
+            let refusal = Refusal::new(ReplyCode::CommandInvalid, "the first frame must be Login");
+            return turn_away(socket, refusal, closing).await;
+        }
+        Err(fault) => return turn_away(socket, fault.into(), closing).await,
+    };
+    let (request_id, channel_id) = (login.request_id, login.channel_id);
+    let client = match admit(&login, socket.peer_addr()?.ip()) {
+        Ok(client) => client,
+        Err(refusal) => {
+            let answer = |refusal| failure(request_id, channel_id, refusal);
+            return turn_away(socket, refusal, answer).await;
+        }
+    };
+    let heartbeat_ms = (login.heartbeat_ms > 0).then(|| login.heartbeat_ms.max(MIN_HEARTBEAT_MS));
+    let terms = LoginOk {
+        request_id,
+        channel_id,
+        broker_version: env!("CARGO_PKG_VERSION").into(),
+        heartbeat_ms: heartbeat_ms.unwrap_or(0),
+        max_frame_bytes: MAX_FRAME_BYTES as u32,
+        max_message_bytes: MAX_MESSAGE_BYTES as u32,
+        max_channels: client.max_channels.into(),
+    };
+    send(socket, terms.into()).await?;
+    Ok(Some(Opened {
+        client,
+        heartbeat: heartbeat_ms.map(|millis| Duration::from_millis(millis.into())),
+        input,
+    }))
+}
+
+async fn first_frame(
+    socket: &mut TcpStream,
+    input: &mut BytesMut,
+) -> io::Result<Result<Request, native::Error>> {
+    loop {
+        if let Some(frame) = Request::decode(input, MAX_LOGIN_FRAME_BYTES).transpose() {
+            return Ok(frame);
+        }
+        input.reserve(1024);
+        if socket.read_buf(input).await? == 0 {
+            return Err(ErrorKind::UnexpectedEof.into());
+        }
+    }
+}
+
+fn admit(login: &Login, peer: IpAddr) -> Result<Client, Refusal> {
+    if login.protocol_version != PROTOCOL_VERSION {
+        return Err(Refusal::not_implemented(format_args!(
+            "protocol version {} is unknown; this broker speaks version {PROTOCOL_VERSION}",
+            login.protocol_version
+        )));
+    }
+    Ok(Client {
+        dialect: Dialect::Native,
+        user: core::login(login.user.as_bytes(), login.password.as_bytes(), peer)?,
+        max_channels: MAX_CHANNELS as u16,
+    })
+}
+
+async fn turn_away(
+    socket: &mut TcpStream,
+    refusal: Refusal,
+    last_word: impl FnOnce(Refusal) -> Response,
+) -> io::Result<Option<Opened>> {
+    tracing::warn!(reason = ?refusal.to_string(), "refusing the connection");
+    send(socket, last_word(refusal)).await?;
+    socket.shutdown().await?;
+    let _ = timeout(LINGER, tokio::io::copy(socket, &mut tokio::io::sink())).await;
+    Ok(None)
+}
+
+async fn send(socket: &mut TcpStream, response: Response) -> io::Result<()> {
+    let mut frame = Vec::new();
+    response.encode(&mut frame);
+    socket.write_all(&frame).await
+}

@@ -1,0 +1,42 @@
+//! The native protocol's front end. It translates, and decides nothing that the core could.
+
+mod commands;
+mod decoder;
+mod encoder;
+mod login;
+mod tokens;
+
+use std::io;
+use std::sync::Arc;
+
+use mq_proto::amqp::ReplyCode;
+use mq_proto::native;
+use tokio::net::TcpStream;
+
+use crate::core::Refusal;
+use crate::hub::Hub;
+use crate::session::Session;
+
+/// Serves one connection to its end.
+pub(crate) async fn serve(hub: Arc<Hub>, mut socket: TcpStream) -> io::Result<()> {
+    let Some(opened) = login::run(&mut socket).await? else {
+        return Ok(());
+    };
+    let tokens = tokens::Tokens::default();
+    Session {
+        link: hub.connect(opened.client),
+        input: opened.input,
+        heartbeat: opened.heartbeat,
+        decoder: decoder::Decoder::new(tokens.clone()),
+        encoder: encoder::Encoder::new(tokens),
+    }
+    .run(&mut socket)
+    .await
+}
+
+impl From<native::Error> for Refusal {
+    fn from(error: native::Error) -> Self {
+        let code = ReplyCode::from_code(error.code() as u16);
+        Self::new(code.unwrap_or(ReplyCode::InternalError), error)
+    }
+}
