@@ -1,4 +1,4 @@
-//! The client's promises, against a scripted broker.
+//! What only a scripted broker can show of the client: its frames, and a peer that misbehaves.
 #![cfg(test)]
 
 mod mock;
@@ -159,15 +159,4 @@ async fn a_blocked_broker_gets_acks_but_no_publishes() {
         peer.grant(&["Publish"]).await
     });
     sent.unwrap();
-}
-
-#[tokio::test]
-async fn reading_resumes_when_a_full_delivery_buffer_is_drained() {
-    let (_mock, mut peer, channel) = start(|o| o.buffer_bytes(1)).await;
-    let consume = channel.consume(Subscription::new("q").auto_ack());
-    let mut consumer = join!(consume, peer.grant(&["Consume"])).0.unwrap();
-    for tag in 1..=3 {
-        peer.deliver(numbered(tag..=tag)).await;
-        assert_eq!(next(&mut consumer).await.tag(), tag);
-    }
 }

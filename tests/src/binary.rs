@@ -1,4 +1,4 @@
-//! Builds the broker's binary, once per test process.
+//! Builds the binaries under test, once per test process.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -7,12 +7,23 @@ use std::sync::LazyLock;
 
 /// The path of an up-to-date `mq-broker`.
 pub(crate) fn path() -> &'static Path {
-    static PATH: LazyLock<PathBuf> =
-        LazyLock::new(|| env::var_os("MQ_BROKER_BIN").map_or_else(build, PathBuf::from));
+    static PATH: LazyLock<PathBuf> = LazyLock::new(|| {
+        env::var_os("MQ_BROKER_BIN").map_or_else(|| built("mq-broker"), PathBuf::from)
+    });
     &PATH
 }
 
-/// Cargo builds a binary only for its own package's tests, so it has to be asked for this one.
+/// The path of an up-to-date `mqctl`.
+pub fn mqctl() -> PathBuf {
+    built("mqctl")
+}
+
+fn built(name: &str) -> PathBuf {
+    static FOLDER: LazyLock<PathBuf> = LazyLock::new(build);
+    FOLDER.join(name)
+}
+
+/// Cargo builds a binary only for its own package's tests, so it has to be asked for these.
 fn build() -> PathBuf {
     // This executable is TARGET/PROFILE/deps/NAME.
     let test = env::current_exe().expect("the test has a path");
@@ -33,6 +44,8 @@ fn build() -> PathBuf {
             "--workspace",
             "--bin",
             "mq-broker",
+            "--bin",
+            "mqctl",
             "--test",
             "e2e",
         ])
@@ -49,7 +62,7 @@ fn build() -> PathBuf {
     let errors = String::from_utf8_lossy(&output.stderr);
     assert!(
         output.status.success(),
-        "mq-broker did not build:\n{errors}"
+        "the binaries did not build:\n{errors}"
     );
-    profile_dir.join("mq-broker")
+    profile_dir.to_owned()
 }

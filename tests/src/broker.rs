@@ -14,6 +14,7 @@ pub struct Broker {
     process: Process,
     data_dir: TempDir,
     address: String,
+    native_address: Option<String>,
     extra_args: Vec<String>,
 }
 
@@ -28,11 +29,27 @@ impl Broker {
 
     /// Starts a broker with more command-line arguments, which restarts keep.
     pub fn start_with(extra_args: &[&str]) -> Self {
+        Self::launch(None, extra_args)
+    }
+
+    /// Starts a broker that speaks the native protocol too. Restarts keep that port, so that clients
+    /// can reconnect.
+    pub fn start_native() -> Self {
+        Self::launch(Some(Self::ANY_PORT), &[])
+    }
+
+    fn launch(native: Option<&str>, extra_args: &[&str]) -> Self {
         let extra_args: Vec<_> = extra_args.iter().map(ToString::to_string).collect();
         let data_dir = TempDir::new().expect("a data folder");
-        let mut process = Process::spawn(data_dir.path(), Self::ANY_PORT, &extra_args);
-        let address = process.amqp_address();
+        let mut process = Process::spawn_with_native(
+            data_dir.path(),
+            Self::ANY_PORT,
+            native.unwrap_or("off"),
+            &extra_args,
+        );
+        let address = process.address_of("amqp");
         Self {
+            native_address: native.map(|_| process.address_of("native")),
             process,
             data_dir,
             address,
@@ -51,8 +68,10 @@ impl Broker {
 
     /// Starts a stopped broker on the same folder, listening on `address`.
     pub fn start_again(&mut self, address: &str) {
-        self.process = Process::spawn(self.data_dir(), address, &self.extra_args);
-        self.address = self.process.amqp_address();
+        let native = self.native_address.as_deref().unwrap_or("off");
+        self.process =
+            Process::spawn_with_native(self.data_dir(), address, native, &self.extra_args);
+        self.address = self.process.address_of("amqp");
     }
 
     /// Stops and starts again. The port changes, since a parallel test may take the old one.
@@ -64,6 +83,13 @@ impl Broker {
     /// Where the AMQP listener is, as `host:port`.
     pub fn address(&self) -> &str {
         &self.address
+    }
+
+    /// Where the native listener is, as `host:port`.
+    pub fn native_address(&self) -> &str {
+        self.native_address
+            .as_deref()
+            .expect("the native listener is on")
     }
 
     /// The data folder.

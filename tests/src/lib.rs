@@ -15,6 +15,7 @@ mod process;
 mod raw_client;
 pub mod request;
 
+pub use binary::mqctl;
 pub use broker::Broker;
 pub use client::{Client, PERSISTENT, TRANSIENT};
 pub use deliveries::{next, numbers, summary, take};

@@ -23,11 +23,20 @@ pub struct Process {
 impl Process {
     /// Starts the binary with only its AMQP listener on, and does not wait for it.
     pub fn spawn(data_dir: &Path, address: &str, extra_args: &[String]) -> Self {
+        Self::spawn_with_native(data_dir, address, "off", extra_args)
+    }
+
+    pub(crate) fn spawn_with_native(
+        data_dir: &Path,
+        address: &str,
+        native: &str,
+        extra_args: &[String],
+    ) -> Self {
         let stderr = NamedTempFile::new().expect("a log file");
         let child = Command::new(binary::path())
             .arg("--data-dir")
             .arg(data_dir)
-            .args(["--amqp", address, "--native", "off", "--http", "off"])
+            .args(["--amqp", address, "--native", native, "--http", "off"])
             .args(extra_args)
             // The caller's filter could hide the line that says where the broker listens.
             .env_remove("RUST_LOG")
@@ -57,8 +66,9 @@ impl Process {
         self.wait()
     }
 
-    /// Waits until the log says where the AMQP listener is.
-    pub(crate) fn amqp_address(&mut self) -> String {
+    /// Waits until the log says where a protocol's listener is.
+    pub(crate) fn address_of(&mut self, protocol: &str) -> String {
+        let protocol = format!("protocol={protocol:?}");
         self.poll("the broker listens", |process| {
             if let Some(status) = process.exit_status() {
                 panic!("the broker ended with {status} as it started");
@@ -67,7 +77,7 @@ impl Process {
                 .log()
                 .split_inclusive('\n')
                 .filter(|line| line.ends_with('\n'))
-                .filter(|line| line.contains("listening") && line.contains(r#"protocol="amqp""#))
+                .filter(|line| line.contains("listening") && line.contains(&protocol))
                 .flat_map(str::split_whitespace)
                 .find_map(|field| field.strip_prefix("address="))
                 .map(str::to_owned)

@@ -28,6 +28,7 @@ macro_rules! request {
         }
     };
 }
+#[allow(unused_imports)]
 pub(crate) use request;
 
 impl Mock {

@@ -1,0 +1,138 @@
+//! Short forms of the client calls that most tests need.
+
+use std::fmt::Debug;
+use std::time::Duration;
+
+use mq_client::*;
+use mq_tests::{Broker, soon};
+
+/// A wait that no passing test sits out.
+pub(crate) const LONG: Duration = Duration::from_secs(50);
+
+pub(crate) fn url(broker: &Broker) -> String {
+    format!("mq://{}", broker.native_address())
+}
+
+pub(crate) fn options(broker: &Broker) -> Options {
+    Options::new(&url(broker)).unwrap()
+}
+
+pub(crate) async fn connect(broker: &Broker) -> Connection {
+    options(broker).connect().await.unwrap()
+}
+
+/// A channel on a connection of its own.
+pub(crate) async fn open(broker: &Broker) -> Channel {
+    connect(broker).await.channel().await.unwrap()
+}
+
+/// A broker with the durable queue `q`, and a channel to it.
+pub(crate) async fn start() -> (Broker, Channel) {
+    let broker = Broker::start_native();
+    let channel = open(&broker).await;
+    declare(&channel, "q").await;
+    (broker, channel)
+}
+
+pub(crate) async fn declare(channel: &Channel, queue: &str) {
+    channel.declare_queue(Queue::durable(queue)).await.unwrap();
+}
+
+pub(crate) async fn inspect(channel: &Channel, queue: &str) -> Result<QueueInfo> {
+    channel.declare_queue(Queue::existing(queue)).await
+}
+
+/// Stores a message in `q` for each item.
+pub(crate) async fn fill(
+    channel: &Channel,
+    mechanism: Mechanism,
+    items: impl IntoIterator<Item: ToString>,
+) {
+    let mut confirms = Vec::new();
+    for body in items.into_iter().map(|item| item.to_string()) {
+        let message = Message::new("q", &body).mechanism(mechanism);
+        confirms.push(channel.publish(message).await.unwrap());
+    }
+    for confirm in confirms {
+        confirm.await.unwrap();
+    }
+}
+
+/// Pulls until the queue has no more to give, and settles nothing.
+pub(crate) async fn pull_all(channel: &Channel, queue: &str) -> Vec<Delivery> {
+    let mut all = Vec::new();
+    loop {
+        let pulled = channel.pull(queue, 1000, Duration::ZERO).await.unwrap();
+        if pulled.is_empty() {
+            return all;
+        }
+        all.extend(pulled);
+    }
+}
+
+pub(crate) async fn take(consumer: &mut Consumer, count: usize) -> Vec<Delivery> {
+    let mut taken = Vec::new();
+    for _ in 0..count {
+        taken.push(soon(consumer.recv()).await.unwrap().unwrap());
+    }
+    taken
+}
+
+/// The bodies as one line: `0* 1* 2`.
+pub(crate) fn line(deliveries: &[Delivery]) -> String {
+    let word = |delivery: &Delivery| {
+        let mark = if delivery.redelivered() { "*" } else { "" };
+        format!("{}{mark}", String::from_utf8_lossy(delivery.body()))
+    };
+    deliveries.iter().map(word).collect::<Vec<_>>().join(" ")
+}
+
+#[track_caller]
+pub(crate) fn assert_refused(outcome: Result<impl Debug>, code: u32, text: &str) {
+    let error = outcome.unwrap_err();
+    let matches = error.code() == Some(code) && error.to_string().contains(text);
+    assert!(matches, "expected {code} {text}, got {error:?}");
+}
+
+/// Every property that both protocols let any publisher set, and a header of every type.
+pub(crate) fn all_properties() -> Properties {
+    let values = Array::from_iter([
+        Value::from(true),
+        i8::MIN.into(),
+        u8::MAX.into(),
+        i16::MIN.into(),
+        u16::MAX.into(),
+        i32::MIN.into(),
+        u32::MAX.into(),
+        i64::MIN.into(),
+        0.1_f32.into(),
+        f64::INFINITY.into(),
+        Value::Decimal(Decimal {
+            scale: 2,
+            value: 314,
+        }),
+        Value::Text(vec![255].into()),
+        vec![0_u8, 1].into(),
+        Value::Timestamp(u64::MAX),
+        Value::Void(Void {}),
+        Table::default().with("z", "1").with("a", "2").into(),
+    ]);
+    let headers = Table::default()
+        .with("a", values)
+        .with("a", "")
+        .with([255], 1);
+    Properties {
+        content_type: Some("text/plain".into()),
+        content_encoding: Some("".into()),
+        headers: Some(headers),
+        priority: Some(0),
+        correlation_id: Some(vec![0, 255].into()),
+        reply_to: Some("replies".into()),
+        expiration: None,
+        timestamp: Some(1 << 40),
+        r#type: Some("kind".into()),
+        user_id: Some("guest".into()),
+        app_id: Some("app".into()),
+        cluster_id: Some("cluster".into()),
+    }
+}
