@@ -5,12 +5,12 @@ use std::net::{Shutdown, TcpStream};
 
 use bytes::{Bytes, BytesMut};
 use mq_proto::amqp::{
-    ContentHeader, FRAME_OVERHEAD, Frame, FrameKind, Method, MethodId, PROTOCOL_HEADER, RawTable,
-    Table,
+    ContentHeader, FRAME_OVERHEAD, Frame, FrameKind, Method, MethodId, PROTOCOL_HEADER, Properties,
+    RawTable, Table,
 };
 
 use crate::patience::PATIENCE;
-use crate::request;
+use crate::{PERSISTENT, request};
 
 const NO_PROPERTIES: &[u8] = &[0, 0];
 
@@ -178,6 +178,18 @@ impl RawClient {
     pub fn publish(&mut self, method: Method<'_>, body: &[u8]) {
         self.send(1, method);
         self.send_content(1, NO_PROPERTIES, body);
+    }
+
+    /// Like [`publish`](Self::publish), for a persistent message.
+    pub fn publish_persistent(&mut self, method: Method<'_>, body: &[u8]) {
+        let mut properties = Vec::new();
+        Properties {
+            delivery_mode: Some(PERSISTENT),
+            ..Default::default()
+        }
+        .encode(&mut properties);
+        self.send(1, method);
+        self.send_content(1, &properties, body);
     }
 
     /// Sends `method` with an empty message `count` times on channel 1, in one write.

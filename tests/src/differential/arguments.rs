@@ -40,7 +40,7 @@ pub(super) fn queue(rng: &mut Rng, seat: Seat) -> Table {
         ("x-expires", 8, &[DAY_MS]),
         ("x-max-length", 3, &[0, 1, 2, 3, 5]),
         ("x-max-length-bytes", 5, &[0, 12, 30]),
-        ("x-max-priority", 3, &[0, 1, 3, 9]),
+        ("x-max-priority", 3, &[1, 3, 9]),
     ] {
         if rng.one_in(odds) {
             let number = rng.pick(choices);

@@ -14,8 +14,8 @@ pub(super) fn publish(rng: &mut Rng, exchange: &str, key: &str, serial: usize) -
     let headers = rng.bool().then(|| headers(rng).to_bytes());
     let day = DAY_MS.to_string();
     let expiration = match rng.u32(..60) {
-        0..5 => Some("0"),
-        5..12 => Some(day.as_str()),
+        0..7 => Some("0"),
+        7..12 => Some(day.as_str()),
         12 => Some(rng.pick(&["soon", "-1"])),
         _ => None,
     };

@@ -7,6 +7,7 @@
 //! `layout` says how scripts avoid races. `tolerance` holds every difference that is let pass.
 
 mod arguments;
+mod barrier;
 mod channel;
 mod layout;
 mod message;

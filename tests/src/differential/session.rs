@@ -5,6 +5,7 @@ use std::mem;
 
 use mq_proto::amqp::{FrameKind, Method, MethodId};
 
+use super::barrier::Barrier;
 use super::channel::Channel;
 use super::layout::{self, CONNECTIONS, PREFIX, PROBE_CHANNEL, Seat};
 use super::step::{Action, Request, Step};
@@ -35,13 +36,21 @@ pub(super) fn play(address: &str, steps: &[Step]) -> Vec<Notes> {
 /// The broker closed this connection.
 struct Lost(usize);
 
+/// A queue that exists, as last seen.
+#[derive(Clone, Copy)]
+struct Queue {
+    /// One that may look at it.
+    connection: usize,
+    ready: u32,
+}
+
 struct Session<'a> {
     address: &'a str,
     prefix: String,
+    barrier: Barrier,
     connections: [RawClient; CONNECTIONS],
     channels: BTreeMap<Seat, Channel>,
-    /// The queues that exist, each with a connection that may look at it.
-    queues: BTreeMap<String, usize>,
+    queues: BTreeMap<String, Queue>,
     /// What arrived during this step, each line with its channel and its [`stream`].
     events: Vec<(Seat, u8, String)>,
     counts: Notes,
@@ -49,9 +58,11 @@ struct Session<'a> {
 
 impl<'a> Session<'a> {
     fn open(address: &'a str) -> Self {
+        let prefix = PREFIX.replace("xxxxxxxx", &format!("{:08x}", fastrand::u32(..)));
         Self {
             address,
-            prefix: PREFIX.replace("xxxxxxxx", &format!("{:08x}", fastrand::u32(..))),
+            barrier: Barrier::open(address, format!("{prefix}barrier")),
+            prefix,
             connections: std::array::from_fn(|connection| connect(address, connection)),
             channels: Seat::all().map(|seat| (seat, Channel::default())).collect(),
             queues: BTreeMap::new(),
@@ -78,6 +89,11 @@ impl<'a> Session<'a> {
                 properties,
                 body,
             } => {
+                let has_backlog =
+                    |name: &str| self.queues.get(name).is_some_and(|queue| queue.ready > 0);
+                if tolerance::skips_publish(request.method(), properties, has_backlog) {
+                    return Ok(());
+                }
                 self.send(seat, request.method());
                 let properties = layout::swap(properties, PREFIX, &self.prefix);
                 self.connections[seat.connection].send_content(seat.channel, &properties, body);
@@ -123,7 +139,10 @@ impl<'a> Session<'a> {
             let before = (self.events.len(), mem::take(&mut self.counts));
             Seat::all().for_each(|seat| self.send(seat, PING));
             Seat::all().try_for_each(|seat| self.await_answers(seat))?;
-            for (queue, connection) in self.queues.clone() {
+            if quiet_rounds == 0 {
+                self.barrier.pass();
+            }
+            for (queue, Queue { connection, .. }) in self.queues.clone() {
                 let seat = Seat {
                     connection,
                     channel: PROBE_CHANNEL,
@@ -162,9 +181,13 @@ impl<'a> Session<'a> {
                 self.send(seat, Method::ChannelOpen {});
             }
             Method::ChannelCloseOk {} => self.send(seat, Method::ChannelOpen {}),
-            Method::QueueDeclareOk { queue, .. } => {
-                self.queues
-                    .insert(String::from_utf8_lossy(queue).into(), connection);
+            Method::QueueDeclareOk {
+                queue,
+                message_count: ready,
+                ..
+            } => {
+                let name = String::from_utf8_lossy(queue).into();
+                self.queues.insert(name, Queue { connection, ready });
             }
             _ => {}
         }
@@ -215,7 +238,7 @@ impl<'a> Session<'a> {
     fn clean_up(self) {
         // Exclusive queues go with their connections.
         self.connections.into_iter().for_each(RawClient::close);
-        let mut client = RawClient::open(self.address, RawClient::FRAME_MAX, 0);
+        let mut client = self.barrier.remove();
         for name in [layout::WORK_QUEUES, layout::DEAD_QUEUES].concat() {
             let queue = format!("{}{name}", self.prefix);
             // A refusal means that the queue is exclusive, and already on its way out.

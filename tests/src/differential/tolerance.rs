@@ -9,7 +9,7 @@
 //!
 //! The rest is below. Besides, confirms are compared one by one, however `multiple` grouped them.
 
-use mq_proto::amqp::{Method, Table, Value};
+use mq_proto::amqp::{Method, Properties, Table, Value};
 
 use super::channel::Channel;
 
@@ -17,6 +17,29 @@ use super::channel::Channel;
 pub(super) fn skips(request: Method<'_>, channel: &Channel) -> bool {
     // Our consumers follow a later prefetch count. RabbitMQ's keep the one that they began with.
     matches!(request, Method::BasicQos { global: false, .. }) && channel.has_consumers()
+}
+
+/// Whether to leave a publish out, given a test for queues that have ready messages.
+pub(super) fn skips_publish(
+    request: Method<'_>,
+    properties: &[u8],
+    has_backlog: impl Fn(&str) -> bool,
+) -> bool {
+    let Method::BasicPublish {
+        exchange,
+        routing_key,
+        ..
+    } = request
+    else {
+        return false;
+    };
+    // RabbitMQ counts an expired message until it reaches the head. We may remove it sooner. So one
+    // that expires at once goes only to a single, empty queue.
+    Properties::decode(properties).is_ok_and(|properties| {
+        let has_more_routes = !exchange.is_empty() || properties.headers.is_some();
+        properties.expiration == Some(b"0")
+            && (has_more_routes || has_backlog(&String::from_utf8_lossy(routing_key)))
+    })
 }
 
 /// Whether nothing from this line on can be compared.
@@ -27,8 +50,20 @@ pub(super) fn ends_run(line: &str) -> bool {
 
 /// The part of a reply text that clients match on: its first five words, the dash included.
 pub(super) fn start_of(reply_text: &[u8]) -> &[u8] {
+    const SHORTER: [&[u8]; 2] = [
+        // RabbitMQ goes on in Erlang's terms, and we in plain words.
+        b"PRECONDITION_FAILED - invalid",
+        // When several arguments differ, any of them may be named.
+        b"PRECONDITION_FAILED - inequivalent arg 'x-",
+    ];
     let words = reply_text.split_inclusive(|&byte| byte == b' ').take(5);
-    reply_text[..words.map(<[u8]>::len).sum()].trim_ascii_end()
+    let start = reply_text[..words.map(<[u8]>::len).sum()].trim_ascii_end();
+    let begins_with = |head: &&[u8]| {
+        start
+            .get(..head.len())
+            .is_some_and(|own| own.eq_ignore_ascii_case(head))
+    };
+    SHORTER.into_iter().find(begins_with).unwrap_or(start)
 }
 
 /// A table's entries by name, since RabbitMQ sorts headers, and with the time of a death blanked.

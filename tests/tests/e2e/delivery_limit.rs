@@ -54,7 +54,8 @@ async fn the_count_goes_on_after_a_restart() {
         for returns in 0..2 {
             client.requeue(receive(client, returns).await).await;
         }
-        client.close_channel().await;
+        // Counts are stored soon rather than at once, and no later than this message.
+        client.filled_queue("later", 1).await;
     };
     let after = async |client: &Client| {
         client.requeue(receive(client, 2).await).await;

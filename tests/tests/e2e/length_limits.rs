@@ -1,9 +1,9 @@
 //! Queues bounded in messages or bytes, and the three things that they can do when full.
 
-use mq_proto::amqp::{Method, MethodId, Properties};
+use mq_proto::amqp::{Method, MethodId};
 use mq_tests::{
-    Broker, Client, PERSISTENT, across_restart, dead_letters_to, deaths, numbers, ok, persistent,
-    request, summary, table, take,
+    Broker, Client, across_restart, dead_letters_to, deaths, numbers, ok, persistent, request,
+    summary, table, take,
 };
 
 /// Publishes each body to `q` in turn, and returns those that were refused.
@@ -151,15 +151,9 @@ async fn alternating_accepted_and_refused_publishes_each_get_their_own_outcome()
         Method::ConfirmSelect { no_wait: false },
         MethodId::CONFIRM_SELECT_OK,
     );
-    let mut properties = Vec::new();
-    Properties {
-        delivery_mode: Some(PERSISTENT),
-        ..Default::default()
-    }
-    .encode(&mut properties);
     for number in 1..=COUNT {
-        raw.send(1, request::publish(["full", "open"][number as usize % 2]));
-        raw.send_content(1, &properties, b"body");
+        let queue = ["full", "open"][number as usize % 2];
+        raw.publish_persistent(request::publish(queue), b"body");
     }
     let mut waiting = Vec::from_iter(1..=COUNT);
     while !waiting.is_empty() {
