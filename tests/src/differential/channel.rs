@@ -1,6 +1,6 @@
 //! What a session remembers of one channel, to pick delivery tags and to know what it is owed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use mq_proto::amqp::Method;
 
@@ -8,6 +8,8 @@ use mq_proto::amqp::Method;
 pub(super) struct Channel {
     /// Delivery tags that await a verdict.
     held: Vec<u64>,
+    /// The tag of the consumer that each pushed delivery went to.
+    receivers: BTreeMap<u64, Vec<u8>>,
     /// Whether each consumer acknowledges automatically, by its tag.
     consumers: BTreeMap<Vec<u8>, bool>,
     /// The flag of the latest get or consume.
@@ -21,6 +23,11 @@ pub(super) struct Channel {
 impl Channel {
     pub(super) fn has_consumers(&self) -> bool {
         !self.consumers.is_empty()
+    }
+
+    /// The number of consumers that hold deliveries, with all gets counting as one.
+    pub(super) fn holders(&self) -> usize {
+        BTreeSet::from_iter(self.held.iter().map(|tag| self.receivers.get(tag))).len()
     }
 
     /// Whether the broker still owes a reply or a confirm.
@@ -79,6 +86,7 @@ impl Channel {
             } => {
                 if self.consumers.get(consumer_tag) == Some(&false) {
                     self.held.push(delivery_tag);
+                    self.receivers.insert(delivery_tag, consumer_tag.to_vec());
                 }
             }
             Method::BasicGetOk { delivery_tag, .. } if !self.no_ack => self.held.push(delivery_tag),

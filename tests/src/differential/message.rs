@@ -19,7 +19,12 @@ pub(super) fn publish(rng: &mut Rng, exchange: &str, key: &str, serial: usize) -
         12 => Some(rng.pick(&["soon", "-1"])),
         _ => None,
     };
-    let user = rng.pick(&["guest", "guest", "guest", "other"]);
+    let is_bare = headers.is_none() && expiration.is_none();
+    let user = if is_bare && rng.bool() {
+        "other"
+    } else {
+        "guest"
+    };
     let mut properties = Vec::new();
     Properties {
         headers: headers.as_deref().map(RawTable::new),

@@ -11,6 +11,7 @@ use super::layout::{
 };
 use super::message::{self, KEYS};
 use super::step::{Action, Step, Verdict};
+use super::tolerance::Theme;
 use crate::request;
 
 const PATTERNS: [&str; 9] = ["a", "a", "b", "a.b", "a.*", "#", "*.b.#", "*", ""];
@@ -29,8 +30,10 @@ pub struct Recipe {
 
 impl Recipe {
     pub(super) fn script(self) -> Vec<Step> {
+        let mut rng = Rng::with_seed(self.seed);
         let mut author = Author {
-            rng: Rng::with_seed(self.seed),
+            theme: Theme::choose(&mut rng),
+            rng,
             recipe: self,
             steps: Vec::new(),
             declares: BTreeMap::new(),
@@ -53,6 +56,7 @@ impl Recipe {
 struct Author {
     rng: Rng,
     recipe: Recipe,
+    theme: Theme,
     steps: Vec<Step>,
     /// The first declare of each name, to be repeated.
     declares: BTreeMap<&'static str, Action>,
@@ -104,6 +108,9 @@ impl Author {
         } else {
             seat.queue()
         });
+        let consumer = rng.usize(..CONSUMER_TAGS.len());
+        let consumer_tag = CONSUMER_TAGS[consumer].as_bytes();
+        let rank = seat.connection * CONSUMER_TAGS.len() + consumer;
         match rng.u32(..200) {
             0..70 => self.publish(seat),
             70..98 => Method::BasicGet {
@@ -118,20 +125,20 @@ impl Author {
             132..134 => verdict(rng).on(rng.u64(..4)).into(),
             134..144 => Method::BasicConsume {
                 queue: queue.as_bytes(),
-                consumer_tag: rng.pick(&CONSUMER_TAGS).as_bytes(),
+                consumer_tag,
                 no_local: false,
                 no_ack: rng.one_in(5),
                 exclusive: rng.one_in(10),
                 no_wait: false,
-                arguments: RawTable::new(&arguments::consumer(rng).to_bytes()),
+                arguments: RawTable::new(&arguments::consumer(rng, self.theme, rank).to_bytes()),
             }
             .into(),
             144..152 => Method::BasicCancel {
-                consumer_tag: rng.pick(&CONSUMER_TAGS).as_bytes(),
+                consumer_tag,
                 no_wait: false,
             }
             .into(),
-            152..180 => channel_action(rng),
+            152..180 => channel_action(rng, self.theme),
             _ => self.topology_action(seat, &queue),
         }
     }
@@ -183,7 +190,7 @@ impl Author {
         let rng = &mut self.rng;
         let arguments = match self.declares.contains_key(seat.queue()) && rng.one_in(3) {
             true => arguments::invalid_for_queue(rng),
-            false => arguments::queue(rng, seat),
+            false => arguments::queue(rng, self.theme, seat),
         };
         let declare = Method::QueueDeclare {
             queue: &full(seat.queue()).into_bytes(),
@@ -318,11 +325,11 @@ fn plain_exchange(name: &str, kind: &str) -> Action {
     })
 }
 
-fn channel_action(rng: &mut Rng) -> Action {
+fn channel_action(rng: &mut Rng, theme: Theme) -> Action {
     Action::from(match rng.u32(..30) {
         0..9 => Method::BasicQos {
             prefetch_size: 0,
-            prefetch_count: rng.u16(..4),
+            prefetch_count: if theme.has_prefetch { rng.u16(..4) } else { 0 },
             global: rng.one_in(5),
         },
         9..14 => Method::ConfirmSelect { no_wait: false },

@@ -77,20 +77,13 @@ impl<'a> Session<'a> {
 
     fn perform(&mut self, &Step { seat, ref action }: &Step) -> Result<(), Lost> {
         match action {
-            Action::Send(request) => {
-                let (method, channel) = (request.method(), self.channel(seat));
-                if tolerance::skips(method, channel) || channel.reuses_tag(method) {
-                    return Ok(());
-                }
-                self.send(seat, method);
-            }
+            Action::Send(request) => return self.request(seat, request.method()),
             Action::Publish {
                 request,
                 properties,
                 body,
             } => {
-                let has_backlog =
-                    |name: &str| self.queues.get(name).is_some_and(|queue| queue.ready > 0);
+                let has_backlog = |queue: &str| self.has_backlog(queue);
                 if tolerance::skips_publish(request.method(), properties, has_backlog) {
                     return Ok(());
                 }
@@ -98,10 +91,10 @@ impl<'a> Session<'a> {
                 let properties = layout::swap(properties, PREFIX, &self.prefix);
                 self.connections[seat.connection].send_content(seat.channel, &properties, body);
             }
-            Action::Settle { verdict, pick } => match self.channel(seat).held_tag(*pick) {
-                Some(tag) => self.send(seat, verdict.on(tag)),
-                None => return Ok(()),
-            },
+            Action::Settle { verdict, pick } => {
+                let tag = self.channel(seat).held_tag(*pick);
+                return tag.map_or(Ok(()), |tag| self.request(seat, verdict.on(tag)));
+            }
             Action::Reopen => self.send(seat, request::CLOSE_CHANNEL),
             Action::Reconnect => {
                 // One at a time, or their deliveries would go back in any order.
@@ -115,8 +108,24 @@ impl<'a> Session<'a> {
                 mem::replace(&mut self.connections[seat.connection], fresh).close();
             }
         }
-        self.await_answers(seat)?;
-        self.come_to_rest()
+        self.come_to_rest(seat)
+    }
+
+    fn has_backlog(&self, name: &str) -> bool {
+        let holds = |(seat, channel): (&Seat, &Channel)| {
+            channel.holders() > 0 && layout::full(seat.queue()) == name
+        };
+        self.queues.get(name).is_some_and(|queue| queue.ready > 0)
+            || self.channels.iter().any(holds)
+    }
+
+    fn request(&mut self, seat: Seat, method: Method<'_>) -> Result<(), Lost> {
+        let channel = self.channel(seat);
+        if tolerance::skips(method, channel) || channel.reuses_tag(method) {
+            return Ok(());
+        }
+        self.send(seat, method);
+        self.come_to_rest(seat)
     }
 
     fn send(&mut self, seat: Seat, method: Method<'_>) {
@@ -133,12 +142,17 @@ impl<'a> Session<'a> {
     }
 
     /// Goes round the channels and the queues until neither has anything new to tell.
-    fn come_to_rest(&mut self) -> Result<(), Lost> {
+    fn come_to_rest(&mut self, actor: Seat) -> Result<(), Lost> {
+        self.await_answers(actor)?;
         let mut quiet_rounds = 0;
         while quiet_rounds < QUIET_ROUNDS {
             let before = (self.events.len(), mem::take(&mut self.counts));
-            Seat::all().for_each(|seat| self.send(seat, PING));
-            Seat::all().try_for_each(|seat| self.await_answers(seat))?;
+            let may_hear = |seat: &Seat| *seat == actor || self.channels[seat].has_consumers();
+            let listeners = Vec::from_iter(Seat::all().filter(may_hear));
+            listeners.iter().for_each(|&seat| self.send(seat, PING));
+            listeners
+                .iter()
+                .try_for_each(|&seat| self.await_answers(seat))?;
             if quiet_rounds == 0 {
                 self.barrier.pass();
             }

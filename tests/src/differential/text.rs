@@ -64,7 +64,7 @@ fn field_value(debug: &str) -> String {
 fn table(table: &Table) -> String {
     let entries = tolerance::entries(table)
         .into_iter()
-        .map(|(name, entry)| format!("{}: {}", String::from_utf8_lossy(name), value(entry)));
+        .map(|(name, entry)| format!("{}: {}", String::from_utf8_lossy(name), value(&entry)));
     format!("{{{}}}", Vec::from_iter(entries).join(", "))
 }
 

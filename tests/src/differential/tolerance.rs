@@ -6,20 +6,51 @@
 //! - Quorum queues, and so the delivery limit. RabbitMQ gives them a default limit and allows some
 //!   arguments on one queue type only; we have no default, and allow every argument on both.
 //! - Names that the broker chooses, and times to live that are neither zero nor very long.
+//! - A wrong `user_id` beside another mistake, since either may be named.
 //!
 //! The rest is below. Besides, confirms are compared one by one, however `multiple` grouped them.
 
+use fastrand::Rng;
 use mq_proto::amqp::{Method, Properties, Table, Value};
 
 use super::channel::Channel;
 
-/// Whether to leave a request out, given the state of its channel.
-pub(super) fn skips(request: Method<'_>, channel: &Channel) -> bool {
-    // Our consumers follow a later prefetch count. RabbitMQ's keep the one that they began with.
-    matches!(request, Method::BasicQos { global: false, .. }) && channel.has_consumers()
+/// Features that are each compared, but never in the same script.
+#[derive(Clone, Copy)]
+pub(super) struct Theme {
+    /// Dead letters may go to work queues; or else work queues may refuse publishes. RabbitMQ drops a
+    /// dead letter that its target refuses, and we keep it.
+    pub(super) has_loops: bool,
+    /// Prefetch is used; or else consumers may be of equal priority. One that regains room goes to
+    /// the back of RabbitMQ's line, and we serve whichever has waited longest.
+    pub(super) has_prefetch: bool,
 }
 
-/// Whether to leave a publish out, given a test for queues that have ready messages.
+impl Theme {
+    pub(super) fn choose(rng: &mut Rng) -> Self {
+        Self {
+            has_loops: rng.bool(),
+            has_prefetch: rng.u8(..3) > 0,
+        }
+    }
+}
+
+/// Whether to leave a request out, given the state of its channel.
+pub(super) fn skips(request: Method<'_>, channel: &Channel) -> bool {
+    match request {
+        // Our consumers follow a later prefetch count. RabbitMQ's keep the one that they began with.
+        Method::BasicQos { global: false, .. } => channel.has_consumers(),
+        // RabbitMQ counts earlier gets against a new shared limit, though not later ones.
+        Method::BasicQos { global: true, .. } => channel.holders() > 0,
+        // RabbitMQ settles one consumer's deliveries after another's. We keep the queue's order.
+        Method::BasicRecover { .. } | Method::BasicNack { multiple: true, .. } => {
+            channel.holders() > 1
+        }
+        _ => false,
+    }
+}
+
+/// Whether to leave a publish out, given a test for queues that have messages, ready or held.
 pub(super) fn skips_publish(
     request: Method<'_>,
     properties: &[u8],
@@ -66,12 +97,19 @@ pub(super) fn start_of(reply_text: &[u8]) -> &[u8] {
     SHORTER.into_iter().find(begins_with).unwrap_or(start)
 }
 
-/// A table's entries by name, since RabbitMQ sorts headers, and with the time of a death blanked.
-pub(super) fn entries(table: &Table) -> Vec<(&[u8], &Value)> {
-    let mut entries = Vec::from_iter(table.iter().map(|entry| match entry {
-        (name @ b"time", Value::Timestamp(_)) => (name, &Value::Timestamp(0)),
-        other => other,
-    }));
+/// A table's entries by name, since RabbitMQ sorts headers, with each death's details evened out.
+pub(super) fn entries(table: &Table) -> Vec<(&[u8], Value)> {
+    let mut entries = Vec::from_iter(table.iter().map(|(name, value)| (name, value.clone())));
+    for entry in &mut entries {
+        match entry {
+            (b"time", Value::Timestamp(seconds)) => *seconds = 0,
+            // RabbitMQ moves the routing key to the end if a blind copy repeats it.
+            (b"routing-keys", Value::Array(keys)) => {
+                keys.sort_by(|a, b| a.as_bytes().cmp(&b.as_bytes()))
+            }
+            _ => {}
+        }
+    }
     entries.sort_by_key(|&(name, _)| name);
     entries
 }

@@ -1,4 +1,5 @@
-//! Arguments of the wrong type or range, and declaring again with other ones.
+//! Arguments of the wrong type or range, and declaring again with other ones. RabbitMQ is more
+//! lenient about the delivery limit and the consumer time-out, whose values it does not check.
 
 use lapin::types::AMQPValue;
 use mq_tests::{Broker, Client, Field, across_restart, table};

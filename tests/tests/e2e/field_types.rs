@@ -1,7 +1,7 @@
 //! Every type that a field table can hold passes through the broker.
 
 use lapin::types::{AMQPValue, DecimalValue, FieldTable};
-use mq_tests::{Client, across_restart, dead_letters_to, header, ok, persistent, table};
+use mq_tests::{Client, Field, across_restart, dead_letters_to, header, ok, persistent, table};
 
 fn every_type() -> FieldTable {
     table! {
@@ -33,7 +33,9 @@ async fn every_type_serves_in_arguments_and_bindings_and_outlives_dead_lettering
         client
             .queue_with("q", dead_letters_to("dead", every_type()))
             .await;
-        ok(client.try_bind_with("q", "x", "", every_type())).await;
+        let mut wanted = every_type();
+        wanted.insert("x-match".into(), "any".field());
+        ok(client.try_bind_with("q", "x", "", wanted)).await;
     };
     let after = async |client: &Client| {
         assert!(client.is_returned("x", "").await);
