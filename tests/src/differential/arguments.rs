@@ -116,7 +116,7 @@ pub(super) fn matchable(rng: &mut Rng) -> Table {
 pub(super) fn binding(rng: &mut Rng) -> Table {
     let mut table = matchable(rng);
     if rng.bool() {
-        let modes = ["all", "any", "any", "all-with-x", "any-with-x", "most"];
+        let modes = ["all", "any", "any", "all-with-x", "any-with-x"];
         table.insert("x-match", rng.pick(&modes));
     }
     table

@@ -18,6 +18,8 @@ pub(super) struct Channel {
     published: Option<u64>,
     unconfirmed: Vec<u64>,
     awaits_reply: bool,
+    /// Whether a prefetch count for the whole channel has been set.
+    pub(super) shares_prefetch: bool,
 }
 
 impl Channel {
@@ -71,6 +73,11 @@ impl Channel {
             Method::BasicGet { no_ack, .. } | Method::BasicConsume { no_ack, .. } => {
                 self.no_ack = no_ack;
             }
+            Method::BasicQos {
+                global: true,
+                prefetch_count,
+                ..
+            } => self.shares_prefetch = prefetch_count > 0,
             Method::BasicRecover { .. } => self.held.clear(),
             _ => {}
         }

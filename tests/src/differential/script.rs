@@ -85,6 +85,12 @@ impl Author {
         if self.recipe.consistent_hash {
             actions.push(plain_exchange(HASH_EXCHANGE, "x-consistent-hash"));
         }
+        // Malformed bindings come only here, where no queue is another connection's.
+        let weight = self.rng.pick(&["0", "-1", "heavy"]);
+        actions.push(Binding::plain(HASH_EXCHANGE, WORK_QUEUES[0], weight).bind());
+        let mut binding = Binding::plain(EXCHANGES[0], WORK_QUEUES[0], "a");
+        binding.arguments.insert("x-match", "most");
+        actions.push(binding.bind());
         actions.extend((0..8).map(|_| self.bind()));
         let seat = Seat {
             connection: 0,
@@ -240,11 +246,7 @@ impl Author {
         let mut binding = match rng.u32(..30) {
             0 => Binding::plain(rng.pick(&["", MISSING]), WORK_QUEUES[0], key),
             1 => Binding::plain(source, MISSING, key),
-            2..5 => Binding::plain(
-                HASH_EXCHANGE,
-                WORK_QUEUES[0],
-                rng.pick(&["2", "2", "0", "a"]),
-            ),
+            2..5 => Binding::plain(HASH_EXCHANGE, WORK_QUEUES[0], "2"),
             5..12 => Binding::plain(source, rng.pick(&EXCHANGES), key),
             _ => Binding::plain(source, rng.pick(&WORK_QUEUES), key),
         };

@@ -51,8 +51,8 @@ struct Session<'a> {
     connections: [RawClient; CONNECTIONS],
     channels: BTreeMap<Seat, Channel>,
     queues: BTreeMap<String, Queue>,
-    /// What arrived during this step, each line with its channel and its [`stream`].
-    events: Vec<(Seat, u8, String)>,
+    /// What arrived during this step, each line with its channel and its rank.
+    events: Vec<(Seat, tolerance::Rank, String)>,
     counts: Notes,
 }
 
@@ -221,7 +221,7 @@ impl<'a> Session<'a> {
         {
             let numbers = self.channel(seat).confirmed(delivery_tag, multiple);
             let line = format!("{} of publishes {numbers:?}", method.id());
-            return self.events.push((seat, stream(method), line));
+            return self.events.push((seat, tolerance::rank(method), line));
         }
         self.channel(seat).received(method);
         match (method, seat.channel) {
@@ -234,13 +234,13 @@ impl<'a> Session<'a> {
                     [] => text::method(method),
                     _ => text::message(method, properties, body),
                 };
-                self.events.push((seat, stream(method), line));
+                self.events.push((seat, tolerance::rank(method), line));
             }
         }
     }
 
     fn take_notes(&mut self) -> Notes {
-        self.events.sort_by_key(|&(seat, stream, _)| (seat, stream));
+        self.events.sort_by(|a, b| (a.0, &a.1).cmp(&(b.0, &b.1)));
         let events = self
             .events
             .drain(..)
@@ -274,14 +274,6 @@ impl<'a> Session<'a> {
         }
         client.close();
     }
-}
-
-/// Order counts within a stream. What queues push may overtake what the channel itself answers.
-fn stream(method: Method<'_>) -> u8 {
-    u8::from(matches!(
-        method,
-        Method::BasicDeliver { .. } | Method::BasicCancel { .. }
-    ))
 }
 
 fn connect(address: &str, connection: usize) -> RawClient {

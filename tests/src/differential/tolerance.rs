@@ -6,7 +6,8 @@
 //! - Quorum queues, and so the delivery limit. RabbitMQ gives them a default limit and allows some
 //!   arguments on one queue type only; we have no default, and allow every argument on both.
 //! - Names that the broker chooses, and times to live that are neither zero nor very long.
-//! - A wrong `user_id` beside another mistake, since either may be named.
+//! - A wrong `user_id` or a malformed binding beside another mistake, since either may be
+//!   named.
 //!
 //! The rest is below. Besides, confirms are compared one by one, however `multiple` grouped them.
 
@@ -42,6 +43,14 @@ pub(super) fn skips(request: Method<'_>, channel: &Channel) -> bool {
         Method::BasicQos { global: false, .. } => channel.has_consumers(),
         // RabbitMQ counts earlier gets against a new shared limit, though not later ones.
         Method::BasicQos { global: true, .. } => channel.holders() > 0,
+        // Under a shared limit, RabbitMQ may fill the freed room before the message is back.
+        Method::BasicRecover { .. }
+        | Method::BasicNack { requeue: true, .. }
+        | Method::BasicReject { requeue: true, .. }
+            if channel.shares_prefetch && channel.has_consumers() =>
+        {
+            true
+        }
         // RabbitMQ settles one consumer's deliveries after another's. We keep the queue's order.
         Method::BasicRecover { .. } | Method::BasicNack { multiple: true, .. } => {
             channel.holders() > 1
@@ -71,6 +80,24 @@ pub(super) fn skips_publish(
         properties.expiration == Some(b"0")
             && (has_more_routes || has_backlog(&String::from_utf8_lossy(routing_key)))
     })
+}
+
+/// Orders what one channel hears in one step. Equal ranks keep the order in which they came.
+pub(super) fn rank(method: Method<'_>) -> Rank {
+    match method {
+        // What a queue pushes may overtake what the channel itself answers.
+        Method::BasicDeliver { .. } => Rank::Delivery,
+        // A deleted queue tells its consumers in any order.
+        Method::BasicCancel { consumer_tag, .. } => Rank::Cancel(consumer_tag.to_vec()),
+        _ => Rank::Answer,
+    }
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Rank {
+    Answer,
+    Delivery,
+    Cancel(Vec<u8>),
 }
 
 /// Whether nothing from this line on can be compared.

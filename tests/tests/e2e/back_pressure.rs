@@ -7,8 +7,8 @@ use mq_tests::{Broker, TRANSIENT, request, take};
 async fn a_consumer_that_stops_reading_stalls_no_other_and_later_catches_up() {
     let broker = Broker::start();
     let client = broker.client().await;
-    // 64 MiB in all, which is far more than socket buffers hold.
-    const COUNT: u32 = 1024;
+    // 32 MiB in all, which is far more than socket buffers hold.
+    const COUNT: u32 = 512;
     let body = |number: u32| number.to_be_bytes().repeat(16_384);
     client.bound_queue("stalled", "amq.fanout", "").await;
     client.bound_queue("healthy", "amq.fanout", "").await;

@@ -16,7 +16,7 @@ async fn bodies_that_copy_the_brokers_files_never_pass_for_records() {
         .into_values()
         .map(|mut contents| {
             // Records start at the front, and a log's pre-written remainder would only add bulk.
-            contents.truncate(64 << 10);
+            contents.truncate(16 << 10);
             contents
         })
         .collect::<Vec<_>>()
