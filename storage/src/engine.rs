@@ -13,7 +13,7 @@ use crate::maintenance::Maintenance;
 use crate::pipeline::Pipeline;
 use crate::pressure::Pressure;
 use crate::wal::Ring;
-use crate::{CommitNumber, Error, Options, Result};
+use crate::{CommitNumber, Error, Options, Result, Statistics};
 
 pub(crate) struct Engine {
     pub options: Options,
@@ -35,6 +35,8 @@ pub(crate) struct State {
     pub pipeline: Pipeline,
     pub ring: Ring,
     pub pressure: Pressure,
+    /// The counts only.
+    pub statistics: Statistics,
     /// Counts every submitted commit, so that maintenance can tell when the store is idle.
     pub activity: u64,
     /// Maintenance has no timer running, and must be woken by the next change.

@@ -71,6 +71,7 @@ mod segment;
 #[cfg(test)]
 mod simulation;
 mod space;
+mod statistics;
 mod store;
 mod wal;
 
@@ -88,4 +89,5 @@ pub use pressure::Admission;
 pub use queue::Queue;
 pub use receipt::Receipt;
 pub use record::{Budget, Record};
+pub use statistics::{Latencies, Statistics};
 pub use store::{QueueStatus, Store};

@@ -50,7 +50,14 @@ pub(crate) fn read_memory(
 }
 
 impl Engine {
-    pub(crate) fn read(&self, lane: LaneId, from: Position, budget: Budget) -> Result<Vec<Record>> {
+    /// With `give_up`, damaged records are taken out of the lane. Without, the read ends before them.
+    pub(crate) fn read(
+        &self,
+        lane: LaneId,
+        from: Position,
+        budget: Budget,
+        give_up: bool,
+    ) -> Result<Vec<Record>> {
         let mut records = Vec::new();
         loop {
             let state = self.state.lock();
@@ -72,7 +79,7 @@ impl Engine {
                 )),
             };
             // The records before any damage come first. The next read meets it again.
-            let Some((positions, bytes)) = lost.filter(|_| records.is_empty()) else {
+            let Some((positions, bytes)) = lost.filter(|_| give_up && records.is_empty()) else {
                 return Ok(records);
             };
             self.give_up(lane, &cold.segment, file.as_ref(), positions, bytes)?;
@@ -142,6 +149,7 @@ impl Engine {
         };
         let mut state = self.state.lock();
         let records = state.index.forget(lane, &positions);
+        state.statistics.damaged_records += records;
         self.alert_maintenance(&state);
         if records == 0 {
             return Ok(());

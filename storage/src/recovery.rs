@@ -79,6 +79,7 @@ pub(crate) fn open(layout: Layout, options: Options) -> Result<Engine> {
         pipeline,
         ring,
         pressure,
+        statistics: Default::default(),
         activity: 0,
         maintenance_asleep: false,
         closing: false,

@@ -71,7 +71,7 @@ impl Engine {
         })
     }
 
-    fn set_room(&self, state: &mut State, free_bytes: u64) {
+    pub(crate) fn set_room(&self, state: &mut State, free_bytes: u64) {
         // Each queue that is written out may need a new file, and a new entry in the manifest.
         let owed =
             state.pressure.footprint() + state.index.dirty().len() as u64 * BLOCK_BYTES * 5 / 4;

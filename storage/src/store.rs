@@ -177,7 +177,13 @@ impl Store {
     ///
     /// [`Damaged`](crate::Error::Damaged), once, if the first record is damaged. Read again to go on.
     pub fn read(&self, lane: LaneId, from: Position, budget: Budget) -> Result<Vec<Record>> {
-        self.engine.read(lane, from, budget)
+        self.engine.read(lane, from, budget, true)
+    }
+
+    /// Like [`read`](Self::read), for an onlooker: it stops before a damaged record, which stays for the
+    /// lane's own reader to learn of.
+    pub fn peek(&self, lane: LaneId, from: Position, budget: Budget) -> Result<Vec<Record>> {
+        self.engine.read(lane, from, budget, false)
     }
 
     /// Like [`read`](Self::read), but it never blocks on the disk, and adds the records to `out`.

@@ -97,6 +97,7 @@ impl Maintenance {
     /// needs none, which may be what frees some, and then fails.
     pub(crate) fn checkpoint(&mut self, engine: &Engine, scope: Scope) -> Result<usize> {
         let mut state = engine.state.lock();
+        state.statistics.checkpoints += 1;
         let queues = snapshot(&mut state, scope);
         let reached = state.pipeline.progress.reached;
         self.manifest.next_sequence = state.index.next_sequence;

@@ -46,6 +46,7 @@ impl Maintenance {
             .map(|segment| segment.id)
             .collect();
         self.install(engine, lane);
+        engine.state.lock().statistics.rewrites += 1;
         replaced
             .into_iter()
             .try_for_each(|id| self.discard(engine, lane.queue, id))?;

@@ -211,25 +211,35 @@ impl Engine {
         // A seal needs no sync of its own. If it is lost, so is nothing but a piece of evidence.
         let sync = count > 0 && (self.options.fsync == Fsync::Always || overdue);
         pipeline.timers.note_group(now, pipeline.pending.is_empty());
-        MutexGuard::unlocked(state, || {
+        let logged_before = writer.head().logged_bytes;
+        let written = MutexGuard::unlocked(state, || {
             writer
                 .write(&entries, synced)
                 .map_err(|error| self.poison(error))?;
+            let written = Instant::now();
             if sync {
-                self.sync_file(writer.file())
+                self.sync_file(writer.file()).map(|()| written)
             } else {
-                Ok(())
+                Ok(written)
             }
         })?;
 
-        let before = state.pressure.memory();
+        let (before, reached) = (state.pressure.memory(), Instant::now());
+        state.statistics.log_written_bytes += writer.head().logged_bytes - logged_before;
+        if sync {
+            state.statistics.syncs.add(reached - written);
+        }
         for Entry {
             number,
             changes,
             payloads,
+            submitted,
             ..
         } in entries
         {
+            if !changes.only_removes() {
+                state.statistics.commits.add(reached - submitted);
+            }
             state.index.apply(number, changes, &payloads);
             state.pipeline.progress.reached = number;
         }
@@ -255,6 +265,7 @@ impl Engine {
             let started = Instant::now();
             self.sync_file(&file)?;
             let mut state = self.state.lock();
+            state.statistics.syncs.add(started.elapsed());
             let pipeline = &mut state.pipeline;
             pipeline.progress.synced = pipeline.progress.synced.max(progress.reached);
             pipeline.timers.note_sync(pipeline.progress, started);

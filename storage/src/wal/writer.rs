@@ -2,6 +2,7 @@
 
 use std::io::IoSlice;
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::group::{self, FRAME_HEADER_BYTES, GroupHeader};
 use super::{Boundary, OpenExtent};
@@ -18,6 +19,7 @@ pub(crate) struct Entry {
     pub number: CommitNumber,
     pub changes: Changes,
     pub payloads: Arc<Payloads>,
+    pub submitted: Instant,
     frame_bytes: usize,
 }
 
@@ -28,6 +30,7 @@ impl Entry {
             number,
             changes,
             payloads,
+            submitted: Instant::now(),
             frame_bytes,
         }
     }
