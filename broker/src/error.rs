@@ -12,6 +12,10 @@ pub enum Error {
     #[error(transparent)]
     Storage(#[from] mq_storage::Error),
 
+    /// A setting is wrong.
+    #[error("{0}")]
+    Config(String),
+
     /// The catalog is missing or damaged. No file was changed.
     #[error("cannot use the catalog {}: {problem}; run `mq-fsck repair {}`", path.display(), folder.display())]
     Catalog {

@@ -14,10 +14,12 @@ use crate::Error;
 use crate::catalog::{Catalog, CatalogWriter};
 use crate::clock::Clock;
 use crate::core::{Client, ConnectionKey, Core, DiskRead, Millis};
+use crate::login::Logins;
 
 pub(crate) struct Hub {
     inner: Mutex<Inner>,
-    store: Store,
+    pub store: Store,
+    pub logins: Logins,
     catalog: CatalogWriter,
     clock: Clock,
     /// Wakes [`Hub::run`].
@@ -74,6 +76,7 @@ impl Hub {
         Ok(Arc::new(Self {
             inner,
             store,
+            logins: Logins::default(),
             catalog,
             clock,
             alarm,
@@ -82,6 +85,7 @@ impl Hub {
 
     pub(crate) fn connect(self: &Arc<Self>, client: Client) -> Link {
         let (mut inner, signals) = (self.inner.lock(), Arc::<Signals>::default());
+        inner.core.set_time(self.clock.now());
         let key = inner.core.connect(client);
         inner.signals.insert(key, signals.clone());
         Link {
@@ -89,6 +93,13 @@ impl Hub {
             key,
             signals,
         }
+    }
+
+    /// Looks at the core, and changes nothing.
+    pub(crate) fn view<T>(&self, look: impl FnOnce(&Core) -> T) -> T {
+        let core = &mut self.inner.lock().core;
+        core.set_time(self.clock.now());
+        look(core)
     }
 
     pub(crate) fn step<T>(self: &Arc<Self>, work: impl FnOnce(&mut Core) -> T) -> T {

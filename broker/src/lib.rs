@@ -5,7 +5,7 @@
 //!
 //! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
 //! let listeners = vec![(Protocol::Amqp, "127.0.0.1:5672".parse()?)];
-//! let config = Config { data_dir: "mq-data".into(), storage: Default::default(), listeners };
+//! let config = Config { listeners, ..Config::default() };
 //! Broker::open(&config)?.run(async { _ = tokio::signal::ctrl_c().await }).await?;
 //! # Ok(())
 //! # }
@@ -15,11 +15,14 @@ mod amqp;
 mod catalog;
 mod clock;
 mod core;
+mod definitions;
 mod error;
+mod http;
 mod hub;
+mod login;
 mod native;
 mod server;
 mod session;
 
 pub use error::Error;
-pub use server::{Broker, Config, Protocol};
+pub use server::{Administrator, Broker, Config, Protocol};

@@ -32,9 +32,9 @@ struct Arguments {
     #[arg(long, value_name = "ADDR|off", default_value = "127.0.0.1:5680", value_parser = listen_on)]
     native: Listen,
 
-    /// Where to listen for HTTP, which this release does not have
-    #[arg(long, value_name = "off", default_value = "off", value_parser = ["off"], hide_possible_values = true)]
-    http: String,
+    /// Where to listen for the HTTP API, the metrics and the web page
+    #[arg(long, value_name = "ADDR|off", default_value = "127.0.0.1:15672", value_parser = listen_on)]
+    http: Listen,
 
     /// When messages are synced: before each confirm, within an interval such as 100ms, or when the
     /// kernel decides. All three survive a kill; only `always` loses nothing in a power cut
@@ -92,6 +92,7 @@ fn run(arguments: Arguments) -> Result<(), Error> {
     let listeners = [
         (Protocol::Amqp, arguments.amqp),
         (Protocol::Native, arguments.native),
+        (Protocol::Http, arguments.http),
     ]
     .into_iter()
     .filter_map(|(protocol, listen)| Some((protocol, listen.0?)));
@@ -101,6 +102,7 @@ fn run(arguments: Arguments) -> Result<(), Error> {
         data_dir: arguments.data_dir,
         storage,
         listeners: listeners.collect(),
+        administrator: None,
     };
 
     // One core is left to the store's threads.

@@ -1,11 +1,11 @@
 //! A running broker: its data folder, its listeners, and how it stops.
 
-use std::io;
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fmt, io};
 
 use mq_storage::{Options, Store};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
@@ -14,8 +14,11 @@ use tracing::Instrument;
 
 use crate::catalog::Catalog;
 use crate::clock::Clock;
-use crate::core::Core;
+use crate::core::{Core, Peer, Refusal, Role};
+use crate::definitions::Password;
+use crate::http::Http;
 use crate::hub::Hub;
+use crate::login::GUEST;
 use crate::session::LINGER;
 use crate::{Error, amqp, native};
 
@@ -34,6 +37,38 @@ pub struct Config {
     pub storage: Options,
     /// Where to listen, for each protocol that is wanted.
     pub listeners: Vec<(Protocol, SocketAddr)>,
+    /// Created if the broker has no administrator but `guest`. A broker that starts with no user at
+    /// all, and without this, gets the user `guest`.
+    pub administrator: Option<Administrator>,
+}
+
+impl Default for Config {
+    /// No listeners.
+    fn default() -> Self {
+        Self {
+            data_dir: "mq-data".into(),
+            storage: Options::default(),
+            listeners: Vec::new(),
+            administrator: None,
+        }
+    }
+}
+
+/// The first administrator.
+#[derive(Clone)]
+pub struct Administrator {
+    /// The user's name.
+    pub name: String,
+    /// Only a hash of it is stored.
+    pub password: String,
+}
+
+impl fmt::Debug for Administrator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Administrator")
+            .field(&self.name)
+            .finish_non_exhaustive()
+    }
 }
 
 /// A protocol that the broker speaks.
@@ -44,6 +79,8 @@ pub enum Protocol {
     Amqp,
     /// The broker's own protocol, which `mq-client` and `mqctl` speak.
     Native,
+    /// The management API, the metrics and the web page.
+    Http,
 }
 
 impl Protocol {
@@ -51,14 +88,21 @@ impl Protocol {
         match self {
             Self::Amqp => "amqp",
             Self::Native => "native",
+            Self::Http => "http",
         }
     }
 
-    async fn serve(self, hub: Arc<Hub>, socket: TcpStream) -> io::Result<()> {
+    async fn serve(self, hub: Arc<Hub>, http: Http, socket: TcpStream) -> io::Result<()> {
         socket.set_nodelay(true)?;
+        let peer = Peer {
+            remote: socket.peer_addr()?,
+            local: socket.local_addr()?,
+            tls: false,
+        };
         match self {
-            Self::Amqp => amqp::serve(hub, socket).await,
-            Self::Native => native::serve(hub, socket).await,
+            Self::Amqp => amqp::serve(hub, socket, peer).await,
+            Self::Native => native::serve(hub, socket, peer).await,
+            Self::Http => http.serve(socket, peer).await,
         }
     }
 }
@@ -66,6 +110,7 @@ impl Protocol {
 /// A broker that has opened its data folder and its ports.
 pub struct Broker {
     hub: Arc<Hub>,
+    http: Http,
     listeners: Vec<(Protocol, TcpListener)>,
 }
 
@@ -78,9 +123,14 @@ impl Broker {
                 .map_err(|cause| Error::system(format_args!("listen on {address}"), cause))?;
             Ok((protocol, listener))
         });
-        let listeners = listeners.collect::<Result<_, Error>>()?;
+        let listeners: Vec<_> = listeners.collect::<Result<_, Error>>()?;
+        let hub = open_data(config)?;
+        let addresses = listeners.iter().filter_map(|(protocol, listener)| {
+            Some((protocol.name(), listener.local_addr().ok()?))
+        });
         Ok(Self {
-            hub: open_data(&config.data_dir, config.storage.clone())?,
+            http: Http::new(hub.clone(), addresses.collect(), config.storage.fsync),
+            hub,
             listeners,
         })
     }
@@ -91,11 +141,21 @@ impl Broker {
     ///
     /// If a write or a sync fails. Nothing is confirmed from then on, and it returns at once.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), Error> {
-        let Self { hub, listeners } = self;
+        let Self {
+            hub,
+            http,
+            listeners,
+        } = self;
         let (stopping, stopped) = tokio::sync::watch::channel(());
         let mut acceptors = JoinSet::new();
         for (protocol, listener) in listeners {
-            acceptors.spawn(accept(hub.clone(), protocol, listener, stopped.clone()));
+            acceptors.spawn(accept(
+                hub.clone(),
+                http.clone(),
+                protocol,
+                listener,
+                stopped.clone(),
+            ));
         }
         // As a task of its own, since the caller's thread may be none of the runtime's workers.
         let mut driver = JoinSet::new();
@@ -137,24 +197,42 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 }
 
 /// The catalog is read first, so that a folder that it refuses stays untouched.
-fn open_data(folder: &Path, options: Options) -> Result<Arc<Hub>, Error> {
-    let folder = Store::lock(folder, options)?;
+fn open_data(config: &Config) -> Result<Arc<Hub>, Error> {
+    let folder = Store::lock(&config.data_dir, config.storage.clone())?;
     let (catalog, contents) = Catalog::open(folder.path(), folder.holds_store()?)?;
     let (path, store) = (folder.path().to_owned(), folder.open()?);
     let clock = Clock::start();
     let core = Core::restore(store.clone(), contents, clock.now());
-    let core = core.map_err(|refusal| Error::Catalog {
+    let mut core = core.map_err(|refusal| Error::Catalog {
         folder: path,
         path: catalog.path().to_owned(),
         problem: refusal.reason.into(),
     })?;
+    add_first_user(&mut core, config.administrator.as_ref())
+        .map_err(|refusal| Error::Config(refusal.reason.into()))?;
     let hub = Hub::new(core, store, catalog, clock)?;
     hub.step(|core| core.failure().cloned())
         .map_or(Ok(hub), |failure| Err(failure.into()))
 }
 
+fn add_first_user(core: &mut Core, administrator: Option<&Administrator>) -> Result<(), Refusal> {
+    let is_administered = core
+        .users()
+        .any(|user| *user.name != *GUEST && Role::Administrator.is_held_by(user));
+    match administrator {
+        Some(Administrator { name, password }) if !is_administered => {
+            core.add_administrator(name, Password::new(password.as_bytes()))
+        }
+        None if core.users().next().is_none() => {
+            core.add_administrator(GUEST, Password::public(GUEST.as_bytes()))
+        }
+        _ => Ok(()),
+    }
+}
+
 async fn accept(
     hub: Arc<Hub>,
+    http: Http,
     protocol: Protocol,
     listener: TcpListener,
     mut stopped: tokio::sync::watch::Receiver<()>,
@@ -171,7 +249,7 @@ async fn accept(
         };
         match accepted {
             Ok((socket, peer)) => {
-                let serving = protocol.serve(hub.clone(), socket);
+                let serving = protocol.serve(hub.clone(), http.clone(), socket);
                 let logged = async { serving.await.unwrap_or_else(|error| log_lost(&error)) };
                 connections.spawn(logged.instrument(tracing::info_span!("connection", %peer)));
             }
@@ -182,7 +260,13 @@ async fn accept(
         }
     }
     drop(listener);
-    let _ = tokio::time::timeout(2 * LINGER, async {
+    // The core has told the others that it stops. An HTTP connection may just be idle.
+    let patience = if protocol == Protocol::Http {
+        Duration::ZERO
+    } else {
+        2 * LINGER
+    };
+    let _ = tokio::time::timeout(patience, async {
         while connections.join_next().await.is_some() {}
     })
     .await;

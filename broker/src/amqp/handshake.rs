@@ -15,7 +15,7 @@ use tokio::time::timeout;
 
 use super::encoder::close_connection;
 use super::methods::text;
-use crate::core::{self, Client, Dialect, Refusal};
+use crate::core::{Client, Dialect, Peer, Refusal};
 use crate::hub::Hub;
 use crate::session::{HANDSHAKE_TIME, LINGER};
 
@@ -42,9 +42,8 @@ const CAPABILITIES: [&str; 9] = [
 ];
 
 pub(super) struct Terms {
-    pub vhost: Box<str>,
+    pub vhost: Arc<str>,
     pub frame_max: u32,
-    pub heartbeat: Option<Duration>,
     pub wants_cancel: bool,
     pub wants_blocked: bool,
 }
@@ -77,13 +76,17 @@ impl<E: Into<Refusal>> From<(E, MethodId)> for Failure {
 }
 
 /// `None` if the client was turned away, and told why.
-pub(super) async fn run(hub: &Arc<Hub>, socket: &mut TcpStream) -> io::Result<Option<Opened>> {
+pub(super) async fn run(
+    hub: &Hub,
+    socket: &mut TcpStream,
+    peer: Peer,
+) -> io::Result<Option<Opened>> {
     let mut wire = Wire {
         socket,
         input: BytesMut::new(),
     };
     let mut last_word = BytesMut::new();
-    match timeout(HANDSHAKE_TIME, negotiate(hub, &mut wire)).await? {
+    match timeout(HANDSHAKE_TIME, negotiate(hub, &mut wire, peer)).await? {
         Ok((client, terms)) => {
             return Ok(Some(Opened {
                 client,
@@ -108,7 +111,7 @@ pub(super) async fn run(hub: &Arc<Hub>, socket: &mut TcpStream) -> io::Result<Op
     Ok(None)
 }
 
-async fn negotiate(hub: &Arc<Hub>, wire: &mut Wire<'_>) -> Result<(Client, Terms), Failure> {
+async fn negotiate(hub: &Hub, wire: &mut Wire<'_>, peer: Peer) -> Result<(Client, Terms), Failure> {
     while wire.input.len() < PROTOCOL_HEADER.len() {
         wire.fill().await?;
     }
@@ -130,8 +133,7 @@ async fn negotiate(hub: &Arc<Hub>, wire: &mut Wire<'_>) -> Result<(Client, Terms
         locales: b"en_US",
     })
     .await?;
-    let peer = wire.socket.peer_addr()?.ip();
-    let (login, capabilities) = wire
+    let (credentials, mechanism, properties) = wire
         .receive(MethodId::CONNECTION_START_OK, |method| {
             let Method::ConnectionStartOk {
                 client_properties,
@@ -142,29 +144,34 @@ async fn negotiate(hub: &Arc<Hub>, wire: &mut Wire<'_>) -> Result<(Client, Terms
             else {
                 return None;
             };
-            let login = credentials(mechanism, response)
-                .and_then(|(user, password)| core::login(&user, &password, peer));
-            let login = login.map_err(|refusal| {
-                let mechanism = String::from_utf8_lossy(mechanism);
-                Refusal::access(format_args!(
-                    "Login was refused using authentication mechanism {mechanism}: {}",
-                    refusal.reason
-                ))
-            });
+            let mechanism_name = String::from_utf8_lossy(mechanism).into_owned();
             Some(Ok((
-                login,
-                client_properties.get(b"capabilities").ok().flatten(),
+                credentials(mechanism, response),
+                mechanism_name,
+                client_properties.decode().unwrap_or_default(),
             )))
         })
         .await?;
     let can = |name| {
-        capabilities
-            .as_ref()
+        properties
+            .get("capabilities")
             .and_then(|all| all.as_table()?.get(name)?.as_bool())
             .unwrap_or(false)
     };
-    let explain = can("authentication_failure_close").then(MethodId::default);
-    let user = login.map_err(|refusal| Failure::Refused(refusal, explain))?;
+    let login = match credentials {
+        Ok((user, password)) => hub.log_in(&user, &password, peer.remote.ip()).await,
+        Err(refusal) => Err(refusal),
+    };
+    let user = login.map(|user| user.name).map_err(|refusal| {
+        let reason = format!(
+            "Login was refused using authentication mechanism {mechanism}: {}",
+            refusal.reason
+        );
+        Failure::Refused(
+            Refusal::access(reason),
+            can("authentication_failure_close").then(MethodId::default),
+        )
+    })?;
 
     wire.send(Method::ConnectionTune {
         channel_max: CHANNEL_MAX,
@@ -193,13 +200,13 @@ async fn negotiate(hub: &Arc<Hub>, wire: &mut Wire<'_>) -> Result<(Client, Terms
         })
         .await?;
 
-    let vhost = wire
+    let vhost: Arc<str> = wire
         .receive(MethodId::CONNECTION_OPEN, |method| {
             let Method::ConnectionOpen { virtual_host } = method else {
                 return None;
             };
             Some(text(virtual_host).and_then(|name| {
-                hub.step(|core| core.check_vhost(name))
+                hub.view(|core| core.check_access(&user, name))
                     .map(|()| name.into())
             }))
         })
@@ -208,9 +215,8 @@ async fn negotiate(hub: &Arc<Hub>, wire: &mut Wire<'_>) -> Result<(Client, Terms
 
     let heartbeat = (heartbeat > 0).then(|| Duration::from_secs(heartbeat.into()));
     let terms = Terms {
-        vhost,
+        vhost: vhost.clone(),
         frame_max,
-        heartbeat,
         wants_cancel: can("consumer_cancel_notify"),
         wants_blocked: can("connection.blocked"),
     };
@@ -218,7 +224,11 @@ async fn negotiate(hub: &Arc<Hub>, wire: &mut Wire<'_>) -> Result<(Client, Terms
         Client {
             dialect: Dialect::Amqp,
             user,
+            peer,
+            vhost: Some(vhost),
             max_channels,
+            heartbeat,
+            properties,
         },
         terms,
     ))

@@ -12,13 +12,13 @@ use std::sync::Arc;
 use mq_proto::amqp::MethodId;
 use tokio::net::TcpStream;
 
-use crate::core::Token;
+use crate::core::{Peer, Token};
 use crate::hub::Hub;
 use crate::session::Session;
 
 /// Serves one connection to its end.
-pub(crate) async fn serve(hub: Arc<Hub>, mut socket: TcpStream) -> io::Result<()> {
-    let Some(opened) = handshake::run(&hub, &mut socket).await? else {
+pub(crate) async fn serve(hub: Arc<Hub>, mut socket: TcpStream, peer: Peer) -> io::Result<()> {
+    let Some(opened) = handshake::run(&hub, &mut socket, peer).await? else {
         return Ok(());
     };
     let handshake::Opened {
@@ -26,7 +26,7 @@ pub(crate) async fn serve(hub: Arc<Hub>, mut socket: TcpStream) -> io::Result<()
         input,
         terms,
     } = opened;
-    let (heartbeat, encoder) = (terms.heartbeat, encoder::Encoder::new(&terms));
+    let (heartbeat, encoder) = (client.heartbeat, encoder::Encoder::new(&terms));
     Session {
         link: hub.connect(client),
         input,

@@ -5,14 +5,29 @@ use std::sync::Arc;
 use mq_proto::amqp::Table;
 use rusqlite::{Connection, Params, params};
 
+use crate::definitions::{PermissionDefinition, PolicyDefinition, UserDefinition, VhostDefinition};
+
 /// Counts the changes since the broker started. The default stands for none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ChangeNumber(pub u64);
 
 #[derive(Debug)]
 pub(crate) enum Change {
-    AddVhost(Arc<str>),
-    /// With its exchanges. Its queues are removed first.
+    PutUser(UserDefinition),
+    /// With the user's permissions.
+    RemoveUser(Arc<str>),
+    PutPermission(PermissionDefinition),
+    RemovePermission {
+        vhost: Arc<str>,
+        user: Arc<str>,
+    },
+    PutPolicy(Arc<PolicyDefinition>),
+    RemovePolicy {
+        vhost: Arc<str>,
+        name: Arc<str>,
+    },
+    PutVhost(VhostDefinition),
+    /// With its exchanges, permissions and policies. Its queues are removed first.
     RemoveVhost(Arc<str>),
     AddExchange(ExchangeRow),
     /// With its bindings.
@@ -85,7 +100,67 @@ macro_rules! exchange {
 impl Change {
     pub(super) fn apply(&self, catalog: &Connection) -> rusqlite::Result<()> {
         match self {
-            Self::AddVhost(name) => run(catalog, "INSERT INTO vhosts (name) VALUES (?1)", [name]),
+            Self::PutUser(UserDefinition {
+                name,
+                password,
+                tags,
+            }) => run(
+                catalog,
+                "INSERT INTO users VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET hashing_algorithm = ?2, password_hash = ?3, tags = ?4",
+                params![
+                    name,
+                    password.hashing_algorithm,
+                    password.password_hash,
+                    tags.join(",")
+                ],
+            ),
+            Self::RemoveUser(name) => run(catalog, "DELETE FROM users WHERE name = ?1", [name]),
+            Self::PutPermission(row) => run(
+                catalog,
+                concat!(
+                    "REPLACE INTO permissions VALUES (",
+                    vhost!(),
+                    ", ?2, ?3, ?4, ?5)"
+                ),
+                params![row.vhost, row.user, row.configure, row.write, row.read],
+            ),
+            Self::RemovePermission { vhost, user } => run(
+                catalog,
+                concat!(
+                    "DELETE FROM permissions WHERE user = ?2 AND vhost_id = ",
+                    vhost!()
+                ),
+                [vhost, user],
+            ),
+            Self::PutPolicy(row) => run(
+                catalog,
+                concat!(
+                    "REPLACE INTO policies VALUES (",
+                    vhost!(),
+                    ", ?2, ?3, ?4, ?5, ?6)"
+                ),
+                params![
+                    row.vhost,
+                    row.name,
+                    row.pattern,
+                    row.apply_to,
+                    row.priority,
+                    row.definition.to_bytes()
+                ],
+            ),
+            Self::RemovePolicy { vhost, name } => run(
+                catalog,
+                concat!(
+                    "DELETE FROM policies WHERE name = ?2 AND vhost_id = ",
+                    vhost!()
+                ),
+                [vhost, name],
+            ),
+            Self::PutVhost(row) => run(
+                catalog,
+                "INSERT INTO vhosts VALUES (NULL, ?1, ?2) ON CONFLICT DO UPDATE SET default_queue_type = ?2",
+                params![row.name, row.default_queue_type],
+            ),
             Self::RemoveVhost(name) => run(catalog, "DELETE FROM vhosts WHERE name = ?1", [name]),
             Self::AddExchange(row) => run(
                 catalog,

@@ -1,12 +1,13 @@
 //! Reads the whole catalog.
 
-use std::sync::Arc;
-
 use mq_proto::amqp::{RawTable, Table};
 use rusqlite::types::Type;
 use rusqlite::{Connection, Result, Row};
 
 use super::{BindingRow, DestinationRow, ExchangeRow, QueueRow};
+use crate::definitions::{
+    Password, PermissionDefinition, PolicyDefinition, UserDefinition, VhostDefinition,
+};
 
 #[derive(Debug)]
 pub(crate) struct Contents {
@@ -14,7 +15,10 @@ pub(crate) struct Contents {
     pub is_new: bool,
     /// Higher than the id of any queue that it has ever had.
     pub next_queue: u64,
-    pub vhosts: Vec<Arc<str>>,
+    pub users: Vec<UserDefinition>,
+    pub vhosts: Vec<VhostDefinition>,
+    pub permissions: Vec<PermissionDefinition>,
+    pub policies: Vec<PolicyDefinition>,
     pub exchanges: Vec<ExchangeRow>,
     /// In the order of their ids.
     pub queues: Vec<QueueRow>,
@@ -36,13 +40,72 @@ impl Contents {
             (last_id("vhosts"), last_id("queues"));
         let in_vhost = |columns: &str, table: &str| {
             format!(
-                "SELECT v.name, {columns} FROM {table} t JOIN vhosts v ON v.id = t.vhost_id ORDER BY t.id"
+                "SELECT v.name, {columns} FROM {table} t JOIN vhosts v ON v.id = t.vhost_id ORDER BY t.rowid"
             )
         };
         Ok(Self {
             is_new: last_vhost?.is_none(),
             next_queue: last_queue?.map_or(1, |last| last + 1),
-            vhosts: rows(catalog, "SELECT name FROM vhosts", |row| row.get(0))?,
+            users: rows(
+                catalog,
+                "SELECT name, hashing_algorithm, password_hash, tags FROM users",
+                |row| {
+                    let password = Password {
+                        hashing_algorithm: row.get(1)?,
+                        password_hash: row.get(2)?,
+                    };
+                    let tags = row
+                        .get::<_, String>(3)?
+                        .split_terminator(',')
+                        .map(str::to_owned)
+                        .collect();
+                    Ok(UserDefinition {
+                        name: row.get(0)?,
+                        password,
+                        tags,
+                    })
+                },
+            )?,
+            vhosts: rows(
+                catalog,
+                "SELECT name, default_queue_type FROM vhosts",
+                |row| {
+                    Ok(VhostDefinition {
+                        name: row.get(0)?,
+                        default_queue_type: row.get(1)?,
+                    })
+                },
+            )?,
+            permissions: rows(
+                catalog,
+                &in_vhost("user, configure, write, read", "permissions"),
+                |row| {
+                    Ok(PermissionDefinition {
+                        vhost: row.get(0)?,
+                        user: row.get(1)?,
+                        configure: row.get(2)?,
+                        write: row.get(3)?,
+                        read: row.get(4)?,
+                    })
+                },
+            )?,
+            policies: rows(
+                catalog,
+                &in_vhost(
+                    "t.name, pattern, apply_to, priority, definition",
+                    "policies",
+                ),
+                |row| {
+                    Ok(PolicyDefinition {
+                        vhost: row.get(0)?,
+                        name: row.get(1)?,
+                        pattern: row.get(2)?,
+                        apply_to: row.get(3)?,
+                        priority: row.get(4)?,
+                        definition: table(row, 5)?,
+                    })
+                },
+            )?,
             exchanges: rows(
                 catalog,
                 &in_vhost(

@@ -1,4 +1,5 @@
-//! The catalog: the virtual hosts, and the durable exchanges, queues and bindings, in SQLite.
+//! The catalog: users, permissions, virtual hosts, policies, and the durable exchanges, queues and
+//! bindings, in SQLite.
 
 mod change;
 mod contents;

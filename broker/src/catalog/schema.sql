@@ -1,8 +1,36 @@
 -- Arguments are AMQP field tables, without their length.
 
 CREATE TABLE vhosts (
-    id   INTEGER PRIMARY KEY AUTOINCREMENT,
-    name TEXT NOT NULL UNIQUE
+    id                 INTEGER PRIMARY KEY AUTOINCREMENT,
+    name               TEXT NOT NULL UNIQUE,
+    default_queue_type TEXT
+) STRICT;
+
+-- Tags are joined by commas.
+CREATE TABLE users (
+    name              TEXT PRIMARY KEY,
+    hashing_algorithm TEXT NOT NULL,
+    password_hash     TEXT NOT NULL,
+    tags              TEXT NOT NULL
+) STRICT;
+
+CREATE TABLE permissions (
+    vhost_id  INTEGER NOT NULL REFERENCES vhosts ON DELETE CASCADE,
+    user      TEXT NOT NULL REFERENCES users ON DELETE CASCADE,
+    configure TEXT NOT NULL,
+    write     TEXT NOT NULL,
+    read      TEXT NOT NULL,
+    PRIMARY KEY (vhost_id, user)
+) STRICT;
+
+CREATE TABLE policies (
+    vhost_id   INTEGER NOT NULL REFERENCES vhosts ON DELETE CASCADE,
+    name       TEXT NOT NULL,
+    pattern    TEXT NOT NULL,
+    apply_to   TEXT NOT NULL,
+    priority   INTEGER NOT NULL,
+    definition BLOB NOT NULL,
+    PRIMARY KEY (vhost_id, name)
 ) STRICT;
 
 CREATE TABLE exchanges (

@@ -110,6 +110,15 @@ pub(super) fn check_exchange(exchange: Resource<'_>, spec: &ExchangeSpec) -> Res
     }
 }
 
+pub(super) fn check_policy(
+    policy: Resource<'_>,
+    for_queues: &Table,
+    for_exchanges: &Table,
+) -> Result<(), Refusal> {
+    check(policy, QUEUE, for_queues)?;
+    check(policy, EXCHANGE, for_exchanges)
+}
+
 pub(super) fn check_consumer(queue: Resource<'_>, arguments: &Table) -> Result<(), Refusal> {
     check(queue, CONSUMER, arguments)
 }

@@ -8,6 +8,7 @@ use mq_proto::amqp::{RawTable, Table};
 
 use super::connection::Outcome;
 use super::exchange::check_not_default;
+use super::permission::Right;
 use super::{
     Answer, Bind, ChannelKey, Core, Dialect, ExchangeKey, QueueKey, Refusal, Target, keys,
 };
@@ -30,6 +31,20 @@ pub(super) struct Binding {
 }
 
 impl Binding {
+    pub(super) fn new(
+        source: ExchangeKey,
+        destination: Destination,
+        key: &[u8],
+        arguments: &Table,
+    ) -> Self {
+        Self {
+            source,
+            destination,
+            key: key.into(),
+            arguments: canonical(arguments),
+        }
+    }
+
     pub(super) fn arguments(&self) -> Table {
         RawTable::new(&self.arguments).decode().unwrap_or_default()
     }
@@ -58,7 +73,16 @@ impl Core {
         }
         let source = &self.exchanges[binding.source];
         keys::check_binding_key(source, self.channels[channel].dialect, &binding.key)?;
-        source.router.check(&binding)?;
+        source
+            .spec
+            .kind
+            .check_binding(&binding.key, &bind.arguments)?;
+        let stored = self.store_binding(binding);
+        Ok(self.once_catalogued(Answer::Done, stored))
+    }
+
+    /// Adds a binding unless it exists, and returns whether it belongs in the catalog.
+    pub(super) fn store_binding(&mut self, binding: Binding) -> bool {
         let row = self.row_of(&binding);
         let stored = row.is_some();
         if self.add_binding(binding)
@@ -66,7 +90,7 @@ impl Core {
         {
             self.record(Change::AddBinding(row));
         }
-        Ok(self.once_catalogued(Answer::Done, stored))
+        stored
     }
 
     pub(super) fn unbind(
@@ -101,7 +125,7 @@ impl Core {
         channel: ChannelKey,
         bind: &Bind<'_>,
     ) -> Result<Result<Binding, Refusal>, Refusal> {
-        let channel = &self.channels[channel];
+        let (asking, channel) = (channel, &self.channels[channel]);
         let (vhost, source) = (&self.vhosts[channel.vhost], channel.name(bind.source));
         let mut key = Cow::from(bind.key);
         let destination = match bind.destination {
@@ -111,6 +135,7 @@ impl Core {
                 if given.is_empty() && key.is_empty() && channel.dialect == Dialect::Amqp {
                     key = name.as_bytes().to_vec().into();
                 }
+                self.require_on_queue(asking, Right::Write, &name)?;
                 let queue = vhost.queues.get(name.as_bytes()).copied();
                 queue
                     .map(Destination::Queue)
@@ -119,21 +144,16 @@ impl Core {
             Target::Exchange(name) => {
                 let name = channel.name(name);
                 check_not_default(&name)?;
+                self.require_on_exchange(asking, Right::Write, &name)?;
                 self.require_exchange(channel.vhost, name.as_bytes())
                     .map(Destination::Exchange)
             }
         };
         check_not_default(&source)?;
+        self.require_on_exchange(asking, Right::Read, &source)?;
         Ok(self
             .require_exchange(channel.vhost, source.as_bytes())
-            .and_then(|source| {
-                Ok(Binding {
-                    source,
-                    destination: destination?,
-                    key: key.into(),
-                    arguments: canonical(&bind.arguments),
-                })
-            }))
+            .and_then(|source| Ok(Binding::new(source, destination?, &key, &bind.arguments))))
     }
 
     /// A binding is stored when both of its ends are.

@@ -10,13 +10,14 @@ use mq_proto::amqp::ReplyCode;
 use super::connection::Outcome;
 use super::journal::Ticket;
 use super::outbox::Gate;
+use super::permission::Permission;
 use super::reply_to::ReplyConsumer;
 use super::timers::Timer;
 use super::transaction::Transaction;
 use super::unacked::Unacked;
 use super::{
     Answer, ChannelKey, ChannelNumber, Command, Confirmed, ConnectionKey, ConsumerKey, Core,
-    Dialect, EventKind, Millis, QueueKey, Refusal, Token, VhostKey,
+    Dialect, EventKind, ExchangeKey, Millis, QueueKey, Refusal, Token, VhostKey,
 };
 
 pub(super) struct Channel {
@@ -24,6 +25,9 @@ pub(super) struct Channel {
     pub number: ChannelNumber,
     pub dialect: Dialect,
     pub vhost: VhostKey,
+    pub permission: Arc<Permission>,
+    /// Some exchanges that it may publish to; `None` is the default exchange.
+    pub writable: Vec<Option<ExchangeKey>>,
     pub last_queue: Option<Arc<str>>,
 
     /// The outcomes of the publishes that no `Confirm` has asked for yet.
@@ -75,7 +79,7 @@ impl Core {
         number: ChannelNumber,
         vhost: &str,
     ) -> Result<Outcome, Refusal> {
-        let vhost = self.find_vhost(vhost)?;
+        let (vhost, permission) = self.enter(self.user_of(key), vhost)?;
         let connection = &mut self.connections[key];
         let (open, most) = (connection.channels.len(), connection.client.max_channels);
         if open >= usize::from(most) {
@@ -88,6 +92,8 @@ impl Core {
             number,
             dialect: connection.client.dialect,
             vhost,
+            permission,
+            writable: Vec::new(),
             last_queue: None,
             unreported: Confirmed::default(),
             published: Ticket::default(),
@@ -190,7 +196,7 @@ impl Core {
         let channels = &mut self.connections[connection].channels;
         match dialect {
             Dialect::Amqp => channels.insert(number, None),
-            Dialect::Native => channels.remove(&number),
+            Dialect::Native | Dialect::Http => channels.remove(&number),
         };
         self.emit(connection, number, EventKind::ChannelClosed(token, refusal));
     }

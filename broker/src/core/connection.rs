@@ -1,26 +1,38 @@
 //! Connections: takes their requests in order, and decides what a failure costs them.
 
 use std::collections::BTreeSet;
+use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
-use mq_proto::amqp::ReplyCode;
+use mq_proto::amqp::{ReplyCode, Table};
 
 use super::consumer::Rank;
 use super::journal::Ticket;
 use super::outbox::{Gate, Outbox};
 use super::{
-    Answer, ChannelKey, ChannelNumber, Command, ConnectionKey, Core, EventKind, QueueKey, Refusal,
-    Request, Token,
+    Answer, ChannelKey, ChannelNumber, Command, ConnectionKey, Core, EventKind, Millis, QueueKey,
+    Refusal, Request, Token,
 };
 
-/// Where the two protocols differ in more than their bytes.
+/// Where the protocols differ in more than their bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Dialect {
     /// A failure closes its channel or connection. An empty queue name is the last one declared.
     Amqp,
     /// A failure costs only its request. Topic keys are checked.
     Native,
+    /// A failure costs only its request. The connection lasts for one call of the API.
+    Http,
+}
+
+/// The two ends of a socket.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Peer {
+    pub remote: SocketAddr,
+    pub local: SocketAddr,
+    pub tls: bool,
 }
 
 /// Who is at the other end.
@@ -28,11 +40,26 @@ pub(crate) enum Dialect {
 pub(crate) struct Client {
     pub dialect: Dialect,
     pub user: Arc<str>,
+    pub peer: Peer,
+    /// The virtual host, if the connection has only one.
+    pub vhost: Option<Arc<str>>,
     pub max_channels: u16,
+    pub heartbeat: Option<Duration>,
+    /// What it says about itself.
+    pub properties: Table,
+}
+
+impl Client {
+    /// Whether operators see it as a connection.
+    pub(super) fn is_listed(&self) -> bool {
+        self.dialect != Dialect::Http
+    }
 }
 
 pub(super) struct Connection {
-    pub client: Client,
+    pub name: Arc<str>,
+    pub client: Arc<Client>,
+    pub connected_at: Millis,
     /// `None` for a channel that the broker has closed, until the client has seen that.
     pub channels: HashMap<ChannelNumber, Option<ChannelKey>>,
     pub exclusive_queues: HashSet<QueueKey>,
@@ -68,7 +95,9 @@ impl Outcome {
 impl Core {
     pub(crate) fn connect(&mut self, client: Client) -> ConnectionKey {
         self.connections.insert(Connection {
-            client,
+            name: format!("{} -> {}", client.peer.remote, client.peer.local).into(),
+            client: client.into(),
+            connected_at: self.now,
             channels: HashMap::default(),
             exclusive_queues: HashSet::default(),
             outbox: Outbox::default(),
@@ -138,8 +167,7 @@ impl Core {
                 let gate = self.end_connection(key);
                 self.emit_after(gate, key, 0, EventKind::ConnectionClosed(*token));
             }
-            (Command::DeclareVhost(name), _) => return self.declare_vhost(name),
-            (Command::DeleteVhost(name), _) => return Ok(self.delete_vhost(name)),
+            (Command::Administer(request), _) => return self.administer(key, request),
             (Command::OpenChannel { vhost }, None) => {
                 return self.open_channel(key, *number, vhost);
             }
@@ -154,7 +182,7 @@ impl Core {
             (Command::Ping, None) if *number == 0 => return Ok(Outcome::now(Answer::Done)),
             // A batch of publishes is refused once, at its end.
             (Command::Publish(..) | Command::RefusePublish(_), None)
-                if self.dialect(key) == Dialect::Native => {}
+                if self.dialect(key) != Dialect::Amqp => {}
             (_, None) => {
                 return Err(Refusal::new(
                     ReplyCode::ChannelError,
@@ -182,7 +210,9 @@ impl Core {
             .copied()
             .flatten();
         match (self.dialect(key), channel) {
-            (Dialect::Native, _) => self.emit(key, number, EventKind::Refused(token, refusal)),
+            (Dialect::Native | Dialect::Http, _) => {
+                self.emit(key, number, EventKind::Refused(token, refusal))
+            }
             (Dialect::Amqp, Some(channel)) if !refusal.code.closes_connection() => {
                 self.abort_channel(channel, token, refusal)
             }

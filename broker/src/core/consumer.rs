@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::channel::Channel;
 use super::connection::Outcome;
 use super::{
-    Answer, ChannelKey, ConnectionKey, Consume, ConsumerKey, Core, QueueKey, Refusal, arguments,
-    policy, reply_to,
+    Answer, ChannelKey, ConnectionKey, Consume, ConsumerKey, Core, EventKind, QueueKey, Refusal,
+    arguments, features, reply_to,
 };
 
 /// A consumer's place in line: the highest priority comes first, then the least recently served.
@@ -99,7 +99,7 @@ impl Core {
         };
         let (queue, resource) = (&self.queues[queue_key], self.queue_resource(queue_key));
         arguments::check_consumer(resource, &consume.arguments)?;
-        let single_active = queue.policy.single_active_consumer;
+        let single_active = queue.features.single_active_consumer;
         if queue.has_exclusive_consumer
             || (exclusive && (single_active || !queue.consumers.is_empty()))
         {
@@ -113,8 +113,8 @@ impl Core {
                 .and_then(|value| value.as_i64())
                 .unwrap_or(0),
         );
-        let timeout_ms = policy::number(&consume.arguments, "x-consumer-timeout")
-            .or(queue.policy.consumer_timeout_ms);
+        let timeout_ms = features::number(&consume.arguments, "x-consumer-timeout")
+            .or(queue.features.consumer_timeout_ms);
         let channel = &mut self.channels[key];
         self.turn += 1;
         let consumer = self.consumers.insert_with_key(|consumer| Consumer {
@@ -182,12 +182,28 @@ impl Core {
         if queue.consumers.is_empty() && queue.spec.auto_delete && !self.stopping {
             return self.remove_queue(queue_key);
         }
-        if queue.policy.single_active_consumer {
+        if queue.features.single_active_consumer {
             self.activate_next(queue_key);
         }
         self.note_use(queue_key);
         // A waiting pull may now take what was for consumers only.
         self.stir(queue_key);
+    }
+
+    /// Cancels a consumer, and tells its client why.
+    pub(super) fn dismiss_consumer(&mut self, key: ConsumerKey, why: Refusal) {
+        let Some((channel, tag)) = self
+            .consumers
+            .get(key)
+            .map(|consumer| (consumer.channel, consumer.tag.clone()))
+        else {
+            return;
+        };
+        self.remove_consumer(key);
+        if self.channels[channel].consumers.remove(&tag).is_some() {
+            self.notices
+                .push((channel, EventKind::ConsumerCancelled(tag, why)));
+        }
     }
 
     pub(super) fn leave_line(&mut self, key: ConsumerKey) {

@@ -35,7 +35,7 @@ impl Core {
     /// Disposes of messages that have been taken off a queue, and that nobody will consume.
     pub(super) fn condemn(&mut self, key: QueueKey, messages: Stretch, reason: Reason) {
         let queue = &mut self.queues[key];
-        if queue.policy.dead_letter.is_some() {
+        if queue.features.dead_letter.is_some() {
             queue.backlog.condemn(messages, reason);
             self.stir(key);
         } else {
@@ -78,7 +78,7 @@ impl Core {
         let Some(Destination {
             exchange: name,
             routing_key,
-        }) = queue.policy.dead_letter.clone()
+        }) = queue.features.dead_letter.clone()
         else {
             return Ok(());
         };

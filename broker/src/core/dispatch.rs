@@ -1,13 +1,13 @@
 //! Hands a queue's ready messages to those who wait for them.
 
-use mq_storage::{Budget, Record};
+use mq_storage::Budget;
 
-use super::backlog::{Access, Backlog, Sources, Stop, Stretch, Want};
+use super::backlog::{Access, Backlog, Sources, Stop, Stretch, Taken, Want};
 use super::consumer::{Rank, Waiting};
 use super::message::Stored;
 use super::timers::Timer;
-use super::unacked::Run;
-use super::{ChannelKey, ConnectionKey, ConsumerKey, Core, Delivery, EventKind, QueueKey};
+use super::unacked::{Run, Sizes};
+use super::{ChannelKey, ConnectionKey, ConsumerKey, Core, Counted, Delivery, EventKind, QueueKey};
 
 /// Who gets some messages, and on what terms.
 pub(super) struct Recipient {
@@ -176,6 +176,7 @@ impl Core {
             .timeout_ms
             .filter(|_| !recipient.auto_ack)
             .map(|timeout_ms| self.now + timeout_ms + 1);
+        let (mut sizes, mut again) = (std::mem::take(&mut self.sizes), 0);
         let stop = loop {
             if budget.records == 0 || budget.bytes == 0 {
                 break Stop::Budget;
@@ -186,12 +187,19 @@ impl Core {
                 spared_from,
             };
             let mut tag = self.channels[recipient.channel].unacked.last_tag();
-            let deliver = |record: Record, redelivered, attempts| {
-                tag += 1;
+            sizes.clear();
+            let deliver = |Taken {
+                               envelope,
+                               body_bytes,
+                               redelivered,
+                               attempts,
+                           }| {
+                (tag, again) = (tag + 1, again + u64::from(redelivered));
+                sizes.push(body_bytes);
                 deliveries.push(Delivery {
                     tag,
                     redelivered,
-                    envelope: Stored::for_delivery(record.payload, attempts),
+                    envelope: Stored::for_delivery(envelope, attempts),
                 });
             };
             let messages = match self.with_backlog(key, |backlog, sources| {
@@ -205,10 +213,20 @@ impl Core {
             let channel = &mut self.channels[recipient.channel];
             channel.unacked.use_tags(messages.len());
             if !recipient.auto_ack {
+                self.queues[key].unacked += messages.len();
+                let (
+                    Stretch {
+                        lane, positions, ..
+                    },
+                    consumer,
+                ) = (messages, recipient.consumer);
+                let sizes = Sizes::new(positions.start, &sizes);
                 channel.unacked.hold(Run {
                     queue: key,
-                    messages,
-                    consumer: recipient.consumer,
+                    lane,
+                    positions,
+                    sizes,
+                    consumer,
                     deadline,
                 });
             } else if let Some(ticket) =
@@ -217,6 +235,12 @@ impl Core {
                 self.connections[channel.connection].written = ticket;
             }
         };
+        self.sizes = sizes;
+        let queue = &mut self.queues[key];
+        for meter in [&mut self.vhosts[queue.vhost].meter, &mut queue.meter] {
+            meter.add(Counted::Deliver, deliveries.len() as u64, self.now);
+            meter.add(Counted::Redeliver, again, self.now);
+        }
         if let Some(deadline) = deadline.filter(|_| !deliveries.is_empty()) {
             self.watch_acks(recipient.channel, deadline);
         }
@@ -231,7 +255,7 @@ impl Core {
         mut budget: Budget,
     ) -> Result<Stretch, Stop> {
         self.with_backlog(key, |backlog, sources| {
-            backlog.take(want, &mut budget, sources, |_, _, _| {})
+            backlog.take(want, &mut budget, sources, drop)
         })
     }
 

@@ -8,6 +8,7 @@ use mq_proto::amqp::Table;
 use super::binding::Binding;
 use super::connection::Outcome;
 use super::outbox::Gate;
+use super::permission::Right;
 use super::refusal::Resource;
 use super::routing::{Kind, Router};
 use super::{
@@ -15,9 +16,10 @@ use super::{
     keys,
 };
 use crate::catalog::{Change, ChangeNumber, ExchangeRow};
+use crate::definitions::PolicyDefinition;
 
 /// Every virtual host has these, beside the default exchange.
-const BUILTIN: [(&str, Kind); 5] = [
+pub(super) const BUILTIN: [(&str, Kind); 5] = [
     ("amq.direct", Kind::Direct),
     ("amq.fanout", Kind::Fanout),
     ("amq.topic", Kind::Topic),
@@ -34,12 +36,23 @@ pub(super) struct ExchangeSpec {
     pub arguments: Table,
 }
 
+impl ExchangeSpec {
+    pub(super) fn check_same(&self, exchange: Resource<'_>, current: &Self) -> Result<(), Refusal> {
+        exchange.check_same("type", self.kind, current.kind)?;
+        exchange.check_same("durable", self.durable, current.durable)?;
+        exchange.check_same("auto_delete", self.auto_delete, current.auto_delete)?;
+        exchange.check_same("internal", self.internal, current.internal)?;
+        arguments::check_same_exchange(exchange, &self.arguments, &current.arguments)
+    }
+}
+
 pub(super) struct Exchange {
     pub vhost: VhostKey,
     pub name: Arc<str>,
     pub spec: ExchangeSpec,
     /// The change that put it into the catalog.
     declared: ChangeNumber,
+    pub policy: Option<Arc<PolicyDefinition>>,
     /// Takes the messages that match no binding.
     pub alternate: Option<Box<[u8]>>,
     pub strict_keys: bool,
@@ -119,7 +132,7 @@ impl Core {
             check_not_default(&name)?;
             self.require_exchange(vhost, name.as_bytes())?
         } else {
-            self.ensure_exchange(vhost, &name, declare)?
+            self.ensure_exchange(channel, &name, declare)?
         };
         Ok(Outcome::Answer(
             Answer::Done,
@@ -132,7 +145,7 @@ impl Core {
 
     fn ensure_exchange(
         &mut self,
-        vhost: VhostKey,
+        channel: ChannelKey,
         name: &str,
         declare: &DeclareExchange<'_>,
     ) -> Result<ExchangeKey, Refusal> {
@@ -150,19 +163,24 @@ impl Core {
             arguments: declare.arguments.clone(),
         };
         check_not_default(name)?;
+        self.require_on_exchange(channel, Right::Configure, name)?;
+        let vhost = self.channels[channel].vhost;
         let resource = self.vhosts[vhost].exchange(name);
         let Some(&key) = self.vhosts[vhost].exchanges.get(name.as_bytes()) else {
             resource.check_unreserved()?;
             arguments::check_exchange(resource, &spec)?;
+            if let Some(alternate) = spec
+                .arguments
+                .get("alternate-exchange")
+                .and_then(|name| name.as_str())
+            {
+                self.require_on_exchange(channel, Right::Read, name)?;
+                self.require_on_exchange(channel, Right::Write, alternate)?;
+            }
             return Ok(self.create_exchange(vhost, name.into(), spec));
         };
-        let current = &self.exchanges[key].spec;
-        resource.check_same("type", spec.kind, current.kind)?;
-        resource.check_same("durable", spec.durable, current.durable)?;
-        resource.check_same("auto_delete", spec.auto_delete, current.auto_delete)?;
-        resource.check_same("internal", spec.internal, current.internal)?;
-        arguments::check_same_exchange(resource, &spec.arguments, &current.arguments)?;
-        Ok(key)
+        spec.check_same(resource, &self.exchanges[key].spec)
+            .map(|()| key)
     }
 
     pub(super) fn add_builtin_exchanges(&mut self, vhost: VhostKey) {
@@ -178,7 +196,7 @@ impl Core {
         }
     }
 
-    fn create_exchange(
+    pub(super) fn create_exchange(
         &mut self,
         vhost: VhostKey,
         name: Arc<str>,
@@ -211,9 +229,8 @@ impl Core {
             vhost,
             name,
             declared: ChangeNumber::default(),
-            alternate: argument("alternate-exchange")
-                .and_then(|value| value.as_bytes())
-                .map(Box::from),
+            policy: None,
+            alternate: None,
             strict_keys: argument("x-strict-keys")
                 .and_then(|value| value.as_bool())
                 .unwrap_or(false),
@@ -224,6 +241,7 @@ impl Core {
             spec,
         });
         self.vhosts[vhost].exchanges.insert(name_bytes, key);
+        self.apply_exchange_policy(key);
         key
     }
 
@@ -244,6 +262,7 @@ impl Core {
                 "deletion of system {resource} not allowed"
             )));
         }
+        self.require_on_exchange(channel, Right::Configure, &name)?;
         let Some(&key) = vhost.exchanges.get(name.as_bytes()) else {
             return Ok(self.once_catalogued(Answer::Done, true));
         };

@@ -89,7 +89,7 @@ impl Core {
     /// Starts the clock of `x-expires` again.
     pub(super) fn note_use(&mut self, key: QueueKey) {
         let queue = &mut self.queues[key];
-        if queue.policy.expires_ms.is_some() {
+        if queue.features.expires_ms.is_some() {
             queue.last_used = self.now;
             self.stir(key);
         }
@@ -103,7 +103,7 @@ impl Core {
             && !queue.backlog.has_condemned()
             && !self.stopping;
         queue
-            .policy
+            .features
             .expires_ms
             .filter(|_| unused)
             .map(|ms| queue.last_used + ms + 1)

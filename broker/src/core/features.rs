@@ -1,4 +1,4 @@
-//! What a queue does beyond being a plain FIFO, as its arguments ask.
+//! What a queue does beyond being a plain FIFO, as its arguments and its policy ask.
 
 use mq_proto::amqp::{Table, Value};
 
@@ -7,7 +7,7 @@ use super::overflow::{Limits, Overflow};
 
 /// The default asks for nothing.
 #[derive(Default)]
-pub(super) struct Policy {
+pub(super) struct Features {
     pub message_ttl_ms: Option<u64>,
     /// The queue is deleted when it has not been used for this long.
     pub expires_ms: Option<u64>,
@@ -28,7 +28,7 @@ pub(super) fn number(arguments: &Table, name: &str) -> Option<u64> {
     arguments.get(name)?.as_i64()?.try_into().ok()
 }
 
-impl Policy {
+impl Features {
     /// From arguments that have been checked.
     pub(super) fn new(arguments: &Table) -> Self {
         let number = |name| number(arguments, name);
@@ -66,9 +66,5 @@ impl Policy {
             consumer_timeout_ms: number("x-consumer-timeout"),
             is_quorum,
         }
-    }
-
-    pub(super) fn limits_bytes(&self) -> bool {
-        self.limits.is_some_and(|limits| limits.bytes.is_some())
     }
 }

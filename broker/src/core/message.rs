@@ -147,6 +147,11 @@ impl<'a> Message<'a> {
     }
 }
 
+/// When the message in an envelope was published.
+pub(crate) fn published_at(envelope: &[u8]) -> Millis {
+    Stored(envelope).published()
+}
+
 /// An envelope, of which only what is asked for is parsed.
 #[derive(Clone, Copy)]
 pub(super) struct Stored<'a>(pub &'a [u8]);

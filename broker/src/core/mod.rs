@@ -7,6 +7,7 @@
 //! A message goes `publish` → `routing` → `journal` → (the store) → `backlog` → `dispatch` → `outbox`.
 
 mod ack_timeout;
+mod administration;
 mod arguments;
 mod backlog;
 mod binding;
@@ -19,12 +20,16 @@ mod dispatch;
 mod event;
 mod exchange;
 mod expiry;
+mod features;
+mod import;
 mod journal;
 mod keys;
-mod login;
 mod message;
+mod meter;
 mod outbox;
 mod overflow;
+mod pattern;
+mod permission;
 mod policy;
 mod progress;
 mod publish;
@@ -42,25 +47,32 @@ mod timers;
 mod topology;
 mod transaction;
 mod unacked;
+mod user;
 mod vhost;
+mod view;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use slotmap::{SlotMap, new_key_type};
 
+pub(crate) use administration::Administration;
 pub(crate) use backlog::DiskRead;
-pub(crate) use connection::{Client, Dialect};
+pub(crate) use connection::{Client, Dialect, Peer};
 pub(crate) use event::{Answer, Confirmed, Delivery, Event, EventKind};
-pub(crate) use login::login;
-pub(crate) use message::{Envelope, MAX_BODY_BYTES, Mechanism, Message};
+pub(crate) use message::{Envelope, MAX_BODY_BYTES, Mechanism, Message, published_at};
+pub(crate) use meter::{Counted, Meter};
 pub(crate) use outbox::Unsent;
+pub(crate) use pattern::Pattern;
 pub(crate) use refusal::Refusal;
 pub(crate) use request::*;
 pub(crate) use timers::Millis;
+pub(crate) use user::Role;
+pub(crate) use view::{ChannelView, ConnectionView, ConsumerView, ExchangeView, QueueView, Scope};
 
 use crate::catalog::Change;
+use crate::definitions::UserDefinition;
 use backlog::ReadAhead;
 use channel::Channel;
 use connection::Connection;
@@ -83,6 +95,7 @@ new_key_type! {
 
 pub(crate) struct Core {
     now: Millis,
+    users: BTreeMap<Arc<str>, UserDefinition>,
     vhost_names: HashMap<Arc<str>, VhostKey>,
     vhosts: SlotMap<VhostKey, Vhost>,
     exchanges: SlotMap<ExchangeKey, Exchange>,
@@ -96,6 +109,8 @@ pub(crate) struct Core {
     timers: Timers,
     read_ahead: ReadAhead,
     routes: routing::Routes,
+    /// Working space for the sizes of deliveries.
+    sizes: Vec<u32>,
 
     /// The queues that may have something to hand out.
     stirred: VecDeque<QueueKey>,

@@ -37,7 +37,7 @@ impl Core {
     pub(super) fn refuses(&self, key: QueueKey, extra: Load) -> bool {
         let queue = &self.queues[key];
         let Some(limits) = queue
-            .policy
+            .features
             .limits
             .filter(|limits| limits.overflow != Overflow::DropHead)
         else {
@@ -61,7 +61,7 @@ impl Core {
     pub(super) fn trim(&mut self, key: QueueKey) -> bool {
         while let queue = &self.queues[key]
             && let Some(limits) = queue
-                .policy
+                .features
                 .limits
                 .filter(|limits| limits.overflow == Overflow::DropHead)
             && let load = queue.backlog.load() - queue.backlog.unseen()

@@ -12,8 +12,8 @@ use super::message::{Stored, Traits};
 use super::overflow::Overflow;
 use super::timers::Timer;
 use super::{
-    ChannelKey, ConnectionKey, Core, Dialect, Envelope, EventKind, Feedback, Message, QueueKey,
-    Refusal, Token, expiry, reply_to,
+    ChannelKey, ConnectionKey, Core, Counted, Dialect, Envelope, EventKind, Feedback, Message,
+    QueueKey, Refusal, Role, Token, expiry, reply_to,
 };
 
 /// How often a blocked publisher looks whether the disk has room again.
@@ -50,6 +50,7 @@ impl Core {
             );
         }
         let exchange = self.exchange_for_publish(key, message)?;
+        self.require_publish(key, exchange)?;
         let (connection, vhost) = (self.channels[key].connection, self.channels[key].vhost);
         properties
             .user_id
@@ -80,8 +81,8 @@ impl Core {
     }
 
     fn check_user_id(&self, connection: ConnectionKey, claimed: &[u8]) -> Result<(), Refusal> {
-        let user = &self.connections[connection].client.user;
-        if claimed == user.as_bytes() {
+        let user = self.user_of(connection);
+        if claimed == user.as_bytes() || self.has_role(user, Role::Impersonator) {
             return Ok(());
         }
         let claimed = String::from_utf8_lossy(claimed);
@@ -100,6 +101,9 @@ impl Core {
         feedback: Feedback,
         check_limits: bool,
     ) -> Option<Refusal> {
+        self.vhosts[self.channels[key].vhost]
+            .meter
+            .add(Counted::Publish, 1, self.now);
         let replied = self
             .routes
             .requester
@@ -129,7 +133,7 @@ impl Core {
         ));
         for queue in full {
             if self.queues[queue]
-                .policy
+                .features
                 .limits
                 .is_some_and(|limits| limits.overflow == Overflow::RejectAndDeadLetter)
             {
@@ -217,7 +221,7 @@ impl Core {
         for &key in &self.routes.queues {
             let queue = &mut self.queues[key];
             let traits = Traits {
-                priority: traits.priority.min(queue.policy.max_priority),
+                priority: traits.priority.min(queue.features.max_priority),
                 ..traits
             };
             let lane = queue.backlog.append(
@@ -228,6 +232,7 @@ impl Core {
                 !queue.consumers.is_empty(),
                 &mut self.journal,
             );
+            queue.meter.add(Counted::Publish, 1, self.now);
             durable |= lane.queue.is_durable();
             if !lane.queue.is_durable() && !std::mem::replace(&mut queue.stirred, true) {
                 self.stirred.push_back(key);

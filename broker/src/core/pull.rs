@@ -17,7 +17,7 @@ const MAX_WAITING_PULLS: usize = 1024;
 
 #[derive(Clone, Copy)]
 pub(super) struct WaitingPull {
-    channel: ChannelKey,
+    pub channel: ChannelKey,
     token: Token,
     count: u16,
     auto_ack: bool,
@@ -88,7 +88,7 @@ impl Core {
                 channel: pull.channel,
                 consumer: None,
                 auto_ack: pull.auto_ack,
-                timeout_ms: queue.policy.consumer_timeout_ms,
+                timeout_ms: queue.features.consumer_timeout_ms,
                 budget,
                 demand: budget.records,
             };

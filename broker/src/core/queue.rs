@@ -13,17 +13,19 @@ use super::backlog::Backlog;
 use super::binding::Binding;
 use super::connection::Outcome;
 use super::consumer::{Rank, generated_name};
+use super::features::Features;
 use super::outbox::Gate;
-use super::policy::Policy;
+use super::permission::Right;
 use super::pull::WaitingPull;
 use super::refusal::Resource;
 use super::timers::Timer;
 use super::topology::Sequel;
 use super::{
-    Answer, ChannelKey, ConnectionKey, ConsumerKey, Core, DeclareQueue, EventKind, Millis,
-    QueueKey, Refusal, VhostKey, arguments,
+    Answer, ChannelKey, ConnectionKey, ConsumerKey, Core, DeclareQueue, Meter, Millis, QueueKey,
+    Refusal, VhostKey, arguments,
 };
 use crate::catalog::{Change, ChangeNumber, QueueRow};
+use crate::definitions::PolicyDefinition;
 
 /// What a queue was declared with.
 pub(super) struct QueueSpec {
@@ -35,6 +37,39 @@ pub(super) struct QueueSpec {
 }
 
 impl QueueSpec {
+    /// `default_type` is the virtual host's. It applies where the queue could be of any type.
+    pub(super) fn new(
+        durable: bool,
+        auto_delete: bool,
+        owner: Option<ConnectionKey>,
+        arguments: &Table,
+        default_type: Option<&str>,
+    ) -> Self {
+        let mut spec = Self {
+            durable,
+            auto_delete,
+            owner,
+            arguments: arguments.clone(),
+        };
+        if default_type == Some("quorum")
+            && spec.is_stored()
+            && !auto_delete
+            && arguments.get("x-queue-type").is_none()
+        {
+            spec.arguments.insert("x-queue-type", "quorum");
+        }
+        spec
+    }
+
+    pub(super) fn check_same(&self, queue: Resource<'_>, current: &Self) -> Result<(), Refusal> {
+        if self.owner != current.owner {
+            return Err(locked(queue));
+        }
+        queue.check_same("durable", self.is_stored(), current.is_stored())?;
+        queue.check_same("auto_delete", self.auto_delete, current.auto_delete)?;
+        arguments::check_same_queue(queue, &self.arguments, &current.arguments)
+    }
+
     /// An exclusive queue ends with its connection, so there is nothing to store.
     pub(super) fn is_stored(&self) -> bool {
         self.durable && self.owner.is_none()
@@ -45,11 +80,15 @@ pub(super) struct Queue {
     pub vhost: VhostKey,
     pub name: Arc<str>,
     pub spec: QueueSpec,
-    pub policy: Policy,
+    pub policy: Option<Arc<PolicyDefinition>>,
+    pub features: Features,
     /// The change that put it into the catalog.
     pub declared: ChangeNumber,
     pub bindings: HashSet<Arc<Binding>>,
     pub backlog: Backlog,
+    /// How many of its messages channels hold.
+    pub unacked: u64,
+    pub meter: Meter,
 
     /// In the order in which they subscribed.
     pub consumers: IndexSet<ConsumerKey, RandomState>,
@@ -78,13 +117,21 @@ pub(super) fn store_label(vhost: &str, name: &str) -> String {
     format!("{}:{vhost}:{name}", vhost.len())
 }
 
+fn locked(queue: Resource<'_>) -> Refusal {
+    let why = "It belongs to another connection, or was declared with another exclusive flag.";
+    Refusal::new(
+        ReplyCode::ResourceLocked,
+        format_args!("cannot obtain exclusive access to locked {queue}. {why}"),
+    )
+}
+
 impl Core {
     pub(super) fn queue_resource(&self, key: QueueKey) -> Resource<'_> {
         let queue = &self.queues[key];
         self.vhosts[queue.vhost].queue(&queue.name)
     }
 
-    /// The queue that a channel names, if it exists and the channel may use it. `None` if the request
+    /// The queue that a channel names, if it exists and the channel may read it. `None` if the request
     /// has to be made again later.
     pub(super) fn use_queue(
         &mut self,
@@ -92,6 +139,7 @@ impl Core {
         name: &str,
     ) -> Result<Option<QueueKey>, Refusal> {
         let name = self.channels[channel].queue_name(name)?;
+        self.require_on_queue(channel, Right::Read, &name)?;
         let key = self.require_queue(channel, &name)?;
         Ok(self.catch_up(channel, key).then_some(key))
     }
@@ -107,16 +155,16 @@ impl Core {
         let (
             connection,
             Queue {
-                policy,
+                features,
                 backlog,
                 line,
                 ..
             },
         ) = (self.channels[channel].connection, &self.queues[key]);
         let acts_on_arrival = !line.is_empty()
-            || policy.limits.is_some()
-            || policy.max_priority > 0
-            || policy.message_ttl_ms == Some(0)
+            || features.limits.is_some()
+            || features.max_priority > 0
+            || features.message_ttl_ms == Some(0)
             || backlog.has_own_ttls();
         let is_publishing = backlog.is_arriving()
             && !self
@@ -147,18 +195,10 @@ impl Core {
                     .owner
                     .is_some_and(|owner| owner != channel.connection) =>
             {
-                Err(self.locked(key))
+                Err(locked(self.queue_resource(key)))
             }
             found => Ok(found.copied()),
         }
-    }
-
-    fn locked(&self, key: QueueKey) -> Refusal {
-        let reason = format!(
-            "cannot obtain exclusive access to locked {}. It belongs to another connection, or was declared with another exclusive flag.",
-            self.queue_resource(key)
-        );
-        Refusal::new(ReplyCode::ResourceLocked, reason)
     }
 
     pub(super) fn declare_queue(
@@ -203,37 +243,48 @@ impl Core {
             self.channels[channel].connection,
             self.channels[channel].vhost,
         );
-        let resource = self.vhosts[vhost].queue(name);
-        resource.check_unreserved()?;
-        let DeclareQueue {
-            durable,
-            auto_delete,
-            exclusive,
-            ..
-        } = *declare;
-        let spec = QueueSpec {
-            durable,
-            auto_delete,
-            owner: exclusive.then_some(connection),
-            arguments: declare.arguments.clone(),
-        };
-        if let Some(key) = self.find_queue(channel, name)? {
-            let current = &self.queues[key].spec;
-            if spec.owner != current.owner {
-                return Err(self.locked(key));
-            }
-            resource.check_same("durable", spec.is_stored(), current.is_stored())?;
-            resource.check_same("auto_delete", spec.auto_delete, current.auto_delete)?;
-            arguments::check_same_queue(resource, &spec.arguments, &current.arguments)?;
-            return Ok(key);
-        }
-        arguments::check_queue(resource, &spec)?;
-
+        self.vhosts[vhost].queue(name).check_unreserved()?;
         let name = if name.is_empty() {
             generated_name("amq.gen-")
         } else {
             name.into()
         };
+        self.require_on_queue(channel, Right::Configure, &name)?;
+        let (resource, default_type) = (
+            self.vhosts[vhost].queue(&name),
+            self.vhosts[vhost].default_queue_type.as_deref(),
+        );
+        let owner = declare.exclusive.then_some(connection);
+        let spec = QueueSpec::new(
+            declare.durable,
+            declare.auto_delete,
+            owner,
+            &declare.arguments,
+            default_type,
+        );
+        if let Some(key) = self.find_queue(channel, &name)? {
+            return spec
+                .check_same(resource, &self.queues[key].spec)
+                .map(|()| key);
+        }
+        arguments::check_queue(resource, &spec)?;
+        if let Some(exchange) = spec
+            .arguments
+            .get("x-dead-letter-exchange")
+            .and_then(|name| name.as_str())
+        {
+            self.require_on_queue(channel, Right::Read, &name)?;
+            self.require_on_exchange(channel, Right::Write, exchange)?;
+        }
+        Ok(self.create_queue(vhost, name, spec))
+    }
+
+    pub(super) fn create_queue(
+        &mut self,
+        vhost: VhostKey,
+        name: Arc<str>,
+        spec: QueueSpec,
+    ) -> QueueKey {
         let number = self.topology.next_queue;
         self.topology.next_queue += 1;
         let declared = if spec.is_stored() {
@@ -243,7 +294,7 @@ impl Core {
                 id: number,
                 vhost,
                 name: name.clone(),
-                auto_delete,
+                auto_delete: spec.auto_delete,
                 arguments: spec.arguments.clone(),
             };
             self.record_with_sequel(Change::AddQueue(row), sequel)
@@ -252,7 +303,7 @@ impl Core {
         };
         let key = self.add_queue(vhost, name, number, spec, Vec::new());
         self.queues[key].declared = declared;
-        Ok(key)
+        key
     }
 
     pub(super) fn add_queue(
@@ -266,17 +317,20 @@ impl Core {
         self.journal
             .commit
             .create_queue(QueueId::transient(number), "");
-        let (owner, name_bytes, policy) = (
+        let (owner, name_bytes, features) = (
             spec.owner,
             name.as_bytes().into(),
-            Policy::new(&spec.arguments),
+            Features::new(&spec.arguments),
         );
         let key = self.queues.insert(Queue {
             vhost,
             name,
-            backlog: Backlog::new(number, spec.is_stored(), &policy, stored),
+            backlog: Backlog::new(number, spec.is_stored(), features.message_ttl_ms, stored),
+            unacked: 0,
+            meter: Meter::default(),
             spec,
-            policy,
+            policy: None,
+            features,
             declared: ChangeNumber::default(),
             bindings: HashSet::default(),
             consumers: IndexSet::default(),
@@ -295,6 +349,7 @@ impl Core {
         if let Some(owner) = owner {
             self.connections[owner].exclusive_queues.insert(key);
         }
+        self.apply_queue_policy(key);
         key
     }
 
@@ -325,6 +380,7 @@ impl Core {
     ) -> Result<Outcome, Refusal> {
         let name = self.channels[channel].name(name);
         let name = self.channels[channel].queue_name(&name)?;
+        self.require_on_queue(channel, Right::Configure, &name)?;
         let Some(key) = self.find_queue(channel, &name)? else {
             return Ok(self.once_catalogued(Answer::Removed(0), true));
         };
@@ -363,17 +419,10 @@ impl Core {
         if let Some(owner) = queue.spec.owner {
             self.connections[owner].exclusive_queues.remove(&key);
         }
-        for consumer in queue.consumers {
-            let (channel, tag) = (
-                self.consumers[consumer].channel,
-                self.consumers[consumer].tag.clone(),
-            );
-            self.remove_consumer(consumer);
-            if self.channels[channel].consumers.remove(&tag).is_some() {
-                self.notices
-                    .push((channel, EventKind::ConsumerCancelled(tag, gone.clone())));
-            }
-        }
+        queue
+            .consumers
+            .into_iter()
+            .for_each(|consumer| self.dismiss_consumer(consumer, gone.clone()));
         let (transient, durable) = queue.backlog.store_queues();
         self.journal.commit.drop_queue(transient);
         if let Some(id) = durable {

@@ -1,21 +1,22 @@
 //! Returning deliveries to their queue, counting how often, and the limit on that.
 
-use super::backlog::Stretch;
+use super::Core;
 use super::death::Reason;
-use super::{Core, QueueKey};
+use super::unacked::Run;
 
 impl Core {
-    pub(super) fn requeue(&mut self, key: QueueKey, messages: Stretch) {
+    pub(super) fn requeue(&mut self, run: &Run) {
+        let key = run.queue;
         self.stir(key);
         let queue = &mut self.queues[key];
         // That the broker stops is no fault of a message.
-        if !queue.policy.counts_attempts || self.stopping {
-            return queue.backlog.requeue(messages);
+        if !queue.features.counts_attempts || self.stopping {
+            return queue.backlog.requeue(run.messages());
         }
-        for message in messages.each() {
+        for message in (0..run.len()).map(|offset| run.part(offset..offset + 1).messages()) {
             let queue = &mut self.queues[key];
             let attempts = queue.backlog.count_attempt(&message, &mut self.journal);
-            match queue.policy.delivery_limit {
+            match queue.features.delivery_limit {
                 Some(limit) if u64::from(attempts) > limit => {
                     self.condemn(key, message, Reason::DeliveryLimit)
                 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use mq_proto::amqp::Table;
 
-use super::{Envelope, Message, Refusal};
+use super::{Administration, Envelope, Message, Refusal};
 
 /// A channel's number within its connection. Requests to the connection itself use 0.
 pub(crate) type ChannelNumber = u16;
@@ -31,8 +31,7 @@ pub(crate) enum Command<'a> {
     /// Ends the connection, in its turn, after a fault that the front end cannot read past.
     Abort(Refusal),
     CloseConnection,
-    DeclareVhost(&'a str),
-    DeleteVhost(&'a str),
+    Administer(Box<Administration<'a>>),
 
     OpenChannel {
         vhost: &'a str,

@@ -8,9 +8,12 @@ use mq_storage::{QueueId, Store};
 use super::binding::{Binding, Destination};
 use super::exchange::ExchangeSpec;
 use super::journal::Journal;
+use super::permission::Permission;
+use super::policy::Policy;
 use super::queue::{QueueSpec, store_label};
-use super::{Core, Millis, Refusal, Token};
+use super::{Core, Millis, Refusal, Token, user};
 use crate::catalog::{Contents, DestinationRow};
+use crate::definitions::{Password, PermissionDefinition, UserDefinition, VhostDefinition};
 
 impl Core {
     /// What has to be mended after a crash is left in the open commit and the effects.
@@ -26,11 +29,36 @@ impl Core {
         core.topology.next_queue = contents
             .next_queue
             .max(core.journal.store.next_queue_id().number());
-        if contents.is_new {
-            core.declare_vhost("/")?;
+        core.users.extend(
+            contents
+                .users
+                .into_iter()
+                .map(|user| (user.name.clone(), user)),
+        );
+        contents
+            .vhosts
+            .into_iter()
+            .for_each(|vhost| _ = core.add_vhost(vhost));
+        for permission in contents.permissions {
+            let (vhost, user) = (
+                core.require_vhost(&permission.vhost)?,
+                permission.user.clone(),
+            );
+            core.vhosts[vhost]
+                .permissions
+                .insert(user, Permission::new(permission)?.into());
         }
-        for name in contents.vhosts {
-            core.add_vhost(name);
+        for policy in contents.policies {
+            let (vhost, name) = (core.require_vhost(&policy.vhost)?, policy.name.clone());
+            core.vhosts[vhost]
+                .policies
+                .insert(name, Policy::new(policy)?);
+        }
+        if contents.is_new {
+            core.put_vhost(VhostDefinition {
+                name: "/".into(),
+                default_queue_type: None,
+            });
         }
         for row in contents.exchanges {
             let (auto_delete, internal, arguments) = (row.auto_delete, row.internal, row.arguments);
@@ -101,9 +129,36 @@ impl Core {
         Ok(core)
     }
 
+    /// Adds an administrator with all permissions everywhere.
+    pub(crate) fn add_administrator(
+        &mut self,
+        name: &str,
+        password: Password,
+    ) -> Result<(), Refusal> {
+        let user = UserDefinition {
+            name: name.into(),
+            password,
+            tags: vec!["administrator".to_owned()],
+        };
+        user::check_user(&user)?;
+        self.put_user(user);
+        for vhost in self.vhost_names.keys().cloned().collect::<Vec<_>>() {
+            self.put_permission(Permission::new(PermissionDefinition::everything(
+                name.into(),
+                vhost,
+            ))?)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn users(&self) -> impl Iterator<Item = &UserDefinition> {
+        self.users.values()
+    }
+
     fn empty(store: Store, now: Millis) -> Self {
         Self {
             now,
+            users: Default::default(),
             vhost_names: Default::default(),
             vhosts: Default::default(),
             exchanges: Default::default(),
@@ -116,6 +171,7 @@ impl Core {
             timers: Default::default(),
             read_ahead: Default::default(),
             routes: Default::default(),
+            sizes: Vec::new(),
             stirred: VecDeque::new(),
             turn: 0,
             gated: Vec::new(),

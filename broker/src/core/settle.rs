@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::death::Reason;
 use super::unacked::Run;
-use super::{ChannelKey, Core, Refusal, Settlement, Tags};
+use super::{ChannelKey, Core, Counted, Refusal, Settlement, Tags};
 
 fn unknown(tag: u64) -> Refusal {
     Refusal::precondition(format_args!("unknown delivery tag {tag}"))
@@ -77,13 +77,20 @@ impl Core {
         let Some(queue) = self.queues.get_mut(run.queue) else {
             return;
         };
+        queue.unacked -= run.len();
+        if settlement == Settlement::Ack {
+            queue.meter.add(Counted::Ack, run.len(), self.now);
+            self.vhosts[queue.vhost]
+                .meter
+                .add(Counted::Ack, run.len(), self.now);
+        }
         match settlement {
-            Settlement::Requeue => self.requeue(run.queue, run.messages),
-            Settlement::Reject if queue.policy.dead_letter.is_some() => {
-                self.condemn(run.queue, run.messages, Reason::Rejected)
+            Settlement::Requeue => self.requeue(&run),
+            Settlement::Reject if queue.features.dead_letter.is_some() => {
+                self.condemn(run.queue, run.messages(), Reason::Rejected)
             }
             Settlement::Ack | Settlement::Reject => {
-                if let Some(ticket) = queue.backlog.remove(run.messages, &mut self.journal) {
+                if let Some(ticket) = queue.backlog.remove(run.messages(), &mut self.journal) {
                     self.connections[self.channels[key].connection].written = ticket;
                 }
             }

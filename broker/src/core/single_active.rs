@@ -10,7 +10,7 @@ impl Core {
         self.consumers[new].waiting = Waiting::Activation;
         let queue = &mut self.queues[key];
         let outranked = |active: &mut ConsumerKey| {
-            queue.policy.is_quorum
+            queue.features.is_quorum
                 && self.consumers[new].rank.priority < self.consumers[*active].rank.priority
         };
         if let Some(active) = queue.active.take_if(outranked) {

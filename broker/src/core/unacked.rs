@@ -2,43 +2,82 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
-use super::backlog::Stretch;
+use mq_storage::Position;
+
+use super::backlog::{LaneIndex, Stretch};
 use super::{ConsumerKey, Millis, QueueKey};
 
 /// Deliveries with consecutive tags, of consecutive messages. Most are part of a long run, so holding
 /// a million costs little, and acknowledging them one by one allocates nothing.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub(super) struct Run {
     pub queue: QueueKey,
-    pub messages: Stretch,
+    pub lane: LaneIndex,
+    pub positions: Range<Position>,
+    pub sizes: Sizes,
     /// `None` if they were pulled.
     pub consumer: Option<ConsumerKey>,
     /// By when they must be acknowledged.
     pub deadline: Option<Millis>,
 }
 
+/// The sizes of a run's bodies.
+#[derive(Clone, Debug)]
+pub(super) enum Sizes {
+    All(u32),
+    /// From this position on.
+    Each(Position, Arc<[u32]>),
+}
+
+impl Sizes {
+    pub(super) fn new(first: Position, sizes: &[u32]) -> Self {
+        match sizes {
+            [size, rest @ ..] if rest.iter().all(|other| other == size) => Self::All(*size),
+            _ => Self::Each(first, sizes.into()),
+        }
+    }
+}
+
 impl Run {
     #[inline]
     pub(super) fn len(&self) -> u64 {
-        self.messages.len()
+        self.positions.end - self.positions.start
+    }
+
+    #[inline]
+    pub(super) fn messages(&self) -> Stretch {
+        let body_bytes = match &self.sizes {
+            Sizes::All(size) => u64::from(*size) * self.len(),
+            Sizes::Each(first, sizes) => sizes[(self.positions.start - *first) as usize..]
+                [..self.len() as usize]
+                .iter()
+                .copied()
+                .map(u64::from)
+                .sum(),
+        };
+        Stretch {
+            lane: self.lane,
+            positions: self.positions.clone(),
+            body_bytes,
+        }
     }
 
     /// The deliveries at these offsets.
-    fn part(&self, offsets: Range<u64>) -> Self {
-        let first = self.messages.positions.start;
-        let messages = Stretch {
+    pub(super) fn part(&self, offsets: Range<u64>) -> Self {
+        let first = self.positions.start;
+        Self {
             positions: first + offsets.start..first + offsets.end,
-            ..self.messages
-        };
-        Self { messages, ..*self }
+            ..self.clone()
+        }
     }
 
     fn is_continued_by(&self, next: &Self) -> bool {
-        let key = |run: &Self| (run.queue, run.messages.lane, run.consumer, run.deadline);
+        let key = |run: &Self| (run.queue, run.lane, run.consumer, run.deadline);
         key(self) == key(next)
-            && self.messages.positions.end == next.messages.positions.start
-            && self.messages.body_bytes + next.messages.body_bytes == 0
+            && self.positions.end == next.positions.start
+            && matches!((&self.sizes, &next.sizes), (Sizes::All(one), Sizes::All(other)) if one == other)
     }
 }
 
@@ -69,7 +108,7 @@ impl Unacked {
             && *last.key() == end - run.len()
             && last.get().is_continued_by(&run)
         {
-            run.messages.positions.start = last.remove().messages.positions.start;
+            run.positions.start = last.remove().positions.start;
         }
         self.runs.insert(end, run);
     }
@@ -77,6 +116,10 @@ impl Unacked {
     /// Undoes [`take_first`](Self::take_first).
     pub(super) fn put_back(&mut self, first_tag: u64, run: Run) {
         self.runs.insert(first_tag + run.len(), run);
+    }
+
+    pub(super) fn len(&self) -> u64 {
+        self.runs.values().map(Run::len).sum::<u64>()
     }
 
     pub(super) fn first_deadline(&self) -> Option<Millis> {
@@ -113,10 +156,11 @@ impl Unacked {
 
 #[cfg(test)]
 mod tests {
-    use mq_storage::Position;
-
     use super::*;
-    use crate::core::backlog::LaneIndex;
+
+    fn size_at(position: u64) -> u32 {
+        (position / 7) as u32
+    }
 
     #[test]
     fn gives_back_what_a_map_of_single_tags_would() {
@@ -136,11 +180,14 @@ mod tests {
                     model.extend(tags);
                     unacked.hold(Run {
                         queue: QueueKey::default(),
-                        messages: Stretch {
-                            lane,
-                            positions,
-                            body_bytes: 0,
-                        },
+                        lane,
+                        sizes: Sizes::new(
+                            positions.start,
+                            &(positions.start.0..positions.end.0)
+                                .map(size_at)
+                                .collect::<Vec<_>>(),
+                        ),
+                        positions,
                         consumer: None,
                         deadline: None,
                     });
@@ -149,14 +196,18 @@ mod tests {
                 let start = random.u64(..=unacked.last_tag);
                 let tags = start..start + random.u64(..6);
                 assert_eq!(unacked.contains(start), model.contains_key(&start));
-                let taken =
-                    std::iter::from_fn(|| unacked.take_first(&tags)).flat_map(|(tag, run)| {
-                        (0..run.len()).map(move |n| {
-                            (
-                                tag + n,
-                                (run.messages.lane, run.messages.positions.start + n),
-                            )
-                        })
+                let taken = std::iter::from_fn(|| unacked.take_first(&tags))
+                    .inspect(|(_, run)| {
+                        assert_eq!(
+                            run.messages().body_bytes,
+                            (run.positions.start.0..run.positions.end.0)
+                                .map(size_at)
+                                .map(u64::from)
+                                .sum::<u64>()
+                        )
+                    })
+                    .flat_map(|(tag, run)| {
+                        (0..run.len()).map(move |n| (tag + n, (run.lane, run.positions.start + n)))
                     });
                 assert_eq!(
                     taken.collect::<Vec<_>>(),

@@ -1,22 +1,33 @@
 //! Virtual hosts, which keep sets of exchanges and queues apart.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use mq_proto::amqp::ReplyCode;
 
-use super::connection::Outcome;
+use super::permission::Permission;
+use super::policy::Policy;
 use super::refusal::Resource;
-use super::{Answer, ChannelKey, Core, Dialect, ExchangeKey, QueueKey, Refusal, Token, VhostKey};
+use super::{
+    ChannelKey, Core, Dialect, ExchangeKey, Meter, QueueKey, Refusal, Token, VhostKey, user,
+};
 use crate::catalog::Change;
+use crate::definitions::VhostDefinition;
 
+#[derive(Default)]
 pub(super) struct Vhost {
     pub name: Arc<str>,
+    pub default_queue_type: Option<Arc<str>>,
     /// Without the default exchange, which is no more than a look-up in `queues`.
     pub exchanges: HashMap<Box<[u8]>, ExchangeKey>,
     pub queues: HashMap<Box<[u8]>, QueueKey>,
     /// The channels that wait for direct replies, by address.
     pub requesters: HashMap<Box<[u8]>, ChannelKey>,
+    /// By user.
+    pub permissions: BTreeMap<Arc<str>, Arc<Permission>>,
+    pub policies: BTreeMap<Arc<str>, Policy>,
+    pub meter: Meter,
 }
 
 impl Vhost {
@@ -37,82 +48,117 @@ impl Vhost {
     }
 }
 
+pub(super) fn check(vhost: &VhostDefinition) -> Result<(), Refusal> {
+    user::check_name("a virtual host", &vhost.name)?;
+    match vhost.default_queue_type.as_deref() {
+        // The last is how RabbitMQ exports none.
+        None | Some("classic" | "quorum" | "undefined") => Ok(()),
+        Some(other) => Err(Refusal::precondition(format_args!(
+            "vhost '{}': the default queue type '{other}' is not supported",
+            vhost.name
+        ))),
+    }
+}
+
 impl Core {
-    pub(crate) fn check_vhost(&self, name: &str) -> Result<(), Refusal> {
-        self.find_vhost(name).map(drop)
+    /// For a client that wants to use it.
+    pub(super) fn find_vhost(&self, name: &str) -> Result<VhostKey, Refusal> {
+        self.require_vhost(name)
+            .map_err(|_| Refusal::not_allowed(format_args!("vhost {name} not found")))
     }
 
-    pub(super) fn find_vhost(&self, name: &str) -> Result<VhostKey, Refusal> {
+    pub(crate) fn has_vhost(&self, name: &str) -> bool {
+        self.vhost_names.contains_key(name)
+    }
+
+    pub(super) fn require_vhost(&self, name: &str) -> Result<VhostKey, Refusal> {
         self.vhost_names
             .get(name)
             .copied()
-            .ok_or_else(|| Refusal::not_allowed(format_args!("vhost {name} not found")))
+            .ok_or_else(|| Refusal::not_found(format_args!("vhost '{name}'")))
     }
 
-    pub(super) fn declare_vhost(&mut self, name: &str) -> Result<Outcome, Refusal> {
-        if name.is_empty() {
-            return Err(Refusal::precondition("a virtual host needs a name"));
+    /// Adds or changes a virtual host that has been checked, and returns whether it is new.
+    pub(super) fn put_vhost(&mut self, vhost: VhostDefinition) -> bool {
+        let existing = self.vhost_names.get(&vhost.name).copied();
+        match existing {
+            Some(_) if vhost.default_queue_type.is_none() => {}
+            Some(key) => {
+                self.vhosts[key]
+                    .default_queue_type
+                    .clone_from(&vhost.default_queue_type);
+                self.record(Change::PutVhost(vhost));
+            }
+            None => {
+                self.record(Change::PutVhost(vhost.clone()));
+                let key = self.add_vhost(vhost);
+                self.add_builtin_exchanges(key);
+            }
         }
-        if !self.vhost_names.contains_key(name) {
-            self.record(Change::AddVhost(name.into()));
-            let vhost = self.add_vhost(name.into());
-            self.add_builtin_exchanges(vhost);
-        }
-        Ok(self.once_catalogued(Answer::Done, true))
+        existing.is_none()
     }
 
-    pub(super) fn add_vhost(&mut self, name: Arc<str>) -> VhostKey {
+    pub(super) fn add_vhost(
+        &mut self,
+        VhostDefinition {
+            name,
+            default_queue_type,
+        }: VhostDefinition,
+    ) -> VhostKey {
         let key = self.vhosts.insert(Vhost {
             name: name.clone(),
-            exchanges: HashMap::default(),
-            queues: HashMap::default(),
-            requesters: HashMap::default(),
+            default_queue_type,
+            ..Vhost::default()
         });
         self.vhost_names.insert(name, key);
         key
     }
 
-    pub(super) fn delete_vhost(&mut self, name: &str) -> Outcome {
-        if let Some((name, key)) = self.vhost_names.remove_entry(name) {
-            let refusal = Refusal::new(
-                ReplyCode::ConnectionForced,
-                format_args!("vhost '{name}' is deleted"),
-            );
-            let channels: Vec<_> = self
-                .channels
-                .iter()
-                .filter(|(_, channel)| channel.vhost == key)
-                .map(|(key, _)| key)
-                .collect();
-            for channel in channels {
-                match self
-                    .channels
-                    .get(channel)
-                    .map(|channel| (channel.dialect, channel.connection))
-                {
-                    // An AMQP connection has no other virtual host.
-                    Some((Dialect::Amqp, connection)) => {
-                        self.abort(connection, Token::default(), refusal.clone())
-                    }
-                    Some((Dialect::Native, _)) => {
-                        self.abort_channel(channel, Token::default(), refusal.clone())
-                    }
-                    None => {}
-                }
-            }
-            std::mem::take(&mut self.vhosts[key].queues)
-                .into_values()
-                .for_each(|queue| self.remove_queue(queue));
-            for exchange in self
-                .vhosts
-                .remove(key)
-                .into_iter()
-                .flat_map(|vhost| vhost.exchanges.into_values())
-            {
-                self.exchanges.remove(exchange);
-            }
-            self.record(Change::RemoveVhost(name));
+    pub(super) fn delete_vhost(&mut self, name: &str) {
+        let Some((name, key)) = self.vhost_names.remove_entry(name) else {
+            return;
+        };
+        let channels = self
+            .channels
+            .iter()
+            .filter(|(_, channel)| channel.vhost == key)
+            .map(|(key, _)| key);
+        self.evict(channels.collect(), &format!("vhost '{name}' is deleted"));
+        for queue in self.vhosts[key]
+            .queues
+            .values()
+            .copied()
+            .collect::<Vec<_>>()
+        {
+            self.remove_queue(queue);
         }
-        self.once_catalogued(Answer::Done, true)
+        for exchange in self
+            .vhosts
+            .remove(key)
+            .into_iter()
+            .flat_map(|vhost| vhost.exchanges.into_values())
+        {
+            self.exchanges.remove(exchange);
+        }
+        self.record(Change::RemoveVhost(name));
+    }
+
+    /// Closes channels that may no longer use their virtual host.
+    pub(super) fn evict(&mut self, channels: Vec<ChannelKey>, reason: &str) {
+        let refusal = Refusal::new(ReplyCode::ConnectionForced, reason);
+        for key in channels {
+            match self
+                .channels
+                .get(key)
+                .map(|channel| (channel.dialect, channel.connection))
+            {
+                // An AMQP connection has no other virtual host.
+                Some((Dialect::Amqp, connection)) => {
+                    self.abort(connection, Token::default(), refusal.clone())
+                }
+                Some(_) => self.abort_channel(key, Token::default(), refusal.clone()),
+                None => {}
+            }
+        }
     }
 }

@@ -4,9 +4,10 @@ use mq_proto::amqp::{ReplyCode, Table};
 use mq_proto::native::{self, Request, TagRange, check_name};
 
 use crate::core::{
-    Bind, ChannelNumber, Command, Consume, DeclareExchange, DeclareQueue, Pull, Refusal,
-    Settlement, Tags, Target,
+    Administration, Bind, ChannelNumber, Command, Consume, DeclareExchange, DeclareQueue, Pull,
+    Refusal, Settlement, Tags, Target,
 };
+use crate::definitions::VhostDefinition;
 
 const EXCHANGE: &str = "exchange name";
 const QUEUE: &str = "queue name";
@@ -18,8 +19,16 @@ pub(super) fn command(request: &Request) -> Result<Command<'_>, Refusal> {
     let (_, channel_id) = request.ids().unwrap_or_default();
     let command = match request {
         Request::CloseConnection(_) => Command::CloseConnection,
-        Request::DeclareVhost(vhost) => Command::DeclareVhost(name(VHOST, &vhost.name)?),
-        Request::DeleteVhost(vhost) => Command::DeleteVhost(name(VHOST, &vhost.name)?),
+        Request::DeclareVhost(vhost) => {
+            let vhost = VhostDefinition {
+                name: name(VHOST, &vhost.name)?.into(),
+                default_queue_type: None,
+            };
+            Command::Administer(Administration::PutVhost(vhost).into())
+        }
+        Request::DeleteVhost(vhost) => {
+            Command::Administer(Administration::DeleteVhost(name(VHOST, &vhost.name)?).into())
+        }
         Request::Login(_) => return Err(out_of_place(request)),
         _ => return check_channel(channel_id).and_then(|()| channel_command(request)),
     };

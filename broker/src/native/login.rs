@@ -1,11 +1,10 @@
 //! The first frame of a connection, and its answer.
 
 use std::io::{self, ErrorKind};
-use std::net::IpAddr;
 use std::time::Duration;
 
 use bytes::BytesMut;
-use mq_proto::amqp::ReplyCode;
+use mq_proto::amqp::{ReplyCode, Table};
 use mq_proto::native::{
     self, Login, LoginOk, MAX_CHANNELS, MAX_FRAME_BYTES, MAX_LOGIN_FRAME_BYTES, MAX_MESSAGE_BYTES,
     PROTOCOL_VERSION, Request, Response,
@@ -15,7 +14,8 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::encoder::{closing, failure};
-use crate::core::{self, Client, Dialect, Refusal};
+use crate::core::{Client, Dialect, Peer, Refusal};
+use crate::hub::Hub;
 use crate::session::{HANDSHAKE_TIME, LINGER};
 
 /// Any shorter, and an ordinary pause would pass for a dead peer.
@@ -23,12 +23,15 @@ const MIN_HEARTBEAT_MS: u32 = 100;
 
 pub(super) struct Opened {
     pub client: Client,
-    pub heartbeat: Option<Duration>,
     pub input: BytesMut,
 }
 
 /// `None` if the client was turned away, and told why.
-pub(super) async fn run(socket: &mut TcpStream) -> io::Result<Option<Opened>> {
+pub(super) async fn run(
+    hub: &Hub,
+    socket: &mut TcpStream,
+    peer: Peer,
+) -> io::Result<Option<Opened>> {
     let mut input = BytesMut::new();
     let login = match timeout(HANDSHAKE_TIME, first_frame(socket, &mut input)).await?? {
         Ok(Request::Login(login)) => login,
@@ -39,29 +42,24 @@ pub(super) async fn run(socket: &mut TcpStream) -> io::Result<Option<Opened>> {
         Err(fault) => return turn_away(socket, fault.into(), closing).await,
     };
     let (request_id, channel_id) = (login.request_id, login.channel_id);
-    let client = match admit(&login, socket.peer_addr()?.ip()) {
+    let client = match admit(hub, &login, peer).await {
         Ok(client) => client,
         Err(refusal) => {
             let answer = |refusal| failure(request_id, channel_id, refusal);
             return turn_away(socket, refusal, answer).await;
         }
     };
-    let heartbeat_ms = (login.heartbeat_ms > 0).then(|| login.heartbeat_ms.max(MIN_HEARTBEAT_MS));
     let terms = LoginOk {
         request_id,
         channel_id,
         broker_version: env!("CARGO_PKG_VERSION").into(),
-        heartbeat_ms: heartbeat_ms.unwrap_or(0),
+        heartbeat_ms: client.heartbeat.unwrap_or_default().as_millis() as u32,
         max_frame_bytes: MAX_FRAME_BYTES as u32,
         max_message_bytes: MAX_MESSAGE_BYTES as u32,
         max_channels: client.max_channels.into(),
     };
     send(socket, terms.into()).await?;
-    Ok(Some(Opened {
-        client,
-        heartbeat: heartbeat_ms.map(|millis| Duration::from_millis(millis.into())),
-        input,
-    }))
+    Ok(Some(Opened { client, input }))
 }
 
 async fn first_frame(
@@ -79,16 +77,28 @@ async fn first_frame(
     }
 }
 
-fn admit(login: &Login, peer: IpAddr) -> Result<Client, Refusal> {
+async fn admit(hub: &Hub, login: &Login, peer: Peer) -> Result<Client, Refusal> {
     if login.protocol_version != PROTOCOL_VERSION {
         return Err(Refusal::not_implemented(format_args!(
             "protocol version {} is unknown; this broker speaks version {PROTOCOL_VERSION}",
             login.protocol_version
         )));
     }
+    let user = hub
+        .log_in(
+            login.user.as_bytes(),
+            login.password.as_bytes(),
+            peer.remote.ip(),
+        )
+        .await?;
+    let heartbeat_ms = (login.heartbeat_ms > 0).then(|| login.heartbeat_ms.max(MIN_HEARTBEAT_MS));
     Ok(Client {
         dialect: Dialect::Native,
-        user: core::login(login.user.as_bytes(), login.password.as_bytes(), peer)?,
+        user: user.name,
+        peer,
+        vhost: None,
+        heartbeat: heartbeat_ms.map(|millis| Duration::from_millis(millis.into())),
+        properties: Table::from_iter([("connection_name", login.client_name.as_str())]),
         max_channels: MAX_CHANNELS as u16,
     })
 }

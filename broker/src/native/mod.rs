@@ -13,20 +13,20 @@ use mq_proto::amqp::ReplyCode;
 use mq_proto::native;
 use tokio::net::TcpStream;
 
-use crate::core::Refusal;
+use crate::core::{Peer, Refusal};
 use crate::hub::Hub;
 use crate::session::Session;
 
 /// Serves one connection to its end.
-pub(crate) async fn serve(hub: Arc<Hub>, mut socket: TcpStream) -> io::Result<()> {
-    let Some(opened) = login::run(&mut socket).await? else {
+pub(crate) async fn serve(hub: Arc<Hub>, mut socket: TcpStream, peer: Peer) -> io::Result<()> {
+    let Some(opened) = login::run(&hub, &mut socket, peer).await? else {
         return Ok(());
     };
     let tokens = tokens::Tokens::default();
     Session {
+        heartbeat: opened.client.heartbeat,
         link: hub.connect(opened.client),
         input: opened.input,
-        heartbeat: opened.heartbeat,
         decoder: decoder::Decoder::new(tokens.clone()),
         encoder: encoder::Encoder::new(tokens),
     }

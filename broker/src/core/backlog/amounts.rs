@@ -12,8 +12,6 @@ use crate::core::Message;
 pub(in crate::core) struct Stretch {
     pub lane: LaneIndex,
     pub positions: Range<Position>,
-    /// The size of their bodies if the queue limits that, and otherwise 0. Such a queue delivers
-    /// stretches of one message, so that none has to be divided.
     pub body_bytes: u64,
 }
 
@@ -21,21 +19,6 @@ impl Stretch {
     #[inline]
     pub(in crate::core) fn len(&self) -> u64 {
         self.positions.end - self.positions.start
-    }
-
-    pub(in crate::core) fn each(self) -> impl Iterator<Item = Self> {
-        let Self {
-            lane,
-            positions,
-            mut body_bytes,
-        } = self;
-        (positions.start.0..positions.end.0)
-            .map(Position)
-            .map(move |at| Self {
-                lane,
-                positions: at..at + 1,
-                body_bytes: std::mem::take(&mut body_bytes),
-            })
     }
 }
 

@@ -9,7 +9,7 @@ use mq_storage::{Attempts, Budget, LaneId, LaneStatus, Position, Positions, Reco
 
 use super::mark::Mark;
 use super::read_ahead::{Purpose, Reading, Sources, Window};
-use super::{Access, LaneIndex, Stop, Stretch};
+use super::{Access, LaneIndex, Stop, Stretch, Taken};
 use crate::core::expiry::Expiry;
 use crate::core::journal::Journal;
 use crate::core::message::{Stored, Traits};
@@ -34,7 +34,7 @@ pub(super) struct Lane {
     pub end: Position,
     pub mark: Mark,
     pub attempts: Attempts,
-    /// The bodies of the ready messages and of all live ones, if the queue limits them.
+    /// The bodies of the ready messages and of all live ones.
     pub ready_bytes: u64,
     pub live_bytes: u64,
     /// The head does not expire before this.
@@ -62,7 +62,6 @@ pub(super) struct Terms {
     /// Another lane has a message with this sequence.
     pub before: Sequence,
     pub expiry: Expiry,
-    pub weighs: bool,
 }
 
 impl Lane {
@@ -165,7 +164,7 @@ impl Lane {
         terms: &Terms,
         budget: &mut Budget,
         sources: &mut Sources<'_>,
-        mut sink: impl FnMut(Record, bool, u32),
+        mut sink: impl FnMut(Taken),
     ) -> Result<Stretch, Stop> {
         let delivers = terms.access.delivers();
         let stretch = self
@@ -182,11 +181,6 @@ impl Lane {
             self.mark.note_stall();
             self.lead_mark(sources.queue, index, sources.journal);
             return Err(Stop::Reading);
-        };
-        let end = if terms.weighs && delivers {
-            start + 1
-        } else {
-            end
         };
         let expiry = Some(&terms.expiry)
             .filter(|expiry| self.can_expire(expiry) && terms.access != Access::Overflow);
@@ -206,18 +200,19 @@ impl Lane {
             budget.bytes = budget
                 .bytes
                 .saturating_sub(record.payload.len() + OVERHEAD_BYTES);
-            if terms.weighs {
-                body_bytes += Stored(&record.payload).message().body.len() as u64;
-            }
-            sink(
-                record,
-                next < delivered,
-                if self.attempts.is_empty() {
-                    0
-                } else {
-                    self.attempts.get(next)
-                },
-            );
+            let size = Stored(&record.payload).message().body.len() as u32;
+            body_bytes += u64::from(size);
+            let attempts = if self.attempts.is_empty() {
+                0
+            } else {
+                self.attempts.get(next)
+            };
+            sink(Taken {
+                envelope: record.payload,
+                body_bytes: size,
+                redelivered: next < delivered,
+                attempts,
+            });
             next += 1;
         }
         // With one time to live for all, no later message expires before the old head would have.
@@ -229,13 +224,12 @@ impl Lane {
         }
 
         self.ready.remove(start..next);
-        // Damage takes messages of unknown size, and the last one to leave makes up for them.
-        let body_bytes = if self.ready.is_empty() {
-            self.ready_bytes
-        } else {
-            body_bytes.min(self.ready_bytes)
-        };
-        self.ready_bytes -= body_bytes;
+        self.ready_bytes = self.ready_bytes.saturating_sub(body_bytes);
+        // Damage takes messages of unknown size, which shows when no other is left.
+        if self.ready.is_empty() && self.ready_bytes > 0 {
+            let lost_bytes = std::mem::take(&mut self.ready_bytes);
+            self.set_live_bytes(self.live_bytes.saturating_sub(lost_bytes), sources.journal);
+        }
         if delivers {
             self.mark.note_delivery(&(start..next));
             self.lead_mark(sources.queue, index, sources.journal);

@@ -1,6 +1,7 @@
 //! Takes messages off a backlog: by priority, and within one priority in the order of publishing.
 
-use mq_storage::{Budget, Record, Sequence};
+use bytes::Bytes;
+use mq_storage::{Budget, Sequence};
 
 use super::lane::{Head, Lane, Terms};
 use super::{Backlog, LaneIndex, Sources, Stretch};
@@ -36,6 +37,16 @@ pub(in crate::core) struct Want {
     pub spared_from: Option<Millis>,
 }
 
+/// One message, as it leaves a backlog.
+pub(in crate::core) struct Taken {
+    pub envelope: Bytes,
+    pub body_bytes: u32,
+    /// It may have been delivered before.
+    pub redelivered: bool,
+    /// How often it has been returned, if the queue counts that.
+    pub attempts: u32,
+}
+
 /// Why no more messages were taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::core) enum Stop {
@@ -59,15 +70,14 @@ struct Heads {
 }
 
 impl Backlog {
-    /// Takes consecutive messages of one lane, at least one. `sink` gets each, with whether it may have
-    /// been delivered before and how often it has been returned.
+    /// Takes consecutive messages of one lane, at least one. `sink` gets each.
     #[inline]
     pub(in crate::core) fn take(
         &mut self,
         want: Want,
         budget: &mut Budget,
         sources: &mut Sources<'_>,
-        sink: impl FnMut(Record, bool, u32),
+        sink: impl FnMut(Taken),
     ) -> Result<Stretch, Stop> {
         if self.is_resting(sources.now) {
             return Err(Stop::Reading);
@@ -86,7 +96,6 @@ impl Backlog {
             access: want.access,
             before,
             expiry,
-            weighs: self.weighs,
         };
         let taken = self
             .lane(index)

@@ -17,14 +17,13 @@ use std::collections::VecDeque;
 use mq_storage::{LaneId, LaneStatus, Position, QueueId};
 
 pub(super) use amounts::{Load, Stretch};
-pub(super) use merge::{Access, Stop, Want};
+pub(super) use merge::{Access, Stop, Taken, Want};
 pub(crate) use read_ahead::DiskRead;
 pub(super) use read_ahead::{ReadAhead, Sources};
 
 use super::death::Reason;
 use super::journal::{Journal, Ticket, Waiter};
 use super::message::Traits;
-use super::policy::Policy;
 use super::{Message, Millis, QueueKey};
 use lane::Lane;
 
@@ -48,8 +47,6 @@ pub(super) struct Backlog {
     /// How many messages are ready, also counting those that are not on disk yet.
     ready: u64,
     message_ttl_ms: Option<u64>,
-    /// Whether the lanes keep count of their bytes.
-    weighs: bool,
     /// By commit, those that are being synced.
     arriving: VecDeque<(Ticket, Arrival)>,
     /// Those that can be read now.
@@ -74,7 +71,7 @@ impl Backlog {
     pub(super) fn new(
         number: u64,
         durable: bool,
-        policy: &Policy,
+        message_ttl_ms: Option<u64>,
         stored: Vec<LaneStatus>,
     ) -> Self {
         let lanes: Vec<_> = stored.into_iter().map(Lane::restore).collect();
@@ -83,8 +80,7 @@ impl Backlog {
             transient: QueueId::transient(number),
             ready: lanes.iter().map(|lane| lane.ready.len()).sum(),
             lanes,
-            message_ttl_ms: policy.message_ttl_ms,
-            weighs: policy.limits_bytes(),
+            message_ttl_ms,
             arriving: VecDeque::new(),
             arrived: None,
             condemned: VecDeque::new(),
@@ -101,12 +97,31 @@ impl Backlog {
         self.ready
     }
 
-    /// The ready messages. Their bytes are known only if the queue limits them.
+    /// The ready messages.
     pub(super) fn load(&self) -> Load {
         Load {
             messages: self.ready,
             bytes: self.lanes.iter().map(|lane| lane.ready_bytes).sum(),
         }
+    }
+
+    /// The bodies of all its messages, held ones too.
+    pub(super) fn live_bytes(&self) -> u64 {
+        self.lanes.iter().map(|lane| lane.live_bytes).sum()
+    }
+
+    /// The first ready message of each lane.
+    pub(super) fn heads(&self) -> impl Iterator<Item = (LaneId, Position)> {
+        self.lanes
+            .iter()
+            .filter_map(|lane| Some((lane.id, lane.ready.first()?)))
+    }
+
+    pub(super) fn set_message_ttl(&mut self, ttl_ms: Option<u64>) {
+        self.message_ttl_ms = ttl_ms;
+        self.lanes
+            .iter_mut()
+            .for_each(|lane| lane.fresh_until = Millis::default());
     }
 
     /// The ready messages that have not been offered to consumers yet.
@@ -168,10 +183,8 @@ impl Backlog {
         lane.ready.insert(lane.end..lane.end + 1);
         lane.end += 1;
         self.ready += 1;
-        if self.weighs {
-            lane.ready_bytes += arrival.load.bytes;
-            lane.set_live_bytes(lane.live_bytes + arrival.load.bytes, journal);
-        }
+        lane.ready_bytes += arrival.load.bytes;
+        lane.set_live_bytes(lane.live_bytes + arrival.load.bytes, journal);
         if !queue.is_durable() {
             arrival.join(&mut self.arrived);
             return id;

@@ -18,7 +18,7 @@ pub(super) struct Pattern {
 }
 
 impl Pattern {
-    pub(super) fn new(arguments: Table) -> Result<Self, Refusal> {
+    pub(super) fn new(arguments: &Table) -> Result<Self, Refusal> {
         let (all, with_x) = match arguments.get("x-match").map(Value::as_str) {
             None | Some(Some("all")) => (true, false),
             Some(Some("any")) => (false, false),
@@ -61,7 +61,7 @@ pub(in crate::core) struct Patterns(IndexMap<Arc<Binding>, Pattern, RandomState>
 impl Patterns {
     pub(super) fn add(&mut self, binding: &Arc<Binding>) {
         self.0
-            .extend(Pattern::new(binding.arguments()).map(|pattern| (binding.clone(), pattern)));
+            .extend(Pattern::new(&binding.arguments()).map(|pattern| (binding.clone(), pattern)));
     }
 
     pub(super) fn remove(&mut self, binding: &Binding) {

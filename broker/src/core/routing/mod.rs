@@ -40,6 +40,15 @@ impl Kind {
         (Self::Headers, "headers"),
         (Self::ConsistentHash, "x-consistent-hash"),
     ];
+
+    /// Refuses a binding that makes no sense for this kind of exchange.
+    pub(super) fn check_binding(self, key: &[u8], arguments: &Table) -> Result<(), Refusal> {
+        match self {
+            Self::Headers => headers::Pattern::new(arguments).map(drop),
+            Self::ConsistentHash => hash::weight(key).map(drop),
+            _ => Ok(()),
+        }
+    }
 }
 
 impl FromStr for Kind {
@@ -102,15 +111,6 @@ impl Router {
             Kind::Topic => Self::Topic(topic::Trie::default()),
             Kind::Headers => Self::Headers(headers::Patterns::default()),
             Kind::ConsistentHash => Self::ConsistentHash(hash::Ring::new(arguments)),
-        }
-    }
-
-    /// Refuses a binding that makes no sense for this kind of exchange.
-    pub(super) fn check(&self, binding: &Binding) -> Result<(), Refusal> {
-        match self {
-            Self::Headers(_) => headers::Pattern::new(binding.arguments()).map(drop),
-            Self::ConsistentHash(_) => hash::weight(&binding.key).map(drop),
-            _ => Ok(()),
         }
     }
 

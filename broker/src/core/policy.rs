@@ -1,0 +1,215 @@
+//! Policies: arguments that an operator gives to all queues or exchanges whose names match, also to
+//! those that exist already. The matching policy of the highest priority applies.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use mq_proto::amqp::{Table, Value};
+
+use super::features::Features;
+use super::pattern::Pattern;
+use super::refusal::Resource;
+use super::{Core, ExchangeKey, QueueKey, Refusal, VhostKey, arguments, user};
+use crate::catalog::Change;
+use crate::definitions::PolicyDefinition;
+
+/// Where a queue has one of these itself too, the lower value holds.
+const LOWER_WINS: [&str; 6] = [
+    "message-ttl",
+    "expires",
+    "max-length",
+    "max-length-bytes",
+    "delivery-limit",
+    "consumer-timeout",
+];
+
+/// Where a queue has one of these itself too, its own holds.
+const OWN_WINS: [&str; 4] = [
+    "overflow",
+    "dead-letter-exchange",
+    "dead-letter-routing-key",
+    "dead-letter-strategy",
+];
+
+const ALTERNATE: &str = "alternate-exchange";
+
+/// About placing, mirroring and caching queues, which changes nothing that a client can see.
+const WITHOUT_EFFECT: [&str; 7] = [
+    "queue-mode",
+    "queue-version",
+    "queue-leader-locator",
+    "queue-master-locator",
+    "target-group-size",
+    "max-in-memory-length",
+    "max-in-memory-bytes",
+];
+
+const SCOPES: [&str; 6] = [
+    "all",
+    "exchanges",
+    "queues",
+    "classic_queues",
+    "quorum_queues",
+    "streams",
+];
+
+pub(super) struct Policy {
+    pub definition: Arc<PolicyDefinition>,
+    pattern: Pattern,
+    /// Its keys for queues, under the names of their arguments.
+    arguments: Table,
+}
+
+impl Policy {
+    pub(super) fn new(definition: PolicyDefinition) -> Result<Self, Refusal> {
+        user::check_name("a policy", &definition.name)?;
+        let resource = Resource {
+            kind: "policy",
+            name: &definition.name,
+            vhost: &definition.vhost,
+        };
+        if !SCOPES.contains(&definition.apply_to.as_str()) {
+            return Err(Refusal::precondition(format_args!(
+                "{resource}: apply-to must be one of {}",
+                SCOPES.join(", ")
+            )));
+        }
+        let mut for_queues = Table::new();
+        for (key, value) in definition.definition.iter() {
+            match &*String::from_utf8_lossy(key) {
+                key if LOWER_WINS.contains(&key) || OWN_WINS.contains(&key) => {
+                    _ = for_queues.insert(format!("x-{key}"), value.clone())
+                }
+                key if key == ALTERNATE
+                    || WITHOUT_EFFECT.contains(&key)
+                    || key.starts_with("ha-") => {}
+                key => {
+                    return Err(Refusal::precondition(format_args!(
+                        "{resource}: the key '{key}' is not supported"
+                    )));
+                }
+            }
+        }
+        arguments::check_policy(resource, &for_queues, &definition.definition)?;
+        Ok(Self {
+            pattern: Pattern::new(&definition.pattern)?,
+            arguments: for_queues,
+            definition: definition.into(),
+        })
+    }
+
+    fn merged_with(&self, own: &Table) -> Table {
+        let mut merged = own.clone();
+        for (name, value) in self.arguments.iter() {
+            // A negative number stands for no limit.
+            let limit = |value: &Value| value.as_i64().map(i64::cast_unsigned);
+            if own.get(name).is_none_or(|own| limit(value) < limit(own)) {
+                merged.insert(name, value.clone());
+            }
+        }
+        merged
+    }
+}
+
+impl Core {
+    pub(super) fn put_policy(&mut self, policy: Policy) -> Result<VhostKey, Refusal> {
+        let vhost = self.require_vhost(&policy.definition.vhost)?;
+        self.record(Change::PutPolicy(policy.definition.clone()));
+        self.vhosts[vhost]
+            .policies
+            .insert(policy.definition.name.clone(), policy);
+        Ok(vhost)
+    }
+
+    pub(super) fn delete_policy(
+        &mut self,
+        vhost_name: &str,
+        name: &str,
+    ) -> Result<VhostKey, Refusal> {
+        let vhost = self.require_vhost(vhost_name)?;
+        let removed = self.vhosts[vhost].policies.remove_entry(name);
+        let (name, _) = removed.ok_or_else(|| {
+            Refusal::not_found(Resource {
+                kind: "policy",
+                name,
+                vhost: vhost_name,
+            })
+        })?;
+        self.record(Change::RemovePolicy {
+            vhost: vhost_name.into(),
+            name,
+        });
+        Ok(vhost)
+    }
+
+    /// After a virtual host's policies have changed.
+    pub(super) fn apply_policies(&mut self, vhost: VhostKey) {
+        for queue in self.vhosts[vhost]
+            .queues
+            .values()
+            .copied()
+            .collect::<Vec<_>>()
+        {
+            self.apply_queue_policy(queue);
+        }
+        for exchange in self.vhosts[vhost]
+            .exchanges
+            .values()
+            .copied()
+            .collect::<Vec<_>>()
+        {
+            self.apply_exchange_policy(exchange);
+        }
+    }
+
+    pub(super) fn apply_queue_policy(&mut self, key: QueueKey) {
+        let queue = &self.queues[key];
+        let scope = if queue.features.is_quorum {
+            "quorum_queues"
+        } else {
+            "classic_queues"
+        };
+        let policy = self.policy_for(queue.vhost, &queue.name, &["all", "queues", scope]);
+        let definition = policy.map(|policy| policy.definition.clone());
+        if definition.as_ref().map(Arc::as_ptr) == queue.policy.as_ref().map(Arc::as_ptr) {
+            return;
+        }
+        let own = &queue.spec.arguments;
+        let features = policy.map_or_else(
+            || Features::new(own),
+            |policy| Features::new(&policy.merged_with(own)),
+        );
+        let queue = &mut self.queues[key];
+        queue.backlog.set_message_ttl(features.message_ttl_ms);
+        (
+            queue.features,
+            queue.policy,
+            queue.over_limit,
+            queue.last_used,
+        ) = (features, definition, true, self.now);
+        self.stir(key);
+    }
+
+    pub(super) fn apply_exchange_policy(&mut self, key: ExchangeKey) {
+        let exchange = &self.exchanges[key];
+        let policy = self
+            .policy_for(exchange.vhost, &exchange.name, &["all", "exchanges"])
+            .map(|policy| policy.definition.clone());
+        let alternate = exchange
+            .spec
+            .arguments
+            .get(ALTERNATE)
+            .or_else(|| policy.as_ref()?.definition.get(ALTERNATE));
+        let alternate = alternate.and_then(Value::as_bytes).map(Box::from);
+        let exchange = &mut self.exchanges[key];
+        (exchange.alternate, exchange.policy) = (alternate, policy);
+    }
+
+    fn policy_for(&self, vhost: VhostKey, name: &str, scopes: &[&str]) -> Option<&Policy> {
+        let policies = self.vhosts[vhost].policies.values();
+        let matching = policies.filter(|policy| {
+            scopes.contains(&policy.definition.apply_to.as_str()) && policy.pattern.matches(name)
+        });
+        matching.min_by_key(|policy| Reverse(policy.definition.priority))
+    }
+}

@@ -1,0 +1,108 @@
+//! Users, and what their tags allow.
+
+use std::sync::Arc;
+
+use mq_proto::amqp::ReplyCode;
+
+use super::{ConnectionKey, Core, Refusal, Token};
+use crate::catalog::Change;
+use crate::definitions::UserDefinition;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// May use the HTTP API for the virtual hosts that it has permissions in.
+    Management,
+    /// May also set policies there.
+    Policymaker,
+    /// May see every virtual host and connection, and the broker's own figures.
+    Monitoring,
+    Administrator,
+    /// May publish under any `user_id`.
+    Impersonator,
+}
+
+impl Role {
+    fn tags(self) -> &'static [&'static str] {
+        match self {
+            Self::Management => &["management", "policymaker", "monitoring", "administrator"],
+            Self::Policymaker => &["policymaker", "administrator"],
+            Self::Monitoring => &["monitoring", "administrator"],
+            Self::Administrator => &["administrator"],
+            Self::Impersonator => &["impersonator"],
+        }
+    }
+
+    pub(crate) fn is_held_by(self, user: &UserDefinition) -> bool {
+        user.tags
+            .iter()
+            .any(|tag| self.tags().contains(&tag.as_str()))
+    }
+}
+
+pub(super) fn check_name(what: &str, name: &str) -> Result<(), Refusal> {
+    match name.len() {
+        1..=255 => Ok(()),
+        _ => Err(Refusal::precondition(format_args!(
+            "the name of {what} must have 1 to 255 bytes"
+        ))),
+    }
+}
+
+pub(super) fn check_user(user: &UserDefinition) -> Result<(), Refusal> {
+    check_name("a user", &user.name)?;
+    user.password
+        .check()
+        .map_err(|problem| Refusal::precondition(format_args!("user '{}': {problem}", user.name)))
+}
+
+impl Core {
+    pub(crate) fn user(&self, name: &str) -> Option<&UserDefinition> {
+        self.users.get(name)
+    }
+
+    pub(crate) fn has_role(&self, user: &str, role: Role) -> bool {
+        self.user(user).is_some_and(|user| role.is_held_by(user))
+    }
+
+    pub(crate) fn require_role(&self, user: &str, role: Role) -> Result<(), Refusal> {
+        match self.has_role(user, role) {
+            true => Ok(()),
+            false => Err(Refusal::access(format_args!(
+                "user '{user}' does not have the {} tag",
+                role.tags()[0]
+            ))),
+        }
+    }
+
+    pub(super) fn user_of(&self, connection: ConnectionKey) -> &Arc<str> {
+        &self.connections[connection].client.user
+    }
+
+    /// Adds or replaces a user who has been checked. Open connections go on.
+    pub(super) fn put_user(&mut self, user: UserDefinition) {
+        self.users.insert(user.name.clone(), user.clone());
+        self.record(Change::PutUser(user));
+    }
+
+    pub(super) fn delete_user(&mut self, name: &str) -> Result<(), Refusal> {
+        let (name, _) = self
+            .users
+            .remove_entry(name)
+            .ok_or_else(|| Refusal::not_found(format_args!("user '{name}'")))?;
+        self.vhosts
+            .values_mut()
+            .for_each(|vhost| _ = vhost.permissions.remove(&name));
+        let refusal = Refusal::new(
+            ReplyCode::ConnectionForced,
+            format_args!("user '{name}' is deleted"),
+        );
+        let theirs = self.connections.iter().filter(|(_, connection)| {
+            connection.client.user == name && connection.client.is_listed()
+        });
+        for connection in theirs.map(|(key, _)| key).collect::<Vec<_>>() {
+            self.abort(connection, Token::default(), refusal.clone());
+        }
+        self.record(Change::RemoveUser(name));
+        Ok(())
+    }
+}

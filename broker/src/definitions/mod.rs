@@ -1,0 +1,157 @@
+//! What an operator defines, as plain values with the field names of RabbitMQ's JSON.
+
+mod password;
+pub(crate) mod table;
+
+use std::sync::Arc;
+
+use mq_proto::amqp::Table;
+use serde::{Deserialize, Deserializer, Serialize};
+
+pub(crate) use password::Password;
+
+/// All that a broker has been told, apart from messages.
+#[derive(Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub(crate) struct Definitions {
+    pub users: Vec<UserDefinition>,
+    pub vhosts: Vec<VhostDefinition>,
+    pub permissions: Vec<PermissionDefinition>,
+    pub policies: Vec<PolicyDefinition>,
+    pub queues: Vec<QueueDefinition>,
+    pub exchanges: Vec<ExchangeDefinition>,
+    pub bindings: Vec<BindingDefinition>,
+    /// What else the file had, which stops an import.
+    #[serde(skip)]
+    pub unsupported: Vec<String>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub(crate) struct UserDefinition {
+    pub name: Arc<str>,
+    #[serde(flatten)]
+    pub password: Password,
+    #[serde(default, deserialize_with = "tags")]
+    pub tags: Vec<String>,
+}
+
+/// A list, or one string with commas, as older releases of RabbitMQ write it.
+pub(crate) fn tags<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "tags must be a list of strings, or one string")]
+    enum Tags {
+        List(Vec<String>),
+        Joined(String),
+    }
+    let joined = match Tags::deserialize(deserializer)? {
+        Tags::List(tags) => tags.join(","),
+        Tags::Joined(joined) => joined,
+    };
+    Ok(joined
+        .split(',')
+        .map(str::trim)
+        .filter(|tag| !tag.is_empty())
+        .map(str::to_owned)
+        .collect())
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub(crate) struct VhostDefinition {
+    pub name: Arc<str>,
+    /// The type of a queue that is declared without one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub default_queue_type: Option<Arc<str>>,
+}
+
+/// Three regular expressions, for the names that a user may use in a virtual host.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub(crate) struct PermissionDefinition {
+    pub user: Arc<str>,
+    pub vhost: Arc<str>,
+    pub configure: String,
+    pub write: String,
+    pub read: String,
+}
+
+impl PermissionDefinition {
+    pub(crate) fn everything(user: Arc<str>, vhost: Arc<str>) -> Self {
+        let [configure, write, read] = [".*"; 3].map(str::to_owned);
+        Self {
+            user,
+            vhost,
+            configure,
+            write,
+            read,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub(crate) struct PolicyDefinition {
+    pub vhost: Arc<str>,
+    pub name: Arc<str>,
+    pub pattern: String,
+    #[serde(rename = "apply-to", default = "all")]
+    pub apply_to: String,
+    #[serde(with = "table")]
+    pub definition: Table,
+    #[serde(default)]
+    pub priority: i64,
+}
+
+fn all() -> String {
+    "all".to_owned()
+}
+
+fn yes() -> bool {
+    true
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub(crate) struct QueueDefinition {
+    pub name: Arc<str>,
+    pub vhost: Arc<str>,
+    #[serde(default = "yes")]
+    pub durable: bool,
+    #[serde(default)]
+    pub auto_delete: bool,
+    #[serde(default, with = "table")]
+    pub arguments: Table,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub(crate) struct ExchangeDefinition {
+    pub name: Arc<str>,
+    pub vhost: Arc<str>,
+    #[serde(rename = "type")]
+    pub kind: String,
+    #[serde(default = "yes")]
+    pub durable: bool,
+    #[serde(default)]
+    pub auto_delete: bool,
+    #[serde(default)]
+    pub internal: bool,
+    #[serde(default, with = "table")]
+    pub arguments: Table,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub(crate) struct BindingDefinition {
+    pub source: Arc<str>,
+    pub vhost: Arc<str>,
+    pub destination: Arc<str>,
+    pub destination_type: DestinationType,
+    #[serde(default)]
+    pub routing_key: String,
+    #[serde(default, with = "table")]
+    pub arguments: Table,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum DestinationType {
+    #[serde(alias = "q")]
+    Queue,
+    #[serde(alias = "e")]
+    Exchange,
+}

@@ -1,0 +1,148 @@
+//! Password hashes: Argon2id for new passwords, and RabbitMQ's salted digests for imported ones.
+
+use std::fmt;
+
+use argon2::{Argon2, Params, PasswordHash, PasswordHasher, PasswordVerifier};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde::{Deserialize, Serialize};
+use sha2::Digest;
+use subtle::ConstantTimeEq;
+
+const ARGON2: &str = "argon2id";
+const SHA256: &str = "rabbit_password_hashing_sha256";
+const SHA512: &str = "rabbit_password_hashing_sha512";
+const MD5: &str = "rabbit_password_hashing_md5";
+
+/// One of OWASP's settings. A block this large is returned to the system as soon as it is freed.
+const MEMORY_KIB: u32 = 46 << 10;
+const PASSES: u32 = 1;
+
+/// An imported hash may cost this many times as much, so that no login can exhaust the broker.
+const MAX_COST_FACTOR: u32 = 8;
+
+const RABBITMQ_SALT_BYTES: usize = 4;
+
+#[derive(Clone, PartialEq, Eq, Deserialize, Serialize)]
+pub(crate) struct Password {
+    /// If empty, no password matches.
+    #[serde(default)]
+    pub password_hash: String,
+    #[serde(default = "default_algorithm")]
+    pub hashing_algorithm: String,
+}
+
+fn default_algorithm() -> String {
+    SHA256.to_owned()
+}
+
+fn salted<D: Digest>(salt: &[u8], password: &[u8]) -> Vec<u8> {
+    D::new()
+        .chain_update(salt)
+        .chain_update(password)
+        .finalize()
+        .to_vec()
+}
+
+impl Password {
+    /// It takes tens of milliseconds.
+    pub(crate) fn new(password: &[u8]) -> Self {
+        let hasher = Params::new(MEMORY_KIB, PASSES, 1, None)
+            .map(Argon2::from)
+            .expect("the settings are valid");
+        let hash: PasswordHash = hasher
+            .hash_password(password)
+            .expect("the system has randomness and memory");
+        Self {
+            password_hash: hash.to_string(),
+            hashing_algorithm: ARGON2.to_owned(),
+        }
+    }
+
+    /// For a password that everyone knows, which a slow hash would not protect.
+    pub(crate) fn public(password: &[u8]) -> Self {
+        let salt = [0; RABBITMQ_SALT_BYTES];
+        let hash = [&salt[..], &salted::<sha2::Sha256>(&salt, password)].concat();
+        Self {
+            password_hash: BASE64_STANDARD.encode(hash),
+            hashing_algorithm: default_algorithm(),
+        }
+    }
+
+    pub(crate) fn is_slow(&self) -> bool {
+        self.hashing_algorithm == ARGON2
+    }
+
+    /// Says what is wrong with a hash that was given from outside.
+    pub(crate) fn check(&self) -> Result<(), String> {
+        match self.hashing_algorithm.as_str() {
+            _ if self.password_hash.is_empty() => Ok(()),
+            SHA256 | SHA512 | MD5 => BASE64_STANDARD
+                .decode(&self.password_hash)
+                .map(drop)
+                .map_err(|_| "password_hash is not base64".to_owned()),
+            ARGON2 => {
+                let costs = PasswordHash::new(&self.password_hash)
+                    .ok()
+                    .and_then(|hash| Params::try_from(&hash).ok());
+                let bearable = |costs: &Params| {
+                    costs.m_cost().saturating_mul(costs.t_cost())
+                        <= MAX_COST_FACTOR * MEMORY_KIB * PASSES
+                };
+                costs.filter(bearable).map(drop).ok_or_else(|| {
+                    "password_hash is no Argon2 hash, or too costly a one".to_owned()
+                })
+            }
+            other => Err(format!("hashing_algorithm '{other}' is not supported")),
+        }
+    }
+
+    pub(crate) fn matches(&self, password: &[u8]) -> bool {
+        let digest = match self.hashing_algorithm.as_str() {
+            ARGON2 => {
+                return PasswordHash::new(&self.password_hash)
+                    .is_ok_and(|hash| Argon2::default().verify_password(password, &hash).is_ok());
+            }
+            SHA256 => salted::<sha2::Sha256>,
+            SHA512 => salted::<sha2::Sha512>,
+            MD5 => salted::<md5::Md5>,
+            _ => return false,
+        };
+        let stored = BASE64_STANDARD
+            .decode(&self.password_hash)
+            .unwrap_or_default();
+        stored
+            .split_at_checked(RABBITMQ_SALT_BYTES)
+            .is_some_and(|(salt, stored)| digest(salt, password).ct_eq(stored).into())
+    }
+}
+
+impl fmt::Debug for Password {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Password")
+            .field(&self.hashing_algorithm)
+            .finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hash_matches_its_password_and_no_other() {
+        for hash in [Password::new(b"right"), Password::public(b"right")] {
+            assert_eq!(hash.check(), Ok(()));
+            assert!(hash.matches(b"right") && !hash.matches(b"wrong") && !hash.matches(b""));
+        }
+    }
+
+    #[test]
+    fn an_empty_hash_matches_nothing() {
+        let hash = Password {
+            password_hash: String::new(),
+            hashing_algorithm: default_algorithm(),
+        };
+        assert!(!hash.matches(b""));
+    }
+}

@@ -1,0 +1,218 @@
+//! Bindings.
+
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use axum::routing::get;
+use mq_proto::amqp::Table;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Serialize;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::Routes;
+use super::caller::Caller;
+use super::extract::{Body, Names, Query};
+use super::failure::{Failure, Result};
+use super::listing::{Listing, Row, one};
+use crate::core::{Bind, Command, Core, Target};
+use crate::definitions::{BindingDefinition, DestinationType, table};
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
+
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .route("/bindings", get(list))
+        .route("/bindings/{vhost}", get(list))
+        .route(
+            "/bindings/{vhost}/e/{exchange}/{kind}/{destination}",
+            get(list_between).post(bind),
+        )
+        .route(
+            "/bindings/{vhost}/e/{exchange}/{kind}/{destination}/{other}",
+            get(show).delete(unbind),
+        )
+        .route("/exchanges/{vhost}/{exchange}/bindings/source", get(list))
+        .route(
+            "/exchanges/{vhost}/{exchange}/bindings/destination",
+            get(list_to_exchange),
+        )
+        .route("/queues/{vhost}/{queue}/bindings", get(list_to_queue))
+}
+
+#[derive(Serialize)]
+struct Binding {
+    #[serde(flatten)]
+    definition: BindingDefinition,
+    /// Names it among those with the same two ends.
+    properties_key: String,
+}
+
+impl From<BindingDefinition> for Binding {
+    fn from(definition: BindingDefinition) -> Self {
+        let key = utf8_percent_encode(&definition.routing_key, ESCAPED);
+        let properties_key = match (
+            definition.routing_key.is_empty(),
+            definition.arguments.is_empty(),
+        ) {
+            (true, true) => "~".to_owned(),
+            (false, true) => key.to_string(),
+            (_, false) => {
+                let mut arguments = table::to_json(&definition.arguments);
+                arguments.sort_all_objects();
+                format!("{key}~{:016x}", xxh3_64(arguments.to_string().as_bytes()))
+            }
+        };
+        Self {
+            definition,
+            properties_key,
+        }
+    }
+}
+
+impl Row for Binding {
+    fn key(&self) -> (&str, &str) {
+        (&self.definition.vhost, &self.definition.source)
+    }
+}
+
+async fn answer(listing: Listing, mut bindings: Vec<BindingDefinition>) -> Result {
+    let sorted = std::iter::once_with(move || {
+        bindings.sort_unstable_by(|one, other| {
+            (&one.destination, &one.routing_key).cmp(&(&other.destination, &other.routing_key))
+        });
+        bindings
+    });
+    listing.answer(sorted.flatten().map(Binding::from)).await
+}
+
+/// Each queue is bound to the default exchange by its own name.
+fn implicit(caller: &Caller, queues: &[String]) -> Result<Vec<BindingDefinition>> {
+    let queues = caller
+        .view(queues, Core::view_queues)?
+        .into_iter()
+        .map(|queue| queue.definition);
+    let bindings = queues.map(|queue| BindingDefinition {
+        source: "".into(),
+        vhost: queue.vhost,
+        routing_key: queue.name.to_string(),
+        destination: queue.name,
+        destination_type: DestinationType::Queue,
+        arguments: Table::new(),
+    });
+    Ok(bindings.collect())
+}
+
+/// Those from all exchanges, from a virtual host's, or from one.
+async fn list(caller: Caller, Names(names): Names, Query(listing): Query<Listing>) -> Result {
+    let mut bindings = caller.view(&names, Core::view_bindings_from)?;
+    if names.get(1).is_none_or(String::is_empty) {
+        bindings.extend(implicit(&caller, &names[..names.len().min(1)])?);
+    }
+    answer(listing, bindings).await
+}
+
+async fn list_to_exchange(
+    caller: Caller,
+    Names(names): Names,
+    Query(listing): Query<Listing>,
+) -> Result {
+    answer(
+        listing,
+        caller.view(&names, |core, scope| {
+            core.view_bindings_to(scope, DestinationType::Exchange)
+        })?,
+    )
+    .await
+}
+
+async fn list_to_queue(
+    caller: Caller,
+    Names(names): Names,
+    Query(listing): Query<Listing>,
+) -> Result {
+    let mut bindings = caller.view(&names, |core, scope| {
+        core.view_bindings_to(scope, DestinationType::Queue)
+    })?;
+    bindings.extend(implicit(&caller, &names)?);
+    answer(listing, bindings).await
+}
+
+/// `names` are the virtual host, the source, `q` or `e`, and the destination.
+fn between(caller: &Caller, names: &[String]) -> Result<Vec<BindingDefinition>> {
+    let kind = serde_json::from_value(names[2].as_str().into())
+        .map_err(|_| Failure::not_found("such path"))?;
+    let mut bindings = caller.view(&[names[0].clone(), names[3].clone()], |core, scope| {
+        core.view_bindings_to(scope, kind)
+    })?;
+    bindings.retain(|binding| *binding.source == names[1]);
+    Ok(bindings)
+}
+
+fn find(caller: &Caller, names: &[String]) -> Result<Binding> {
+    // Clients differ on whether they escape the key once more for the path.
+    let is_named = |binding: &Binding| {
+        binding.properties_key == names[4]
+            || (binding.definition.arguments.is_empty()
+                && binding.definition.routing_key == names[4])
+    };
+    one(
+        between(caller, names)?
+            .into_iter()
+            .map(Binding::from)
+            .filter(is_named),
+        "such binding",
+    )
+}
+
+async fn list_between(
+    caller: Caller,
+    Names(names): Names,
+    Query(listing): Query<Listing>,
+) -> Result {
+    answer(listing, between(&caller, &names)?).await
+}
+
+async fn show(caller: Caller, Names(names): Names, Query(listing): Query<Listing>) -> Result {
+    listing.answer_one(find(&caller, &names)?)
+}
+
+fn request(binding: &BindingDefinition) -> Box<Bind<'_>> {
+    let destination = match binding.destination_type {
+        DestinationType::Queue => Target::Queue(&binding.destination),
+        DestinationType::Exchange => Target::Exchange(&binding.destination),
+    };
+    Bind {
+        source: &binding.source,
+        destination,
+        key: binding.routing_key.as_bytes(),
+        arguments: binding.arguments.clone(),
+    }
+    .into()
+}
+
+async fn bind(caller: Caller, Names(names): Names, body: Body) -> Result {
+    let binding: BindingDefinition = body.parse(
+        &["vhost", "source", "destination_type", "destination"],
+        &names,
+    )?;
+    mq_proto::native::check_name("the routing key", &binding.routing_key)
+        .map_err(Failure::bad_request)?;
+    caller
+        .run(&binding.vhost, Command::Bind(request(&binding)))
+        .await?;
+    let key = Binding::from(binding).properties_key;
+    let location = format!(
+        "{}/{}",
+        utf8_percent_encode(&names[3], ESCAPED),
+        utf8_percent_encode(&key, ESCAPED)
+    );
+    Ok((StatusCode::CREATED, [(header::LOCATION, location)]).into_response())
+}
+
+async fn unbind(caller: Caller, Names(names): Names) -> Result {
+    caller
+        .run(
+            &names[0],
+            Command::Unbind(request(&find(&caller, &names)?.definition)),
+        )
+        .await
+}

@@ -1,0 +1,136 @@
+//! Who makes a request: the login, and the checks that keep other sites from using a browser's.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use axum::http::{StatusCode, header};
+use headers::authorization::Basic;
+use headers::{Authorization, HeaderMapExt, Host};
+
+use super::Site;
+use super::failure::{Failure, Result};
+use crate::core::{Core, Peer, Refusal, Role, Scope};
+use crate::definitions::UserDefinition;
+use crate::login::GUEST;
+
+/// A user who has logged in, and may use the API.
+#[derive(Clone)]
+pub(super) struct Caller {
+    pub site: Arc<Site>,
+    pub user: UserDefinition,
+    pub peer: Peer,
+}
+
+impl FromRequestParts<Arc<Site>> for Caller {
+    type Rejection = Failure;
+
+    async fn from_request_parts(request: &mut Parts, site: &Arc<Site>) -> Result<Self> {
+        if !request.method.is_safe() && is_from_another_site(request) {
+            return Err(Failure::new(
+                StatusCode::FORBIDDEN,
+                "a page of another site may change nothing",
+            ));
+        }
+        let peer = *request
+            .extensions
+            .get::<Peer>()
+            .ok_or_else(|| Failure::bad_request("the connection is unknown"))?;
+        let user = log_in(request, site, peer).await.map_err(|refusal| {
+            let mut failure = Failure::from(refusal);
+            failure.challenge = !request.headers.contains_key("x-requested-with");
+            failure
+        })?;
+        let caller = Self {
+            site: site.clone(),
+            user,
+            peer,
+        };
+        caller.require(Role::Management).map(|()| caller)
+    }
+}
+
+async fn log_in(request: &Parts, site: &Site, peer: Peer) -> Result<UserDefinition, Refusal> {
+    let login = request
+        .headers
+        .typed_get::<Authorization<Basic>>()
+        .ok_or_else(|| Refusal::access("a login is needed"))?;
+    // Through a proxy on this machine, or a foreign name that resolves to it, anyone comes from loopback.
+    if login.username() == GUEST && !names_this_machine(request) {
+        return Err(Refusal::access(
+            "user 'guest' can only connect via localhost",
+        ));
+    }
+    let user = site
+        .hub
+        .log_in(
+            login.username().as_bytes(),
+            login.password().as_bytes(),
+            peer.remote.ip(),
+        )
+        .await;
+    user.inspect_err(|refusal| tracing::warn!(reason = ?refusal.reason, "refusing an HTTP request"))
+}
+
+fn names_this_machine(request: &Parts) -> bool {
+    let is_local = |host: &str| {
+        host.eq_ignore_ascii_case("localhost")
+            || host
+                .trim_matches(['[', ']'])
+                .parse()
+                .is_ok_and(|address: IpAddr| address.is_loopback())
+    };
+    let forwarded = request.headers.contains_key(header::FORWARDED)
+        || request.headers.contains_key("x-forwarded-for");
+    !forwarded
+        && request
+            .headers
+            .typed_get::<Host>()
+            .is_none_or(|host| is_local(host.hostname()))
+}
+
+/// Browsers say where a request comes from, and a page cannot hide it. Other clients say nothing.
+fn is_from_another_site(request: &Parts) -> bool {
+    let text = |name| {
+        request
+            .headers
+            .get(name)
+            .map(|value| value.to_str().unwrap_or("?"))
+    };
+    match (text("sec-fetch-site"), text("origin")) {
+        (Some(relation), _) => !matches!(relation, "same-origin" | "none"),
+        (None, Some(origin)) => {
+            origin.split_once("://").map(|(_, host)| host) != text("host").or(Some(""))
+        }
+        (None, None) => false,
+    }
+}
+
+impl Caller {
+    pub(super) fn require(&self, role: Role) -> Result<()> {
+        Ok(self
+            .site
+            .hub
+            .view(|core| core.require_role(&self.user.name, role))?)
+    }
+
+    /// Takes a view of the core. `names` are a virtual host, and a queue or an exchange in it, or fewer.
+    pub(super) fn view<T>(
+        &self,
+        names: &[String],
+        look: impl FnOnce(&Core, Scope<'_>) -> Result<T, Refusal>,
+    ) -> Result<T> {
+        let name = |place: usize| names.get(place).map(String::as_str);
+        Ok(self.site.hub.view(|core| {
+            look(
+                core,
+                Scope {
+                    user: &self.user.name,
+                    vhost: name(0),
+                    name: name(1),
+                },
+            )
+        })?)
+    }
+}

@@ -1,0 +1,123 @@
+//! Exchanges.
+
+use axum::routing::get;
+use mq_proto::amqp::Table;
+use serde::Serialize;
+
+use super::Routes;
+use super::call::put;
+use super::caller::Caller;
+use super::extract::{Body, Names, Query};
+use super::failure::Result;
+use super::listing::{Listing, Row, one};
+use super::policies::Applied;
+use super::queues::Conditions;
+use crate::core::{Command, DeclareExchange, ExchangeView};
+use crate::definitions::ExchangeDefinition;
+
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .route("/exchanges", get(list))
+        .route("/exchanges/{vhost}", get(list))
+        .route(
+            "/exchanges/{vhost}/{exchange}",
+            get(show).put(declare).delete(remove),
+        )
+}
+
+#[derive(Serialize)]
+struct Exchange {
+    #[serde(flatten)]
+    definition: ExchangeDefinition,
+    #[serde(flatten)]
+    policy: Applied,
+}
+
+impl Row for Exchange {
+    fn key(&self) -> (&str, &str) {
+        (&self.definition.vhost, &self.definition.name)
+    }
+}
+
+fn exchanges(caller: &Caller, names: &[String]) -> Result<Vec<Exchange>> {
+    let (vhosts, exchanges) = caller.view(names, |core, scope| {
+        Ok((core.view_vhosts(scope)?, core.view_exchanges(scope)?))
+    })?;
+    let defaults = vhosts
+        .into_iter()
+        .filter(|_| names.get(1).is_none_or(String::is_empty))
+        .map(|vhost| {
+            let (name, kind, arguments) = ("".into(), "direct".into(), Table::new());
+            let definition = ExchangeDefinition {
+                name,
+                vhost: vhost.name,
+                kind,
+                durable: true,
+                auto_delete: false,
+                internal: false,
+                arguments,
+            };
+            ExchangeView {
+                definition,
+                policy: None,
+            }
+        });
+    Ok(defaults
+        .chain(exchanges)
+        .map(|view| Exchange {
+            policy: Applied::new(view.policy.as_deref()),
+            definition: view.definition,
+        })
+        .collect())
+}
+
+async fn list(caller: Caller, Names(names): Names, Query(listing): Query<Listing>) -> Result {
+    listing.answer(exchanges(&caller, &names)?).await
+}
+
+async fn show(caller: Caller, Names(names): Names, Query(listing): Query<Listing>) -> Result {
+    listing.answer_one(one(exchanges(&caller, &names)?, "such exchange")?)
+}
+
+async fn declare(caller: Caller, Names(names): Names, body: Body) -> Result {
+    let ExchangeDefinition {
+        name,
+        vhost,
+        kind,
+        durable,
+        auto_delete,
+        internal,
+        arguments,
+    } = body.parse(&["vhost", "name"], &names)?;
+    let existed = exchanges(&caller, &names).is_ok();
+    let declare = DeclareExchange {
+        name: &name,
+        kind: &kind,
+        passive: false,
+        durable,
+        auto_delete,
+        internal,
+        arguments,
+    };
+    caller
+        .run(&vhost, Command::DeclareExchange(declare.into()))
+        .await
+        .map(|_| put(existed))
+}
+
+async fn remove(
+    caller: Caller,
+    Names(names): Names,
+    Query(conditions): Query<Conditions>,
+) -> Result {
+    exchanges(&caller, &names)?;
+    caller
+        .run(
+            &names[0],
+            Command::DeleteExchange {
+                name: &names[1],
+                if_unused: conditions.if_unused,
+            },
+        )
+        .await
+}

@@ -1,0 +1,84 @@
+//! Errors, as RabbitMQ's API words them: a status, and JSON with `error` and `reason`.
+
+use std::fmt::Display;
+
+use axum::Json;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use mq_proto::amqp::ReplyCode;
+use serde_json::json;
+
+use crate::core::Refusal;
+
+pub(super) type Result<T = Response, E = Failure> = std::result::Result<T, E>;
+
+pub(super) struct Failure {
+    status: StatusCode,
+    reason: String,
+    /// Has a browser ask for a password.
+    pub challenge: bool,
+}
+
+impl Failure {
+    pub(super) fn new(status: StatusCode, reason: impl Display) -> Self {
+        Self {
+            status,
+            reason: reason.to_string(),
+            challenge: false,
+        }
+    }
+
+    pub(super) fn bad_request(reason: impl Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, reason)
+    }
+
+    pub(super) fn not_found(what: impl Display) -> Self {
+        Refusal::not_found(what).into()
+    }
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        let status = match refusal.code {
+            ReplyCode::NotFound => StatusCode::NOT_FOUND,
+            ReplyCode::AccessRefused | ReplyCode::NotAllowed => StatusCode::UNAUTHORIZED,
+            ReplyCode::ConnectionForced | ReplyCode::ResourceError => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
+            _ => StatusCode::BAD_REQUEST,
+        };
+        Self::new(status, refusal.reason)
+    }
+}
+
+impl From<mq_storage::Error> for Failure {
+    fn from(error: mq_storage::Error) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, error)
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        let error = match self.status {
+            StatusCode::NOT_FOUND => "Object Not Found".to_owned(),
+            StatusCode::UNAUTHORIZED => "not_authorised".to_owned(),
+            other => other
+                .canonical_reason()
+                .unwrap_or_default()
+                .to_lowercase()
+                .replace(' ', "_"),
+        };
+        let mut response = (
+            self.status,
+            Json(json!({ "error": error, "reason": self.reason })),
+        )
+            .into_response();
+        if self.challenge {
+            response.headers_mut().insert(
+                header::WWW_AUTHENTICATE,
+                HeaderValue::from_static("Basic realm=\"mq\", charset=\"UTF-8\""),
+            );
+        }
+        response
+    }
+}

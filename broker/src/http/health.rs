@@ -1,0 +1,75 @@
+//! Health checks: 200 if all is well, and otherwise 503 with the reason.
+
+use axum::Json;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use mq_storage::Statistics;
+use serde_json::json;
+
+use super::Routes;
+use super::caller::Caller;
+use super::extract::Names;
+use super::failure::Result;
+
+/// With less room than this, the disk counts as full.
+const LOW_ROOM_BYTES: u64 = 1 << 20;
+
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .route("/health/checks/alarms", get(alarms))
+        .route("/health/checks/local-alarms", get(alarms))
+        .route("/health/checks/virtual-hosts", get(in_service))
+        .route("/health/checks/is-in-service", get(in_service))
+        .route("/health/checks/ready-to-serve-clients", get(in_service))
+        .route("/health/checks/port-listener/{port}", get(listener))
+        .route("/health/checks/protocol-listener/{protocol}", get(listener))
+        .route("/aliveness-test/{vhost}", get(aliveness))
+}
+
+pub(super) fn is_disk_full(store: &Statistics) -> bool {
+    store.room_bytes < LOW_ROOM_BYTES
+}
+
+fn verdict(problem: Option<String>) -> Response {
+    match problem {
+        None => Json(json!({ "status": "ok" })).into_response(),
+        Some(reason) => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            Json(json!({ "status": "failed", "reason": reason })),
+        )
+            .into_response(),
+    }
+}
+
+async fn alarms(caller: Caller) -> Result {
+    let full = is_disk_full(&caller.site.hub.store.statistics()?);
+    Ok(verdict(full.then(|| {
+        "the disk is full, and publishers are blocked".to_owned()
+    })))
+}
+
+async fn in_service(caller: Caller) -> Response {
+    verdict(
+        caller
+            .site
+            .hub
+            .store
+            .progress()
+            .err()
+            .map(|error| error.to_string()),
+    )
+}
+
+async fn listener(caller: Caller, Names(names): Names) -> Response {
+    let wanted = names[0].to_lowercase();
+    let found = caller.site.listeners.iter().any(|(protocol, address)| {
+        wanted.starts_with(protocol) || wanted == address.port().to_string()
+    });
+    verdict((!found).then(|| format!("no listener for {wanted}")))
+}
+
+async fn aliveness(caller: Caller, Names(names): Names) -> Result {
+    caller.call(&names[0]).await?;
+    alarms(caller).await
+}

@@ -1,0 +1,196 @@
+//! Answers with a list: filtered by name, sorted, cut to a page and to some columns, as the query asks.
+
+use std::cmp::Ordering;
+
+use axum::Json;
+use axum::response::IntoResponse;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::failure::{Failure, Result};
+use crate::core::Pattern;
+use crate::login::blocking;
+
+const DEFAULT_PAGE_SIZE: usize = 100;
+const MAX_PAGE_SIZE: usize = 500;
+
+/// Something that is listed.
+pub(super) trait Row: Serialize + Send + 'static {
+    /// Its virtual host and its name, which give the default order. Filters look at the name.
+    fn key(&self) -> (&str, &str);
+}
+
+impl Row for Value {
+    fn key(&self) -> (&str, &str) {
+        let text = |field| self.get(field).and_then(Value::as_str);
+        (
+            text("vhost").unwrap_or_default(),
+            ["name", "user", "source"]
+                .into_iter()
+                .find_map(text)
+                .unwrap_or_default(),
+        )
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Listing {
+    page: Option<usize>,
+    page_size: Option<usize>,
+    name: String,
+    use_regex: bool,
+    /// A field, with dots for nesting.
+    sort: String,
+    sort_reverse: bool,
+    /// Fields like `sort`, joined by commas.
+    columns: String,
+}
+
+impl Listing {
+    /// Works on the blocking pool, since a long list takes milliseconds.
+    pub(super) async fn answer<R: Row>(
+        self,
+        rows: impl IntoIterator<Item = R> + Send + 'static,
+    ) -> Result {
+        blocking(move || self.arrange(rows.into_iter().collect())).await
+    }
+
+    /// Answers with one thing.
+    pub(super) fn answer_one(&self, row: impl Serialize) -> Result {
+        Ok(Json(self.columns_of(json!(row))).into_response())
+    }
+
+    fn arrange<R: Row>(&self, mut rows: Vec<R>) -> Result {
+        let total_count = rows.len();
+        if self.use_regex {
+            let pattern = Pattern::new(&format!("(?i){}", self.name))?;
+            rows.retain(|row| pattern.matches(row.key().1));
+        } else if !self.name.is_empty() {
+            let wanted = self.name.to_lowercase();
+            rows.retain(|row| row.key().1.to_lowercase().contains(&wanted));
+        }
+        rows.sort_by(|one, other| one.key().cmp(&other.key()));
+        if !self.sort.is_empty() {
+            let pointer = pointer(&self.sort);
+            let mut keyed: Vec<_> = rows
+                .into_iter()
+                .map(|row| {
+                    (
+                        json!(row)
+                            .pointer_mut(&pointer)
+                            .map(Value::take)
+                            .unwrap_or_default(),
+                        row,
+                    )
+                })
+                .collect();
+            keyed.sort_by(|(one, _), (other, _)| compare(one, other));
+            rows = keyed.into_iter().map(|(_, row)| row).collect();
+        }
+        if self.sort_reverse {
+            rows.reverse();
+        }
+
+        let Some(page) = self.page else {
+            return Ok(match self.columns.is_empty() {
+                true => Json(rows).into_response(),
+                false => Json(self.values(&rows)).into_response(),
+            });
+        };
+        let (page_size, filtered_count) = (self.page_size.unwrap_or(DEFAULT_PAGE_SIZE), rows.len());
+        if page == 0 || !(1..=MAX_PAGE_SIZE).contains(&page_size) {
+            return Err(Failure::bad_request(format_args!(
+                "page starts at 1, and page_size is from 1 to {MAX_PAGE_SIZE}"
+            )));
+        }
+        let page_count = filtered_count.div_ceil(page_size);
+        let items = match rows.chunks(page_size).nth(page - 1) {
+            Some(items) => self.values(items),
+            None if page == 1 => Vec::new(),
+            None => {
+                return Err(Failure::bad_request(format_args!(
+                    "page_out_of_range: there are {page_count} pages"
+                )));
+            }
+        };
+        let counts = [
+            ("filtered_count", filtered_count),
+            ("item_count", items.len()),
+            ("page", page),
+            ("page_count", page_count),
+            ("page_size", page_size),
+            ("total_count", total_count),
+        ];
+        let fields = counts
+            .into_iter()
+            .map(|(name, count)| (name, count.into()))
+            .chain([("items", Value::Array(items))]);
+        Ok(Json(fields.collect::<Value>()).into_response())
+    }
+
+    fn values<R: Row>(&self, rows: &[R]) -> Vec<Value> {
+        rows.iter().map(|row| self.columns_of(json!(row))).collect()
+    }
+
+    fn columns_of(&self, mut row: Value) -> Value {
+        if self.columns.is_empty() {
+            return row;
+        }
+        let mut kept = Map::new();
+        for column in self.columns.split(',') {
+            let Some(value) = row
+                .pointer_mut(&pointer(column))
+                .map(Value::take)
+                .filter(|value| !value.is_null())
+            else {
+                continue;
+            };
+            let mut path = column.split('.');
+            let name = path.next_back().unwrap_or_default();
+            let parent = path.try_fold(&mut kept, |parent, name| {
+                parent
+                    .entry(name)
+                    .or_insert_with(|| json!({}))
+                    .as_object_mut()
+            });
+            parent.map(|parent| parent.insert(name.to_owned(), value));
+        }
+        kept.into()
+    }
+}
+
+fn pointer(field: &str) -> String {
+    format!("/{}", field.replace('.', "/"))
+}
+
+fn compare(one: &Value, other: &Value) -> Ordering {
+    let number = |value: &Value| {
+        value
+            .as_f64()
+            .or(value.as_bool().map(f64::from))
+            .unwrap_or(f64::NEG_INFINITY)
+    };
+    number(one)
+        .total_cmp(&number(other))
+        .then_with(|| one.as_str().cmp(&other.as_str()))
+}
+
+/// The first of some rows, or 404.
+pub(super) fn one<T>(rows: impl IntoIterator<Item = T>, what: impl std::fmt::Display) -> Result<T> {
+    rows.into_iter()
+        .next()
+        .ok_or_else(|| Failure::not_found(what))
+}
+
+/// A definition with further fields.
+pub(super) fn extended<const N: usize>(
+    definition: impl Serialize,
+    fields: [(&str, Value); N],
+) -> Value {
+    let mut row = json!(definition);
+    fields
+        .into_iter()
+        .for_each(|(name, value)| row[name] = value);
+    row
+}

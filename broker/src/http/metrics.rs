@@ -1,0 +1,305 @@
+//! Prometheus metrics, gathered when they are asked for.
+
+use std::fmt::{self, Write};
+
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use axum::routing::get;
+use foldhash::HashMap;
+use mq_storage::{Budget, LaneId, Latencies, Position, Statistics, Store};
+use parking_lot::Mutex;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{
+    DescriptorEncoder, EncodeLabelValue, LabelValueEncoder, NoLabelSet, text,
+};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::registry::Registry;
+
+use super::caller::Caller;
+use super::failure::{Failure, Result};
+use super::{Routes, health};
+use crate::core::{Counted, Millis, QueueView, Role, published_at};
+use crate::login::blocking;
+
+const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+pub(super) fn routes() -> Routes {
+    Routes::new().route("/metrics", get(scrape))
+}
+
+async fn scrape(caller: Caller) -> Result {
+    caller.require(Role::Monitoring)?;
+    let (queues, connections, now) = caller.view(&[], |core, scope| {
+        Ok((
+            core.view_queues(scope)?,
+            core.view_connections(scope.user),
+            core.now(),
+        ))
+    })?;
+    let text = blocking(move || {
+        let (store, channels) = (
+            &caller.site.hub.store,
+            connections
+                .iter()
+                .map(|connection| connection.channels)
+                .sum(),
+        );
+        let oldest = caller.site.ages.oldest(store, &queues);
+        let mut registry = Registry::default();
+        registry.register_collector(Box::new(Figures {
+            queues,
+            oldest,
+            now,
+            store: store.statistics()?,
+            connections: connections.len(),
+            channels,
+        }));
+        let mut out = String::new();
+        text::encode(&mut out, &registry)
+            .map(|()| out)
+            .map_err(|error| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, error))
+    });
+    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], text.await?).into_response())
+}
+
+/// When the message at each lane's head was published. A head that has not moved is not read again.
+#[derive(Default)]
+pub(super) struct Ages(Mutex<HashMap<(LaneId, Position), Millis>>);
+
+impl Ages {
+    /// For each queue, when its oldest ready message was published. It may read from disk.
+    fn oldest(&self, store: &Store, queues: &[QueueView]) -> Vec<Option<Millis>> {
+        let (mut known, mut current) = (self.0.lock(), HashMap::default());
+        let mut published = |&(lane, position): &(LaneId, Position)| {
+            let read = || {
+                Some(published_at(
+                    &store
+                        .peek(lane, position, Budget::records(1))
+                        .ok()?
+                        .first()?
+                        .payload,
+                ))
+            };
+            let at = known.get(&(lane, position)).copied().or_else(read)?;
+            current.insert((lane, position), at);
+            Some(at)
+        };
+        let oldest = queues
+            .iter()
+            .map(|queue| queue.heads.iter().filter_map(&mut published).min())
+            .collect();
+        *known = current;
+        oldest
+    }
+}
+
+struct Figures {
+    queues: Vec<QueueView>,
+    oldest: Vec<Option<Millis>>,
+    now: Millis,
+    store: Statistics,
+    connections: usize,
+    channels: usize,
+}
+
+impl fmt::Debug for Figures {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Figures").finish_non_exhaustive()
+    }
+}
+
+impl Collector for Figures {
+    fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
+        let store = &self.store;
+        let gauges = [
+            (
+                "mq_connections",
+                "Open connections",
+                self.connections as u64,
+            ),
+            ("mq_channels", "Open channels", self.channels as u64),
+            ("mq_queues", "Queues", self.queues.len() as u64),
+            (
+                "mq_store_memory_bytes",
+                "Messages held in memory",
+                store.memory_bytes,
+            ),
+            (
+                "mq_wal_bytes",
+                "The size of the log's files",
+                store.log_bytes,
+            ),
+            ("mq_queue_files", "Queue files", store.queue_files),
+            (
+                "mq_queue_file_bytes",
+                "The size of the queue files",
+                store.queue_file_bytes,
+            ),
+            (
+                "mq_disk_free_bytes",
+                "Free space on the data folder's disk",
+                store.disk_free_bytes,
+            ),
+            (
+                "mq_disk_full",
+                "1 while a full disk blocks publishers",
+                health::is_disk_full(store).into(),
+            ),
+        ];
+        for (name, help, value) in gauges {
+            out.encode_descriptor(name, help, None, MetricType::Gauge)?
+                .encode_gauge(&(value as f64))?;
+        }
+        let counters = [
+            (
+                "mq_wal_written_bytes",
+                "Bytes written to the log",
+                store.log_written_bytes,
+            ),
+            ("mq_checkpoints", "Checkpoints", store.checkpoints),
+            (
+                "mq_gc_rewrites",
+                "Queue files written by garbage collection",
+                store.rewrites,
+            ),
+            (
+                "mq_damaged_messages",
+                "Messages lost to damage",
+                store.damaged_records,
+            ),
+        ];
+        for (name, help, value) in counters {
+            out.encode_descriptor(name, help, None, MetricType::Counter)?
+                .encode_counter::<NoLabelSet, _, u64>(&value, None)?;
+        }
+        histogram(
+            &mut out,
+            "mq_confirm_seconds",
+            "From taking a batch of publishes to having it stored",
+            &store.commits,
+        )?;
+        histogram(
+            &mut out,
+            "mq_sync_seconds",
+            "Syncs of the log",
+            &store.syncs,
+        )?;
+
+        let mut gauge = |name, help, value: &dyn Fn(usize, &QueueView) -> f64| {
+            self.per_queue(&mut out, name, help, MetricType::Gauge, value)
+        };
+        gauge(
+            "mq_queue_messages_ready",
+            "Messages that wait for a consumer",
+            &|_, queue| queue.ready as f64,
+        )?;
+        gauge(
+            "mq_queue_messages_unacked",
+            "Messages that are delivered and not acknowledged",
+            &|_, queue| queue.unacked as f64,
+        )?;
+        gauge(
+            "mq_queue_message_bytes",
+            "The size of the bodies",
+            &|_, queue| queue.bytes as f64,
+        )?;
+        gauge("mq_queue_consumers", "Consumers", &|_, queue| {
+            queue.consumers as f64
+        })?;
+        let age = |place: usize, _: &QueueView| {
+            self.oldest[place].map_or(0, |at| self.now.0.saturating_sub(at.0)) as f64 / 1000.0
+        };
+        gauge(
+            "mq_queue_oldest_message_seconds",
+            "The age of the oldest ready message",
+            &age,
+        )?;
+        let counted = [
+            (
+                "mq_queue_published",
+                "Messages that came in",
+                Counted::Publish,
+            ),
+            (
+                "mq_queue_delivered",
+                "Deliveries, by push or pull",
+                Counted::Deliver,
+            ),
+            (
+                "mq_queue_redelivered",
+                "Deliveries that were marked as redelivered",
+                Counted::Redeliver,
+            ),
+            ("mq_queue_acked", "Acknowledgements", Counted::Ack),
+        ];
+        counted.into_iter().try_for_each(|(name, help, what)| {
+            self.per_queue(&mut out, name, help, MetricType::Counter, &|_, queue| {
+                queue.meter.read(what, self.now).0 as f64
+            })
+        })
+    }
+}
+
+impl Figures {
+    fn per_queue(
+        &self,
+        out: &mut DescriptorEncoder<'_>,
+        name: &str,
+        help: &str,
+        kind: MetricType,
+        value: &dyn Fn(usize, &QueueView) -> f64,
+    ) -> fmt::Result {
+        let mut family = out.encode_descriptor(name, help, None, kind)?;
+        self.queues
+            .iter()
+            .enumerate()
+            .try_for_each(|(place, queue)| {
+                let labels = [
+                    ("vhost", Text(&queue.definition.vhost)),
+                    ("queue", Text(&queue.definition.name)),
+                ];
+                match (kind, family.encode_family(&labels)?) {
+                    (MetricType::Counter, mut series) => series
+                        .encode_counter::<NoLabelSet, _, u64>(&(value(place, queue) as u64), None),
+                    (_, mut series) => series.encode_gauge(&value(place, queue)),
+                }
+            })
+    }
+}
+
+fn histogram(
+    out: &mut DescriptorEncoder<'_>,
+    name: &str,
+    help: &str,
+    latencies: &Latencies,
+) -> fmt::Result {
+    let buckets: Vec<_> = latencies
+        .buckets()
+        .map(|(bound, count)| (bound.map_or(f64::MAX, |bound| bound.as_secs_f64()), count))
+        .collect();
+    let mut metric = out.encode_descriptor(name, help, None, MetricType::Histogram)?;
+    metric.encode_histogram::<NoLabelSet>(
+        latencies.total().as_secs_f64(),
+        latencies.count(),
+        &buckets,
+        None,
+    )
+}
+
+/// A label's value. The encoder would write quotes and line breaks as they are.
+struct Text<'a>(&'a str);
+
+impl EncodeLabelValue for Text<'_> {
+    fn encode(&self, out: &mut LabelValueEncoder<'_>) -> fmt::Result {
+        if self.0.contains(['\\', '"', '\n']) {
+            return out.write_str(
+                &self
+                    .0
+                    .replace('\\', "\\\\")
+                    .replace('"', "\\\"")
+                    .replace('\n', "\\n"),
+            );
+        }
+        out.write_str(self.0)
+    }
+}

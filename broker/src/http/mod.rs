@@ -1,0 +1,137 @@
+//! The HTTP front end: RabbitMQ's management API, Prometheus metrics, and the web page.
+//!
+//! It changes things through the same requests as the other front ends, so the core decides who may.
+
+mod bindings;
+mod call;
+mod caller;
+mod connections;
+mod definitions;
+mod exchanges;
+mod extract;
+mod failure;
+mod health;
+mod listing;
+mod messages;
+mod metrics;
+mod overview;
+mod page;
+mod policies;
+mod queues;
+mod users;
+mod vhosts;
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::Response;
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use mq_storage::Fsync;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::time::Instant;
+
+use crate::core::Peer;
+use crate::hub::Hub;
+use failure::Failure;
+
+/// How long a connection may be idle, or take over a request's head.
+const HEAD_TIME: Duration = Duration::from_secs(30);
+
+/// What handlers share.
+pub(crate) struct Site {
+    hub: Arc<Hub>,
+    /// Each with its protocol's name.
+    listeners: Vec<(&'static str, SocketAddr)>,
+    fsync: Fsync,
+    started: Instant,
+    ages: metrics::Ages,
+}
+
+type Routes = Router<Arc<Site>>;
+
+#[derive(Clone)]
+pub(crate) struct Http(Router);
+
+impl Http {
+    pub(crate) fn new(
+        hub: Arc<Hub>,
+        listeners: Vec<(&'static str, SocketAddr)>,
+        fsync: Fsync,
+    ) -> Self {
+        let api = [
+            bindings::routes,
+            connections::routes,
+            definitions::routes,
+            exchanges::routes,
+            health::routes,
+            messages::routes,
+            overview::routes,
+            policies::routes,
+            queues::routes,
+            users::routes,
+            vhosts::routes,
+        ];
+        let api = api
+            .into_iter()
+            .fold(Routes::new(), |all, routes| all.merge(routes()));
+        let site = Site {
+            hub,
+            listeners,
+            fsync,
+            started: Instant::now(),
+            ages: metrics::Ages::default(),
+        };
+        let router = Routes::new()
+            .nest("/api", api)
+            .merge(metrics::routes())
+            .layer(axum::middleware::map_response(keep_private))
+            .merge(page::routes())
+            .fallback(async || Failure::new(StatusCode::NOT_FOUND, "no such path"))
+            .method_not_allowed_fallback(async || {
+                Failure::new(
+                    StatusCode::METHOD_NOT_ALLOWED,
+                    "this path does not take that method",
+                )
+            });
+        Self(router.with_state(Arc::new(site)))
+    }
+
+    /// Serves one connection to its end.
+    pub(crate) async fn serve(
+        self,
+        socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        peer: Peer,
+    ) -> io::Result<()> {
+        let router = TowerToHyperService::new(self.0);
+        let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
+            request.extensions_mut().insert(peer);
+            extract::drop_trailing_slash(request.uri_mut());
+            router.call(request)
+        });
+        let mut connection = http1::Builder::new();
+        connection
+            .timer(TokioTimer::new())
+            .header_read_timeout(HEAD_TIME);
+        connection
+            .serve_connection(TokioIo::new(socket), service)
+            .await
+            .map_err(io::Error::other)
+    }
+}
+
+async fn keep_private(mut response: Response) -> Response {
+    let headers = response.headers_mut();
+    headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    headers.insert(
+        header::X_CONTENT_TYPE_OPTIONS,
+        HeaderValue::from_static("nosniff"),
+    );
+    response
+}

@@ -1,0 +1,148 @@
+//! Queues.
+
+use axum::routing::{delete, get};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::call::put;
+use super::caller::Caller;
+use super::extract::{Body, Names, Query};
+use super::failure::Result;
+use super::listing::{Listing, Row, extended, one};
+use super::overview::{Depth, MessageStats};
+use super::policies::Applied;
+use super::{Routes, connections};
+use crate::core::{Command, Core, DeclareQueue, Millis, QueueView};
+use crate::definitions::QueueDefinition;
+
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .route("/queues", get(list))
+        .route("/queues/{vhost}", get(list))
+        .route(
+            "/queues/{vhost}/{queue}",
+            get(show).put(declare).delete(remove),
+        )
+        .route("/queues/{vhost}/{queue}/contents", delete(purge))
+}
+
+#[derive(Serialize)]
+struct Queue {
+    #[serde(flatten)]
+    definition: QueueDefinition,
+    #[serde(rename = "type")]
+    kind: &'static str,
+    exclusive: bool,
+    state: &'static str,
+    #[serde(flatten)]
+    policy: Applied,
+    #[serde(flatten)]
+    depth: Depth,
+    message_bytes: u64,
+    message_bytes_ready: u64,
+    consumers: usize,
+    message_stats: MessageStats,
+}
+
+impl Queue {
+    fn new(queue: QueueView, now: Millis) -> Self {
+        Self {
+            kind: if queue.is_quorum { "quorum" } else { "classic" },
+            exclusive: queue.exclusive,
+            state: "running",
+            depth: Depth::of([&queue]),
+            message_bytes: queue.bytes,
+            message_bytes_ready: queue.ready_bytes,
+            consumers: queue.consumers,
+            message_stats: MessageStats::of(&[queue.meter], now),
+            policy: Applied::new(queue.policy.as_deref()),
+            definition: queue.definition,
+        }
+    }
+}
+
+impl Row for Queue {
+    fn key(&self) -> (&str, &str) {
+        (&self.definition.vhost, &self.definition.name)
+    }
+}
+
+fn queues(caller: &Caller, names: &[String]) -> Result<impl Iterator<Item = Queue> + use<>> {
+    let (queues, now) = caller.view(names, |core, scope| {
+        Ok((core.view_queues(scope)?, core.now()))
+    })?;
+    Ok(queues.into_iter().map(move |queue| Queue::new(queue, now)))
+}
+
+async fn list(caller: Caller, Names(names): Names, Query(listing): Query<Listing>) -> Result {
+    listing.answer(queues(&caller, &names)?).await
+}
+
+async fn show(caller: Caller, Names(names): Names, Query(listing): Query<Listing>) -> Result {
+    let consumers: Value = caller
+        .view(&names, Core::view_consumers)?
+        .into_iter()
+        .map(connections::consumer)
+        .collect();
+    listing.answer_one(extended(
+        one(queues(&caller, &names)?, "such queue")?,
+        [("consumer_details", consumers)],
+    ))
+}
+
+async fn declare(caller: Caller, Names(names): Names, body: Body) -> Result {
+    let QueueDefinition {
+        name,
+        vhost,
+        durable,
+        auto_delete,
+        arguments,
+    } = body.parse(&["vhost", "name"], &names)?;
+    let existed = queues(&caller, &names).is_ok();
+    let declare = DeclareQueue {
+        name: &name,
+        passive: false,
+        durable,
+        exclusive: false,
+        auto_delete,
+        arguments,
+    };
+    caller
+        .run(&vhost, Command::DeclareQueue(declare.into()))
+        .await
+        .map(|_| put(existed))
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+pub(super) struct Conditions {
+    pub if_unused: bool,
+    if_empty: bool,
+}
+
+async fn remove(
+    caller: Caller,
+    Names(names): Names,
+    Query(Conditions {
+        if_unused,
+        if_empty,
+    }): Query<Conditions>,
+) -> Result {
+    caller.view(&names, Core::view_queues)?;
+    caller
+        .run(
+            &names[0],
+            Command::DeleteQueue {
+                name: &names[1],
+                if_unused,
+                if_empty,
+            },
+        )
+        .await
+}
+
+async fn purge(caller: Caller, Names(names): Names) -> Result {
+    caller
+        .run(&names[0], Command::Purge { queue: &names[1] })
+        .await
+}

@@ -1,0 +1,93 @@
+//! Virtual hosts.
+
+use axum::routing::get;
+use foldhash::HashMap;
+use serde::Serialize;
+
+use super::Routes;
+use super::call::put;
+use super::caller::Caller;
+use super::extract::{Body, Names, Query};
+use super::failure::Result;
+use super::listing::{Listing, Row, one};
+use super::overview::{Depth, MessageStats};
+use crate::core::{Administration, Role};
+use crate::definitions::VhostDefinition;
+
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .route("/vhosts", get(list))
+        .route("/vhosts/{vhost}", get(show).put(declare).delete(remove))
+}
+
+#[derive(Serialize)]
+struct Vhost {
+    #[serde(flatten)]
+    definition: VhostDefinition,
+    #[serde(flatten)]
+    depth: Depth,
+    message_stats: MessageStats,
+}
+
+impl Row for Vhost {
+    fn key(&self) -> (&str, &str) {
+        ("", &self.definition.name)
+    }
+}
+
+fn vhosts(caller: &Caller, names: &[String]) -> Result<Vec<Vhost>> {
+    let (vhosts, meters, queues, now) = caller.view(names, |core, scope| {
+        Ok((
+            core.view_vhosts(scope)?,
+            core.meters(scope)?,
+            core.view_queues(scope)?,
+            core.now(),
+        ))
+    })?;
+    let mut by_vhost = HashMap::<_, Vec<_>>::default();
+    queues.iter().for_each(|queue| {
+        by_vhost
+            .entry(&queue.definition.vhost)
+            .or_default()
+            .push(queue)
+    });
+    let rows = vhosts
+        .into_iter()
+        .zip(meters)
+        .map(|(definition, meter)| Vhost {
+            depth: Depth::of(
+                by_vhost
+                    .get(&definition.name)
+                    .into_iter()
+                    .flatten()
+                    .copied(),
+            ),
+            message_stats: MessageStats::of(&[meter], now),
+            definition,
+        });
+    Ok(rows.collect())
+}
+
+async fn list(caller: Caller, Query(listing): Query<Listing>) -> Result {
+    listing.answer(vhosts(&caller, &[])?).await
+}
+
+async fn show(caller: Caller, Names(names): Names, Query(listing): Query<Listing>) -> Result {
+    listing.answer_one(one(vhosts(&caller, &names)?, "such vhost")?)
+}
+
+async fn declare(caller: Caller, Names(names): Names, body: Body) -> Result {
+    let existed = caller.site.hub.view(|core| core.has_vhost(&names[0]));
+    caller
+        .administer(Administration::PutVhost(body.parse(&["name"], &names)?))
+        .await
+        .map(|_| put(existed))
+}
+
+async fn remove(caller: Caller, Names(names): Names) -> Result {
+    caller.require(Role::Administrator)?;
+    vhosts(&caller, &names)?;
+    caller
+        .administer(Administration::DeleteVhost(&names[0]))
+        .await
+}

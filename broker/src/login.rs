@@ -1,0 +1,111 @@
+//! Checks passwords, for every front end, away from the core's lock and from the threads that move
+//! messages.
+
+use std::net::IpAddr;
+use std::sync::{Arc, LazyLock};
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
+
+use crate::core::Refusal;
+use crate::definitions::{Password, UserDefinition};
+use crate::hub::Hub;
+
+/// Everyone knows this user's first password.
+pub(crate) const GUEST: &str = "guest";
+
+/// Checked in place of a user who does not exist, so that the time tells nothing.
+static NOBODY: LazyLock<Password> =
+    LazyLock::new(|| Password::new(uuid::Uuid::new_v4().as_bytes()));
+
+#[derive(Default)]
+pub(crate) struct Logins {
+    /// One slow hash runs at a time, which bounds what wrong passwords can cost.
+    turn: tokio::sync::Mutex<()>,
+    /// By user, a quick digest of the stored hash and the password that last matched it. When all
+    /// clients reconnect at once, only the first pays for the slow hash.
+    matched: Mutex<HashMap<Arc<str>, [u8; 32]>>,
+}
+
+impl Hub {
+    pub(crate) async fn log_in(
+        &self,
+        name: &[u8],
+        password: &[u8],
+        peer: IpAddr,
+    ) -> Result<UserDefinition, Refusal> {
+        if name == GUEST.as_bytes() && !peer.to_canonical().is_loopback() {
+            return Err(Refusal::access(
+                "user 'guest' can only connect via localhost",
+            ));
+        }
+        let user = str::from_utf8(name)
+            .ok()
+            .and_then(|name| self.view(|core| core.user(name).cloned()));
+        let matches = match &user {
+            Some(user) if !user.password.is_slow() => user.password.matches(password),
+            _ => self.logins.check_slowly(user.as_ref(), password).await,
+        };
+        user.filter(|_| matches)
+            .ok_or_else(|| Refusal::access("wrong user name or password"))
+    }
+
+    pub(crate) async fn hash_password(&self, password: String) -> Password {
+        self.logins
+            .in_turn(move || Password::new(password.as_bytes()))
+            .await
+    }
+}
+
+impl Logins {
+    async fn check_slowly(&self, user: Option<&UserDefinition>, password: &[u8]) -> bool {
+        let (name, hash) = user
+            .map(|user| (user.name.clone(), user.password.clone()))
+            .unzip();
+        let stored = hash.as_ref().map_or("", |hash| &hash.password_hash);
+        let digest: [u8; 32] = Sha256::new()
+            .chain_update(stored)
+            .chain_update(password)
+            .finalize()
+            .into();
+        let is_known = || {
+            name.as_ref().is_some_and(|name| {
+                self.matched
+                    .lock()
+                    .get(name)
+                    .is_some_and(|known| known.ct_eq(&digest).into())
+            })
+        };
+        if is_known() {
+            return true;
+        }
+        let _turn = self.turn.lock().await;
+        if is_known() {
+            return true;
+        }
+        let password = password.to_vec();
+        let matches =
+            blocking(move || hash.as_ref().unwrap_or_else(|| &NOBODY).matches(&password)).await;
+        self.matched
+            .lock()
+            .extend(name.filter(|_| matches).map(|name| (name, digest)));
+        matches
+    }
+
+    async fn in_turn<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        let _turn = self.turn.lock().await;
+        blocking(work).await
+    }
+}
+
+/// Runs work that takes long on the blocking pool.
+pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(result) => result,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        // The runtime is shutting down, and drops the caller too.
+        Err(_) => std::future::pending().await,
+    }
+}
