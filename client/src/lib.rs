@@ -53,6 +53,7 @@
 //! | channels | 2,047 | [`Error::Limit`] |
 //! | declarations kept for reconnecting | 1,000,000 | [`Error::Limit`] |
 //! | a body | the broker's, 128 MiB at most | [`Error::Limit`] |
+//! | a message's properties | 128 KiB, as AMQP encodes them | [`Error::Refused`] |
 //! | a name, key or short property | 255 bytes | [`Error::Invalid`] |
 //!
 //! A broker that is short of disk stops reading a connection at its next publish, and so misses the
