@@ -139,6 +139,69 @@ fn a_batch_decodes_to_the_messages_put_in_it() {
 }
 
 #[test]
+fn a_message_that_is_read_and_written_in_place_is_the_one_that_prost_sees() {
+    let properties = Properties {
+        content_type: Some("a".into()),
+        content_encoding: Some("b".into()),
+        headers: Some(nested(3)),
+        priority: Some(200),
+        correlation_id: Some("c".into()),
+        reply_to: Some("d".into()),
+        expiration: Some("e".into()),
+        timestamp: Some(u64::MAX),
+        r#type: Some("f".into()),
+        user_id: Some("g".into()),
+        app_id: Some("h".into()),
+        cluster_id: Some("".into()),
+    };
+    let full = Message {
+        routing_key: "key".into(),
+        body: vec![7; 20_000].into(),
+        message_id: Some("id".into()),
+        delivery_mode: Some(1),
+        mechanism: Mechanism::Pull.into(),
+        properties: Some(properties.into()),
+    };
+    for (message, copy_body) in [
+        (Message::default(), true),
+        (full.clone(), true),
+        (full, false),
+    ] {
+        let published = encode(publish(vec![message.clone()]));
+        let frame = Frame::parse(&published, MAX_FRAME_BYTES).unwrap().unwrap();
+        let (mut list, mut read) = (Vec::new(), MessageRef::default());
+        let batch = PublishRef::parse(frame).unwrap().unwrap();
+        batch
+            .each_message(|bytes| to_amqp(bytes, &mut list).map(|one| read = one))
+            .unwrap();
+
+        let stored = StoredDelivery {
+            tag: u64::MAX,
+            redelivered: true,
+            exchange: batch.exchange.as_bytes(),
+            routing_key: read.routing_key,
+            properties: &list,
+            body: read.body,
+            mechanism: read.mechanism,
+        };
+        let (mut wire, mut expected) = (Vec::new(), Deliver::default());
+        let mut frame = DeliveryFrame::deliver(&expected, &mut wire);
+        frame.push(&stored, copy_body);
+        if let Some(offset) = frame.finish().first().map(|gap| gap.0) {
+            wire.splice(offset..offset, message.body.clone());
+        }
+        expected.deliveries.push(Delivery {
+            tag: u64::MAX,
+            redelivered: true,
+            exchange: "news".into(),
+            message: Some(message),
+        });
+        let decoded = Response::decode(&mut wire[..].into(), MAX_FRAME_BYTES);
+        assert_eq!(decoded, Ok(Some(expected.into())));
+    }
+}
+
+#[test]
 fn only_bodies_may_make_a_request_large() {
     let large = Message {
         body: vec![0; 2 * MAX_METADATA_BYTES].into(),
