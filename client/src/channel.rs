@@ -7,6 +7,7 @@ use mq_proto::native::{
     CloseChannel, OpenChannel, Pull, Request, Response, SetPrefetch, check_name,
 };
 
+use crate::delivery::Deliveries;
 use crate::link::{Epoch, Link};
 use crate::options::millis;
 use crate::{Confirm, Connection, Delivery, Error, Message, Result};
@@ -92,12 +93,10 @@ impl Channel {
             ..Default::default()
         };
         let wait = Duration::from_millis(wait_ms.into());
-        match self.link().call(self.id(), pull.into(), wait).await? {
-            (Response::PullOk(pulled), epoch) => {
-                let wrap = |delivery| Delivery::new(delivery, Some((self.clone(), epoch)));
-                Ok(pulled.deliveries.into_iter().map(wrap).collect())
-            }
-            (other, _) => Err(Error::wrong_answer(&other)),
+        let (answer, epoch) = self.link().call(self.id(), pull.into(), wait).await?;
+        match answer.response {
+            Response::PullOk(_) => Ok(Deliveries::new(answer.batch, self, Some(epoch)).collect()),
+            other => Err(Error::wrong_answer(&other)),
         }
     }
 
@@ -120,7 +119,7 @@ impl Channel {
 
     pub(crate) async fn call(&self, request: impl Into<Request>) -> Result<Response> {
         let call = self.link().call(self.id(), request.into(), Duration::ZERO);
-        Ok(call.await?.0)
+        Ok(call.await?.0.response)
     }
 
     pub(crate) fn link(&self) -> &Link {

@@ -2,12 +2,12 @@
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use std::vec;
 
 use futures_util::{Stream, TryStreamExt};
-use mq_proto::native::{self, Cancel, Consume, check_name};
+use mq_proto::native::{Cancel, Consume, check_name};
 use tokio::sync::mpsc;
 
+use crate::delivery::Deliveries;
 use crate::link::Parcel;
 use crate::{Channel, Delivery, Result, Table};
 
@@ -71,8 +71,7 @@ impl Channel {
             channel: self.clone(),
             tag: request.consumer_tag.clone(),
             inbox,
-            current: Vec::new().into_iter(),
-            epoch: None,
+            current: None,
         };
         self.call(request).await?;
         Ok(consumer)
@@ -88,9 +87,7 @@ pub struct Consumer {
     channel: Channel,
     tag: String,
     inbox: mpsc::UnboundedReceiver<Result<Parcel>>,
-    current: vec::IntoIter<native::Delivery>,
-    /// The [`Parcel::epoch`] of `current`.
-    epoch: Option<u64>,
+    current: Option<Deliveries>,
 }
 
 impl Consumer {
@@ -121,19 +118,22 @@ impl Stream for Consumer {
         let this = self.get_mut();
         loop {
             // The broker has requeued stale deliveries, so handing them out would only double work.
-            let fresh = this.epoch.is_none_or(|epoch| epoch == this.channel.epoch());
-            if fresh && let Some(delivery) = this.current.next() {
-                let origin = this.epoch.map(|epoch| (this.channel.clone(), epoch));
-                return Poll::Ready(Some(Ok(Delivery::new(delivery, origin))));
+            if let Some(current) = &mut this.current
+                && current
+                    .epoch()
+                    .is_none_or(|epoch| epoch == this.channel.epoch())
+                && let Some(delivery) = current.next()
+            {
+                return Poll::Ready(Some(Ok(delivery)));
             }
+            this.current = None;
             let Some(parcel) = ready!(this.inbox.poll_recv(context)).transpose()? else {
                 return Poll::Ready(None);
             };
             if parcel.unread_bytes > 0 {
                 this.channel.link().update(|state| state.mark_read(&parcel));
             }
-            this.epoch = parcel.epoch;
-            this.current = parcel.deliveries.into_iter();
+            this.current = Some(Deliveries::new(parcel.batch, &this.channel, parcel.epoch));
         }
     }
 }
@@ -144,7 +144,9 @@ impl Drop for Consumer {
         self.channel.link().update(|state| {
             // Cancel first, or the broker would hand the requeued messages straight back.
             state.abandon_consumer(id, &self.tag);
-            state.requeue(id, self.epoch, self.current.as_slice());
+            if let Some(current) = &self.current {
+                state.requeue(id, current.epoch(), current.unread());
+            }
             self.inbox.close();
             while let Ok(item) = self.inbox.try_recv() {
                 if let Ok(parcel) = item {

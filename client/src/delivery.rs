@@ -1,7 +1,11 @@
 //! A received message, and settling it.
 
+use std::fmt;
+use std::sync::Arc;
+use std::vec;
+
 use bytes::Bytes;
-use mq_proto::native;
+use mq_proto::native::{Batch, DeliverySpans, Span};
 
 use crate::link::Settlement;
 use crate::{Channel, Mechanism, Properties, Result, Value};
@@ -12,60 +16,124 @@ use crate::{Channel, Mechanism, Properties, Result, Value};
 /// add to the next batch, so they need no `await`; [`Channel::close`] waits for the disk. They do
 /// nothing for an auto-ack consumer. A delivery that is dropped unsettled counts against the
 /// prefetch until its channel closes, and is then requeued.
-#[derive(Debug)]
+///
+/// It shares memory with its whole batch, so copy a small body that you keep for long.
 pub struct Delivery {
-    tag: u64,
-    redelivered: bool,
-    exchange: Bytes,
-    message: native::Message,
+    spans: DeliverySpans,
+    source: Arc<Source>,
+}
+
+/// What the deliveries of a batch share, so that each costs one reference count.
+struct Source {
+    bytes: Bytes,
     /// The channel to settle on, and its epoch at the time. `None` if auto-ack has done so.
     origin: Option<(Channel, u64)>,
 }
 
-impl Delivery {
-    pub(crate) fn new(delivery: native::Delivery, origin: Option<(Channel, u64)>) -> Self {
+/// The deliveries of a batch that have yet to be handed out.
+pub(crate) struct Deliveries {
+    rest: vec::IntoIter<DeliverySpans>,
+    source: Arc<Source>,
+}
+
+impl Deliveries {
+    pub(crate) fn new(batch: Batch, channel: &Channel, epoch: Option<u64>) -> Self {
         Self {
-            tag: delivery.tag,
-            redelivered: delivery.redelivered,
-            exchange: delivery.exchange,
-            message: delivery.message.unwrap_or_default(),
-            origin,
+            rest: batch.deliveries.into_iter(),
+            source: Arc::new(Source {
+                bytes: batch.bytes,
+                origin: epoch.map(|epoch| (channel.clone(), epoch)),
+            }),
         }
     }
 
-    /// The body. It shares memory with its whole batch, so copy a small one that you keep for long.
-    pub fn body(&self) -> &Bytes {
-        &self.message.body
+    #[inline]
+    pub(crate) fn epoch(&self) -> Option<u64> {
+        self.source.origin.as_ref().map(|(_, epoch)| *epoch)
+    }
+
+    pub(crate) fn unread(&self) -> &[DeliverySpans] {
+        self.rest.as_slice()
+    }
+}
+
+impl Iterator for Deliveries {
+    type Item = Delivery;
+
+    #[inline]
+    fn next(&mut self) -> Option<Delivery> {
+        Some(Delivery {
+            spans: self.rest.next()?,
+            source: self.source.clone(),
+        })
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.rest.size_hint()
+    }
+}
+
+impl fmt::Debug for Deliveries {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} deliveries", self.rest.len())
+    }
+}
+
+impl fmt::Debug for Delivery {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Delivery")
+            .field("tag", &self.tag())
+            .field("routing_key", &String::from_utf8_lossy(self.routing_key()))
+            .field("body", &self.shared_body())
+            .finish_non_exhaustive()
+    }
+}
+
+impl Delivery {
+    #[inline]
+    fn part(&self, span: Span) -> &[u8] {
+        &self.source.bytes[span.range()]
+    }
+
+    /// The body.
+    #[inline]
+    pub fn body(&self) -> &[u8] {
+        self.part(self.spans.body)
+    }
+
+    /// The body as a handle that outlives this delivery, with no copy.
+    pub fn shared_body(&self) -> Bytes {
+        self.source.bytes.slice(self.spans.body.range())
     }
 
     /// The key it was published with.
     pub fn routing_key(&self) -> &[u8] {
-        &self.message.routing_key
+        self.part(self.spans.routing_key)
     }
 
     /// The exchange it was published to.
     pub fn exchange(&self) -> &[u8] {
-        &self.exchange
+        self.part(self.spans.exchange)
     }
 
     /// The message's id.
     pub fn id(&self) -> Option<&[u8]> {
-        self.message.message_id.as_deref()
+        self.spans.message_id.map(|id| self.part(id))
     }
 
     /// 1 if it was published as transient, and 2 if as persistent.
     pub fn delivery_mode(&self) -> Option<u8> {
-        self.message.delivery_mode?.try_into().ok()
+        self.spans.delivery_mode
     }
 
     /// How its publisher let it leave the queue.
     pub fn mechanism(&self) -> Mechanism {
-        self.message.mechanism()
+        self.spans.mechanism
     }
 
     /// Its headers and other AMQP properties, if it has any.
     pub fn properties(&self) -> Option<&Properties> {
-        self.message.properties.as_deref()
+        self.spans.properties.as_deref()
     }
 
     /// The value of a header.
@@ -75,12 +143,12 @@ impl Delivery {
 
     /// Whether it may have been delivered before.
     pub fn redelivered(&self) -> bool {
-        self.redelivered
+        self.spans.redelivered
     }
 
     /// Its number on the channel. Numbers start again after a reconnect.
     pub fn tag(&self) -> u64 {
-        self.tag
+        self.spans.tag
     }
 
     /// Removes the message from its queue.
@@ -99,11 +167,11 @@ impl Delivery {
     }
 
     fn settle(&self, how: Settlement) -> Result<()> {
-        let Some((channel, epoch)) = &self.origin else {
+        let Some((channel, epoch)) = &self.source.origin else {
             return Ok(());
         };
         channel
             .link()
-            .update(|state| state.settle(channel.id(), *epoch, self.tag, how))
+            .update(|state| state.settle(channel.id(), *epoch, self.tag(), how))
     }
 }

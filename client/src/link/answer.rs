@@ -2,7 +2,7 @@
 
 use std::io;
 
-use mq_proto::native::{Request, Response, code};
+use mq_proto::native::{Batch, Received, Request, Response, code};
 
 use super::channels::usable;
 use super::state::{Stage, State};
@@ -11,9 +11,9 @@ use crate::{Error, Result};
 
 impl State {
     /// Takes in one frame. An error means that the socket is to be given up.
-    pub(super) fn receive(&mut self, response: Response, frame_bytes: usize) -> io::Result<()> {
+    pub(super) fn receive(&mut self, Received { response, batch }: Received) -> io::Result<()> {
         match response {
-            Response::Deliver(frame) => self.deliver(frame, frame_bytes),
+            Response::Deliver(frame) => self.deliver(&frame, batch),
             Response::Heartbeat(_) => {}
             Response::Blocked(notice) => self.blocked = Some(notice.reason),
             Response::Unblocked(_) => self.blocked = None,
@@ -44,12 +44,12 @@ impl State {
                 );
                 return Err(io::Error::other(reason));
             }
-            answer => return self.answer(answer),
+            answer => return self.answer(answer, batch),
         }
         Ok(())
     }
 
-    fn answer(&mut self, answer: Response) -> io::Result<()> {
+    fn answer(&mut self, answer: Response, pulled: Batch) -> io::Result<()> {
         let (request_id, id) = answer.ids().unwrap_or_default();
         let pending = self.wire.take_pending(request_id);
         let pending = pending.ok_or_else(|| io::Error::other("the broker answered no request"))?;
@@ -75,9 +75,13 @@ impl State {
             Pending::Restore(request) => return self.restored(id, &request, answer),
             Pending::Call(request, caller) => {
                 self.note_effect(id, *request, &answer);
-                if let Some(Err(Ok(Response::PullOk(pulled)))) = caller.map(|c| c.send(answer)) {
+                let answer = answer.map(|response| Received {
+                    response,
+                    batch: pulled,
+                });
+                if let Some(Err(Ok(unwanted))) = caller.map(|c| c.send(answer)) {
                     let epoch = usable(&mut self.channels, id).ok().map(|c| c.epoch.get());
-                    self.requeue(id, epoch, &pulled.deliveries);
+                    self.requeue(id, epoch, &unwanted.batch.deliveries);
                 }
             }
         }

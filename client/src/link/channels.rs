@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use mq_proto::native::{Cancel, CloseChannel, Consume, Deliver, Delivery, check_name};
+use mq_proto::native::{Batch, Cancel, CloseChannel, Consume, Deliver, DeliverySpans, check_name};
 use tokio::sync::mpsc;
 
 use super::outbox::{Outbox, Settlement};
@@ -30,7 +30,7 @@ impl Epoch {
 /// One frame's deliveries, on their way to a consumer.
 #[derive(Debug)]
 pub(crate) struct Parcel {
-    pub(crate) deliveries: Vec<Delivery>,
+    pub(crate) batch: Batch,
     /// The epoch in which they can be settled. `None` if auto-ack has done that.
     pub(crate) epoch: Option<u64>,
     /// What they count against the buffer: nothing, if a prefetch bounds them.
@@ -225,32 +225,27 @@ impl State {
         Some(request.queue)
     }
 
-    pub(super) fn deliver(&mut self, frame: Deliver, frame_bytes: usize) {
-        let Deliver {
-            channel_id,
-            consumer_tag,
-            deliveries,
-        } = frame;
+    pub(super) fn deliver(&mut self, frame: &Deliver, batch: Batch) {
         // Without an entry the channel is closing, which requeues these.
-        let Some(channel) = self.channels.get(&channel_id) else {
+        let Some(channel) = self.channels.get(&frame.channel_id) else {
             return;
         };
-        let Some(consumer) = channel.consumers.get(&consumer_tag) else {
+        let Some(consumer) = channel.consumers.get(&frame.consumer_tag) else {
             return;
         };
         let epoch = (!consumer.request.auto_ack).then(|| channel.epoch.get());
         let unread_bytes = match epoch {
             Some(_) if channel.prefetch > 0 => 0,
-            _ => frame_bytes + deliveries.capacity() * size_of::<Delivery>(),
+            _ => batch.bytes.len() + batch.deliveries.capacity() * size_of::<DeliverySpans>(),
         };
         self.unread_bytes += unread_bytes;
         let sent = consumer.inbox.send(Ok(Parcel {
-            deliveries,
+            batch,
             epoch,
             unread_bytes,
         }));
         if let Err(mpsc::error::SendError(Ok(parcel))) = sent {
-            self.give_back(channel_id, &parcel);
+            self.give_back(frame.channel_id, &parcel);
         }
     }
 
@@ -265,10 +260,10 @@ impl State {
 
     pub(crate) fn give_back(&mut self, id: u32, parcel: &Parcel) {
         self.mark_read(parcel);
-        self.requeue(id, parcel.epoch, &parcel.deliveries);
+        self.requeue(id, parcel.epoch, &parcel.batch.deliveries);
     }
 
-    pub(crate) fn requeue(&mut self, id: u32, epoch: Option<u64>, deliveries: &[Delivery]) {
+    pub(crate) fn requeue(&mut self, id: u32, epoch: Option<u64>, deliveries: &[DeliverySpans]) {
         let Some(epoch) = epoch else { return };
         for delivery in deliveries {
             // A stale one has been requeued already.

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::BytesMut;
-use mq_proto::native::{Heartbeat, MAX_FRAME_BYTES, Request, Response, code};
+use mq_proto::native::{Heartbeat, MAX_FRAME_BYTES, Received, Request, code};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, MissedTickBehavior};
@@ -168,12 +168,12 @@ async fn serve(link: &Link, socket: Socket) -> io::Result<()> {
 fn receive(link: &Link, input: &mut BytesMut) -> io::Result<()> {
     loop {
         let before = input.len();
-        let Some(response) = Response::decode(input, MAX_FRAME_BYTES).map_err(io::Error::other)?
+        let Some(received) = Received::decode(input, MAX_FRAME_BYTES).map_err(io::Error::other)?
         else {
             return Ok(());
         };
         let frame_bytes = before - input.len();
-        link.update(|state| state.receive(response, frame_bytes))?;
+        link.update(|state| state.receive(received))?;
         if frame_bytes > KEPT_BYTES {
             *input = BytesMut::from(&input[..]);
         }

@@ -16,7 +16,7 @@ mod wire;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use mq_proto::native::{Request, Response};
+use mq_proto::native::{Received, Request};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, timeout_at};
 
@@ -85,7 +85,7 @@ impl Link {
         channel: u32,
         request: Request,
         extra_time: Duration,
-    ) -> Result<(Response, u64)> {
+    ) -> Result<(Received, u64)> {
         let deadline = Instant::now() + self.options.timeout + extra_time;
         let (answer, epoch) = self.admit(|state| state.call(channel, &request)).await?;
         let mut call = Call {
@@ -113,16 +113,16 @@ struct Call<'a> {
     link: &'a Link,
     channel: u32,
     epoch: u64,
-    answer: oneshot::Receiver<Result<Response>>,
+    answer: oneshot::Receiver<Result<Received>>,
 }
 
 impl Drop for Call<'_> {
     fn drop(&mut self) {
         self.answer.close();
-        if let Ok(Ok(Response::PullOk(pulled))) = self.answer.try_recv() {
+        if let Ok(Ok(answer)) = self.answer.try_recv() {
             let (channel, epoch) = (self.channel, Some(self.epoch));
             self.link
-                .update(|state| state.requeue(channel, epoch, &pulled.deliveries));
+                .update(|state| state.requeue(channel, epoch, &answer.batch.deliveries));
         }
     }
 }

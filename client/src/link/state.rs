@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use mq_proto::native::{
-    CloseConnection, LoginOk, MAX_METADATA_BYTES, MessageRef, Request, Response,
+    CloseConnection, LoginOk, MAX_METADATA_BYTES, MessageRef, Received, Request,
 };
 use tokio::sync::oneshot;
 use tokio::time::Instant;
@@ -34,7 +34,7 @@ pub(super) enum Stage {
     Closed(Result<()>),
 }
 
-type Answer = oneshot::Receiver<Result<Response>>;
+type Answer = oneshot::Receiver<Result<Received>>;
 
 pub(crate) struct State {
     pub(super) stage: Stage,
@@ -169,7 +169,7 @@ impl State {
         &mut self,
         id: u32,
         request: Request,
-        caller: Option<oneshot::Sender<Result<Response>>>,
+        caller: Option<oneshot::Sender<Result<Received>>>,
     ) {
         if let Some(channel) = self.channels.get_mut(&id) {
             channel.outbox.seal(&mut self.wire);

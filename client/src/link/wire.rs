@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use mq_proto::native::{Request, Response};
+use mq_proto::native::{Received, Request};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
@@ -13,7 +13,7 @@ use crate::{Error, Result};
 /// What to do with a request's answer.
 pub(super) enum Pending {
     /// Note the request's effect, and pass the answer to whoever still waits for it.
-    Call(Box<Request>, Option<oneshot::Sender<Result<Response>>>),
+    Call(Box<Request>, Option<oneshot::Sender<Result<Received>>>),
     /// A request that is repeated after a reconnect.
     Restore(Box<Request>),
     Publish(Unconfirmed),

@@ -2,12 +2,10 @@
 
 use prost::Message as _;
 
-use super::fields::{self, put_header};
+use super::fields::{self, CHANNEL_ID, REQUEST_ID, put_header};
 use super::{Error, Frame, MAX_METADATA_BYTES, MessageRef, Publish, frame, message, operation};
 
 // Field numbers in `mq.proto`.
-const REQUEST_ID: u32 = 1;
-const CHANNEL_ID: u32 = 2;
 const EXCHANGE: u32 = 3;
 const MESSAGES: u32 = 4;
 

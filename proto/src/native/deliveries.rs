@@ -7,12 +7,12 @@ use super::frame::{self, Buffer, Gap};
 use super::{Deliver, Mechanism, MessageRef, PullOk, message, operation, properties};
 
 // Field numbers in `mq.proto`.
-const DELIVER_DELIVERIES: u32 = 4;
-const PULL_OK_DELIVERIES: u32 = 3;
-const TAG: u32 = 1;
-const REDELIVERED: u32 = 2;
-const EXCHANGE: u32 = 3;
-const MESSAGE: u32 = 4;
+pub(super) const DELIVER_DELIVERIES: u32 = 4;
+pub(super) const PULL_OK_DELIVERIES: u32 = 3;
+pub(super) const TAG: u32 = 1;
+pub(super) const REDELIVERED: u32 = 2;
+pub(super) const EXCHANGE: u32 = 3;
+pub(super) const MESSAGE: u32 = 4;
 
 /// A [`Delivery`](super::Delivery) of a message whose properties are in AMQP's form.
 #[derive(Debug, Clone, Copy, Default)]

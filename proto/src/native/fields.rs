@@ -8,6 +8,10 @@ use prost::encoding::{
 
 use super::Error;
 
+// The numbers that these fields have in every frame.
+pub(super) const REQUEST_ID: u32 = 1;
+pub(super) const CHANNEL_ID: u32 = 2;
+
 /// A field's value, before its type is known.
 #[derive(Clone, Copy)]
 pub(super) enum Raw<'a> {

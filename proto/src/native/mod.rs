@@ -23,6 +23,7 @@ mod frame;
 mod message;
 mod operation;
 mod properties;
+mod received;
 mod table;
 
 // Fields such as `request_id` are explained once, at the top of the `.proto` file.
@@ -53,6 +54,7 @@ pub use generated::*;
 pub use message::MessageRef;
 pub use operation::{Request, Response};
 pub use properties::to_amqp;
+pub use received::{Batch, DeliverySpans, Received, Span};
 
 /// The version that [`Login`] names.
 pub const PROTOCOL_VERSION: u32 = 1;

@@ -78,7 +78,7 @@ macro_rules! direction {
                 });
             }
 
-            fn from_parts(type_name: &[u8], payload: impl Buf) -> Result<Self, Error> {
+            pub(super) fn from_parts(type_name: &[u8], payload: impl Buf) -> Result<Self, Error> {
                 $(if type_name == type_name!($name).as_bytes() {
                     return Ok(Self::$name(types::$name::decode(payload)?));
                 })*

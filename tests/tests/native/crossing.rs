@@ -106,7 +106,7 @@ async fn every_property_and_header_type_crosses_both_ways() {
     );
     assert_eq!((got.id(), got.delivery_mode()), (Some(&b"id"[..]), Some(2)));
     assert_eq!(
-        (&got.body()[..], got.properties()),
+        (got.body(), got.properties()),
         (&b"\0\xff"[..], Some(&native))
     );
     assert_eq!(got.mechanism(), Mechanism::Both);
@@ -173,8 +173,8 @@ async fn bodies_of_mixed_sizes_arrive_whole_by_push_and_by_pull() {
     }
     let twice = || bodies.iter().chain(&bodies).map(|body| &body[..]);
     let pulled = pull_all(&channel, "q").await;
-    assert!(pulled.iter().map(|got| &got.body()[..]).eq(twice()));
+    assert!(pulled.iter().map(Delivery::body).eq(twice()));
     pulled.into_iter().try_for_each(Delivery::nack).unwrap();
     let pushed = take(&mut channel.consume("q").await.unwrap(), 20).await;
-    assert!(pushed.iter().map(|got| &got.body()[..]).eq(twice()));
+    assert!(pushed.iter().map(Delivery::body).eq(twice()));
 }

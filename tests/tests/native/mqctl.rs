@@ -115,7 +115,7 @@ async fn files_are_sent_whole_with_the_given_headers_and_mechanism() {
     let got = pull_all(&channel, "q").await;
     assert!(
         got.iter()
-            .map(|got| &got.body()[..])
+            .map(Delivery::body)
             .eq([&b"\xff\xfea\r\n"[..], b"b\nc\n"])
     );
     let properties = Properties {
@@ -153,7 +153,7 @@ async fn printed_json_publishes_the_same_message() {
         panic!("expected one message");
     };
     assert_eq!(
-        (got.routing_key(), &got.body()[..]),
+        (got.routing_key(), got.body()),
         (&[254][..], &[0, 10, 255][..])
     );
     assert_eq!((got.id(), got.delivery_mode()), (Some(&b"id"[..]), Some(1)));

@@ -55,7 +55,7 @@ macro_rules! record {
                     priority: properties.and_then(|p| p.priority),
                     timestamp: properties.and_then(|p| p.timestamp),
                     headers: properties.and_then(|p| p.headers.as_ref()).map(fields::table_to_json),
-                    body: Blob(delivery.body().clone()),
+                    body: Blob(delivery.shared_body()),
                 }
             }
         }
