@@ -8,9 +8,9 @@ use tokio::time::Instant;
 use super::wire::{Pending, Unconfirmed, Wire};
 use crate::Confirm;
 
-/// Small enough that the broker works on one batch while the next is being filled, and that a batch
-/// of tiny messages stays far below the protocol's limit on what is not a body.
-pub(super) const BATCH_BYTES: usize = 128 << 10;
+/// A batch is full at either of these, so that the broker works on one while the next is filled.
+const BATCH_BYTES: usize = 64 << 10;
+const BATCH_MESSAGES: usize = 512;
 const BATCH_RANGES: usize = 4096;
 
 /// What becomes of a delivery.
@@ -56,7 +56,8 @@ impl Outbox {
         // pointer, which some processors take a slow path for.
         let current = &self.head.exchange;
         let same = current.len() == exchange.len() && (exchange.is_empty() || current == exchange);
-        if !same || self.messages.bytes() + bytes > BATCH_BYTES {
+        // A large message goes alone, as its properties may use up the limit on what is not a body.
+        if !same || bytes > BATCH_BYTES {
             self.seal_publishes(wire);
             exchange.clone_into(&mut self.head.exchange);
         }
@@ -72,6 +73,9 @@ impl Outbox {
         batch.bytes += bytes;
         wire.unconfirmed_count += 1;
         wire.unconfirmed_bytes += bytes;
+        if batch.count >= BATCH_MESSAGES || self.messages.bytes() >= BATCH_BYTES {
+            self.seal_publishes(wire);
+        }
         confirm
     }
 
@@ -119,11 +123,7 @@ impl Outbox {
         let Some(batch) = self.open.take() else {
             return;
         };
-        let oversized = batch.bytes > BATCH_BYTES;
         self.head.request_id = wire.expect(Pending::Publish(batch));
         self.messages.finish(&self.head, &mut wire.out);
-        if oversized {
-            self.messages = PublishBatch::default();
-        }
     }
 }

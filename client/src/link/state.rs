@@ -11,13 +11,15 @@ use tokio::time::Instant;
 use uuid::fmt::Hyphenated;
 
 use super::channels::{self, ChannelState};
-use super::outbox::{BATCH_BYTES, Settlement};
+use super::outbox::Settlement;
 use super::topology::Topology;
 use super::wire::{Pending, Wire};
 use crate::message::Uuids;
 use crate::{Confirm, Error, Message, Options, Result, Status};
 
 const MAX_UNCONFIRMED: usize = 65_536;
+/// Less than a full batch, so that each is on its way before the next is begun.
+const MAX_UNSENT_BYTES: usize = 16 << 10;
 const MAX_UNANSWERED: usize = 4096;
 /// Leaves room for the ids and the exchange name that are added later.
 const METADATA_BYTES: usize = MAX_METADATA_BYTES - 1024;
@@ -97,7 +99,7 @@ impl State {
             || self.blocked.is_some()
             || self.wire.unconfirmed_count >= MAX_UNCONFIRMED
             || self.wire.unconfirmed_bytes >= self.buffer_bytes
-            || self.wire.out.len() >= 2 * BATCH_BYTES
+            || self.wire.out.len() >= MAX_UNSENT_BYTES
         {
             return Ok(None);
         }

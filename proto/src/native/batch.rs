@@ -9,9 +9,13 @@ use super::{Error, Frame, MAX_METADATA_BYTES, MessageRef, Publish, frame, messag
 const EXCHANGE: u32 = 3;
 const MESSAGES: u32 = 4;
 
+/// A buffer that has grown beyond this is not kept for the next batch.
+const KEPT_BYTES: usize = 256 << 10;
+
 /// The messages of one [`Publish`], encoded as they are added.
 #[derive(Debug, Default)]
 pub struct PublishBatch {
+    /// Empty, or a frame that lacks only its end.
     encoded: Vec<u8>,
 }
 
@@ -24,6 +28,7 @@ impl PublishBatch {
     /// Adds a message.
     #[inline]
     pub fn push(&mut self, message: &MessageRef<'_>) {
+        self.begin();
         put_header(&mut self.encoded, MESSAGES, message.encoded_len());
         message.encode_up_to_body(&mut self.encoded);
         self.encoded.extend_from_slice(message.body);
@@ -31,11 +36,22 @@ impl PublishBatch {
 
     /// Appends the frame of `head` with these messages in it, and empties the batch for reuse.
     pub fn finish(&mut self, head: &Publish, out: &mut Vec<u8>) {
-        frame::write(out, operation::PUBLISH, |out| {
-            head.encode_raw(out);
-            out.extend_from_slice(&self.encoded);
-        });
-        self.encoded.clear();
+        self.begin();
+        // Fields may come in any order, and with these last the messages need not move.
+        head.encode_raw(&mut self.encoded);
+        frame::finish(&mut self.encoded, 0, &[]);
+        match out.is_empty() {
+            true => std::mem::swap(out, &mut self.encoded),
+            false => out.append(&mut self.encoded),
+        }
+        self.encoded.shrink_to(KEPT_BYTES);
+    }
+
+    #[inline]
+    fn begin(&mut self) {
+        if self.encoded.is_empty() {
+            frame::begin(&mut self.encoded, operation::PUBLISH);
+        }
     }
 }
 
