@@ -11,6 +11,9 @@ use super::tokens::{Origin, Tokens};
 use crate::core::{Answer, Delivery, Event, EventKind, Mechanism, Refusal};
 use crate::session::{self, Output};
 
+/// A `Deliver` ends once it has this much, since a client can use none of a frame until it has all.
+const DELIVER_BYTES: usize = 64 << 10;
+
 pub(super) struct Encoder {
     tokens: Tokens,
 }
@@ -36,9 +39,7 @@ impl session::Encoder for Encoder {
                     consumer_tag: consumer.to_string(),
                     deliveries: Vec::new(),
                 };
-                let frame = DeliveryFrame::deliver(&head, &mut out.buffer);
-                let bodies = complete(frame, &deliveries);
-                return out.insert(bodies);
+                return deliver(&head, &deliveries, out);
             }
             EventKind::Answered(token, given) => return answer(origin(token), given, out),
             EventKind::ConnectionClosed(token) => return answer(origin(token), Answer::Done, out),
@@ -153,6 +154,22 @@ fn answer(origin: Origin, answer: Answer, out: &mut Output) {
         }),
     };
     response.encode(&mut out.buffer);
+}
+
+fn deliver(head: &Deliver, deliveries: &[Delivery], out: &mut Output) {
+    let mut bytes = 0;
+    let ends_frame = |delivery: &Delivery| {
+        bytes += delivery.envelope.len();
+        let full = bytes >= DELIVER_BYTES;
+        if full {
+            bytes = 0;
+        }
+        full
+    };
+    for part in deliveries.split_inclusive(ends_frame) {
+        let bodies = complete(DeliveryFrame::deliver(head, &mut out.buffer), part);
+        out.insert(bodies);
+    }
 }
 
 /// Returns the bodies that were too large to copy, each with its place in the buffer.
