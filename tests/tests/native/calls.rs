@@ -94,7 +94,7 @@ pub(crate) fn assert_refused(outcome: Result<impl Debug>, code: u32, text: &str)
     assert!(matches, "expected {code} {text}, got {error:?}");
 }
 
-/// Every property that both protocols let any publisher set, and a header of every type.
+/// Every property, and a header of every type.
 pub(crate) fn all_properties() -> Properties {
     let values = Array::from_iter([
         Value::from(true),
@@ -128,7 +128,7 @@ pub(crate) fn all_properties() -> Properties {
         priority: Some(0),
         correlation_id: Some(vec![0, 255].into()),
         reply_to: Some("replies".into()),
-        expiration: None,
+        expiration: Some("3600000".into()),
         timestamp: Some(1 << 40),
         r#type: Some("kind".into()),
         user_id: Some("guest".into()),

@@ -61,6 +61,7 @@ fn both_spellings() -> (BasicProperties, Properties) {
         .with_priority(0)
         .with_correlation_id("question".into())
         .with_reply_to("replies".into())
+        .with_expiration("3600000".into())
         .with_message_id("id".into())
         .with_timestamp(1 << 40)
         .with_type("kind".into())
