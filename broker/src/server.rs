@@ -195,3 +195,68 @@ fn log_lost(error: &io::Error) {
         _ => tracing::debug!(%error, "lost the connection"),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::core::{
+        Client, Command, DeclareQueue, Dialect, EventKind, Feedback, Message, Request, Token,
+    };
+
+    /// Native clients send no publish while blocked, so no later one could clear the state.
+    #[tokio::test]
+    async fn a_publisher_is_unblocked_when_its_waiting_publish_is_refused() {
+        let (folder, mut options) = (tempfile::tempdir().unwrap(), Options::default());
+        options.reserve_bytes = 1 << 60;
+        let hub = open_data(folder.path(), options).unwrap();
+        let link = hub.connect(Client {
+            dialect: Dialect::Native,
+            user: "guest".into(),
+            max_channels: 1,
+        });
+        let offer = |command| {
+            let request = Request {
+                channel: 1,
+                token: Token(0),
+                quiet: true,
+                command,
+            };
+            hub.step(|core| core.handle(link.key, &[request], 0)) == 1
+        };
+        let publish = |exchange| {
+            let message = Message {
+                exchange,
+                routing_key: b"q",
+                properties: &[0, 0],
+                ..Message::default()
+            };
+            Command::Publish(
+                message,
+                Feedback {
+                    return_unroutable: false,
+                    confirm: true,
+                },
+            )
+        };
+        assert!(offer(Command::OpenChannel { vhost: "/" }));
+        assert!(offer(Command::DeclareQueue(Box::new(DeclareQueue {
+            name: "q",
+            passive: false,
+            durable: false,
+            exclusive: false,
+            auto_delete: false,
+            arguments: Default::default()
+        }))));
+        assert!(!offer(publish(b"")));
+        // As when it is offered again after its exchange was deleted.
+        assert!(offer(publish(b"gone")));
+
+        let mut events = Vec::new();
+        hub.step(|core| core.take_events(link.key, &mut events));
+        let kinds: Vec<_> = events.into_iter().map(|event| event.kind).collect();
+        assert!(
+            matches!(kinds[..], [EventKind::Blocked(_), EventKind::Unblocked]),
+            "{kinds:?}"
+        );
+    }
+}

@@ -120,6 +120,8 @@ impl Core {
                 Err(refusal) => self.refuse(key, channel, token, refusal),
             }
         }
+        // No publish waits now, though the one that did may have been refused rather than admitted.
+        self.obey(key, mq_storage::Admission::Open);
         requests.len()
     }
 
