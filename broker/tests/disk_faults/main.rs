@@ -1,0 +1,10 @@
+//! Runs the broker as a library on a disk that fills, fails and damages what it holds.
+
+mod damage;
+mod disk;
+mod failure;
+mod fsync;
+mod full;
+mod messages;
+mod reclaim;
+mod site;
