@@ -119,7 +119,7 @@ impl Unacked {
     }
 
     pub(super) fn len(&self) -> u64 {
-        self.runs.values().map(Run::len).sum::<u64>()
+        self.runs.values().map(Run::len).sum()
     }
 
     pub(super) fn first_deadline(&self) -> Option<Millis> {
