@@ -1,74 +1,215 @@
-//! What a queue does beyond being a plain FIFO, as its arguments ask.
+//! Policies: arguments that an operator gives to all queues or exchanges whose names match, also to
+//! those that exist already. The matching policy of the highest priority applies.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
 
 use mq_proto::amqp::{Table, Value};
 
-use super::dead_letter::Destination;
-use super::overflow::{Limits, Overflow};
+use super::features::Features;
+use super::pattern::Pattern;
+use super::refusal::Resource;
+use super::{Core, ExchangeKey, QueueKey, Refusal, VhostKey, arguments, user};
+use crate::catalog::Change;
+use crate::definitions::PolicyDefinition;
 
-/// The default asks for nothing.
-#[derive(Default)]
+/// Where a queue has one of these itself too, the lower value holds.
+const LOWER_WINS: [&str; 6] = [
+    "message-ttl",
+    "expires",
+    "max-length",
+    "max-length-bytes",
+    "delivery-limit",
+    "consumer-timeout",
+];
+
+/// Where a queue has one of these itself too, its own holds.
+const OWN_WINS: [&str; 4] = [
+    "overflow",
+    "dead-letter-exchange",
+    "dead-letter-routing-key",
+    "dead-letter-strategy",
+];
+
+const ALTERNATE: &str = "alternate-exchange";
+
+/// About placing, mirroring and caching queues, which changes nothing that a client can see.
+const WITHOUT_EFFECT: [&str; 7] = [
+    "queue-mode",
+    "queue-version",
+    "queue-leader-locator",
+    "queue-master-locator",
+    "target-group-size",
+    "max-in-memory-length",
+    "max-in-memory-bytes",
+];
+
+const SCOPES: [&str; 6] = [
+    "all",
+    "exchanges",
+    "queues",
+    "classic_queues",
+    "quorum_queues",
+    "streams",
+];
+
 pub(super) struct Policy {
-    pub message_ttl_ms: Option<u64>,
-    /// The queue is deleted when it has not been used for this long.
-    pub expires_ms: Option<u64>,
-    pub limits: Option<Limits>,
-    pub dead_letter: Option<Destination>,
-    /// A higher priority counts as this one.
-    pub max_priority: u8,
-    /// Each return of a message is counted, and shown in `x-delivery-count`.
-    pub counts_attempts: bool,
-    /// A message that is returned more often than this is dead-lettered.
-    pub delivery_limit: Option<u64>,
-    pub single_active_consumer: bool,
-    pub consumer_timeout_ms: Option<u64>,
-    pub is_quorum: bool,
-}
-
-pub(super) fn number(arguments: &Table, name: &str) -> Option<u64> {
-    arguments.get(name)?.as_i64()?.try_into().ok()
+    pub definition: Arc<PolicyDefinition>,
+    pattern: Pattern,
+    /// Its keys for queues, under the names of their arguments.
+    arguments: Table,
 }
 
 impl Policy {
-    /// From arguments that have been checked.
-    pub(super) fn new(arguments: &Table) -> Self {
-        let number = |name| number(arguments, name);
-        let text = |name| arguments.get(name).and_then(Value::as_str);
-        let (messages, bytes) = (number("x-max-length"), number("x-max-length-bytes"));
-        let overflow = match text("x-overflow") {
-            Some("reject-publish") => Overflow::Reject,
-            Some("reject-publish-dlx") => Overflow::RejectAndDeadLetter,
-            _ => Overflow::DropHead,
+    pub(super) fn new(definition: PolicyDefinition) -> Result<Self, Refusal> {
+        user::check_name("a policy", &definition.name)?;
+        let resource = Resource {
+            kind: "policy",
+            name: &definition.name,
+            vhost: &definition.vhost,
         };
-        let (is_quorum, delivery_limit) = (
-            text("x-queue-type") == Some("quorum"),
-            number("x-delivery-limit"),
-        );
-        Self {
-            message_ttl_ms: number("x-message-ttl"),
-            expires_ms: number("x-expires"),
-            limits: messages.or(bytes).map(|_| Limits {
-                messages,
-                bytes,
-                overflow,
-            }),
-            dead_letter: text("x-dead-letter-exchange").map(|exchange| Destination {
-                exchange: exchange.into(),
-                routing_key: text("x-dead-letter-routing-key").map(Into::into),
-            }),
-            max_priority: number("x-max-priority")
-                .map_or(0, |max| u8::try_from(max).unwrap_or(u8::MAX)),
-            counts_attempts: is_quorum || delivery_limit.is_some(),
-            delivery_limit,
-            single_active_consumer: arguments
-                .get("x-single-active-consumer")
-                .and_then(Value::as_bool)
-                .unwrap_or(false),
-            consumer_timeout_ms: number("x-consumer-timeout"),
-            is_quorum,
+        if !SCOPES.contains(&definition.apply_to.as_str()) {
+            return Err(Refusal::precondition(format_args!(
+                "{resource}: apply-to must be one of {}",
+                SCOPES.join(", ")
+            )));
+        }
+        let mut for_queues = Table::new();
+        for (key, value) in definition.definition.iter() {
+            match &*String::from_utf8_lossy(key) {
+                key if LOWER_WINS.contains(&key) || OWN_WINS.contains(&key) => {
+                    _ = for_queues.insert(format!("x-{key}"), value.clone())
+                }
+                key if key == ALTERNATE
+                    || WITHOUT_EFFECT.contains(&key)
+                    || key.starts_with("ha-") => {}
+                key => {
+                    return Err(Refusal::precondition(format_args!(
+                        "{resource}: the key '{key}' is not supported"
+                    )));
+                }
+            }
+        }
+        arguments::check_policy(resource, &for_queues, &definition.definition)?;
+        Ok(Self {
+            pattern: Pattern::new(&definition.pattern)?,
+            arguments: for_queues,
+            definition: definition.into(),
+        })
+    }
+
+    fn merged_with(&self, own: &Table) -> Table {
+        let mut merged = own.clone();
+        for (name, value) in self.arguments.iter() {
+            // A negative number stands for no limit.
+            let limit = |value: &Value| value.as_i64().map(i64::cast_unsigned);
+            if own.get(name).is_none_or(|own| limit(value) < limit(own)) {
+                merged.insert(name, value.clone());
+            }
+        }
+        merged
+    }
+}
+
+impl Core {
+    pub(super) fn put_policy(&mut self, policy: Policy) -> Result<VhostKey, Refusal> {
+        let vhost = self.require_vhost(&policy.definition.vhost)?;
+        self.record(Change::PutPolicy(policy.definition.clone()));
+        self.vhosts[vhost]
+            .policies
+            .insert(policy.definition.name.clone(), policy);
+        Ok(vhost)
+    }
+
+    pub(super) fn delete_policy(
+        &mut self,
+        vhost_name: &str,
+        name: &str,
+    ) -> Result<VhostKey, Refusal> {
+        let vhost = self.require_vhost(vhost_name)?;
+        let removed = self.vhosts[vhost].policies.remove_entry(name);
+        let (name, _) = removed.ok_or_else(|| {
+            Refusal::not_found(Resource {
+                kind: "policy",
+                name,
+                vhost: vhost_name,
+            })
+        })?;
+        self.record(Change::RemovePolicy {
+            vhost: vhost_name.into(),
+            name,
+        });
+        Ok(vhost)
+    }
+
+    /// After a virtual host's policies have changed.
+    pub(super) fn apply_policies(&mut self, vhost: VhostKey) {
+        for queue in self.vhosts[vhost]
+            .queues
+            .values()
+            .copied()
+            .collect::<Vec<_>>()
+        {
+            self.apply_queue_policy(queue);
+        }
+        for exchange in self.vhosts[vhost]
+            .exchanges
+            .values()
+            .copied()
+            .collect::<Vec<_>>()
+        {
+            self.apply_exchange_policy(exchange);
         }
     }
 
-    pub(super) fn limits_bytes(&self) -> bool {
-        self.limits.is_some_and(|limits| limits.bytes.is_some())
+    pub(super) fn apply_queue_policy(&mut self, key: QueueKey) {
+        let queue = &self.queues[key];
+        let scope = if queue.features.is_quorum {
+            "quorum_queues"
+        } else {
+            "classic_queues"
+        };
+        let policy = self.policy_for(queue.vhost, &queue.name, &["all", "queues", scope]);
+        let definition = policy.map(|policy| policy.definition.clone());
+        if definition.as_ref().map(Arc::as_ptr) == queue.policy.as_ref().map(Arc::as_ptr) {
+            return;
+        }
+        let own = &queue.spec.arguments;
+        let features = policy.map_or_else(
+            || Features::new(own),
+            |policy| Features::new(&policy.merged_with(own)),
+        );
+        let queue = &mut self.queues[key];
+        queue.backlog.set_message_ttl(features.message_ttl_ms);
+        (
+            queue.features,
+            queue.policy,
+            queue.over_limit,
+            queue.last_used,
+        ) = (features, definition, true, self.now);
+        self.stir(key);
+    }
+
+    pub(super) fn apply_exchange_policy(&mut self, key: ExchangeKey) {
+        let exchange = &self.exchanges[key];
+        let policy = self
+            .policy_for(exchange.vhost, &exchange.name, &["all", "exchanges"])
+            .map(|policy| policy.definition.clone());
+        let alternate = exchange
+            .spec
+            .arguments
+            .get(ALTERNATE)
+            .or_else(|| policy.as_ref()?.definition.get(ALTERNATE));
+        let alternate = alternate.and_then(Value::as_bytes).map(Box::from);
+        let exchange = &mut self.exchanges[key];
+        (exchange.alternate, exchange.policy) = (alternate, policy);
+    }
+
+    fn policy_for(&self, vhost: VhostKey, name: &str, scopes: &[&str]) -> Option<&Policy> {
+        let policies = self.vhosts[vhost].policies.values();
+        let matching = policies.filter(|policy| {
+            scopes.contains(&policy.definition.apply_to.as_str()) && policy.pattern.matches(name)
+        });
+        matching.min_by_key(|policy| Reverse(policy.definition.priority))
     }
 }

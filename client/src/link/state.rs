@@ -4,20 +4,22 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use mq_proto::native::{
-    CloseConnection, LoginOk, MAX_METADATA_BYTES, MessageRef, Request, Response,
+    CloseConnection, LoginOk, MAX_METADATA_BYTES, MessageRef, Received, Request,
 };
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 use uuid::fmt::Hyphenated;
 
 use super::channels::{self, ChannelState};
-use super::outbox::{BATCH_BYTES, Settlement};
+use super::outbox::Settlement;
 use super::topology::Topology;
 use super::wire::{Pending, Wire};
 use crate::message::Uuids;
 use crate::{Confirm, Error, Message, Options, Result, Status};
 
 const MAX_UNCONFIRMED: usize = 65_536;
+/// Less than a full batch, so that each is on its way before the next is begun.
+const MAX_UNSENT_BYTES: usize = 16 << 10;
 const MAX_UNANSWERED: usize = 4096;
 /// Leaves room for the ids and the exchange name that are added later.
 const METADATA_BYTES: usize = MAX_METADATA_BYTES - 1024;
@@ -34,7 +36,7 @@ pub(super) enum Stage {
     Closed(Result<()>),
 }
 
-type Answer = oneshot::Receiver<Result<Response>>;
+type Answer = oneshot::Receiver<Result<Received>>;
 
 pub(crate) struct State {
     pub(super) stage: Stage,
@@ -97,7 +99,7 @@ impl State {
             || self.blocked.is_some()
             || self.wire.unconfirmed_count >= MAX_UNCONFIRMED
             || self.wire.unconfirmed_bytes >= self.buffer_bytes
-            || self.wire.out.len() >= 2 * BATCH_BYTES
+            || self.wire.out.len() >= MAX_UNSENT_BYTES
         {
             return Ok(None);
         }
@@ -169,7 +171,7 @@ impl State {
         &mut self,
         id: u32,
         request: Request,
-        caller: Option<oneshot::Sender<Result<Response>>>,
+        caller: Option<oneshot::Sender<Result<Received>>>,
     ) {
         if let Some(channel) = self.channels.get_mut(&id) {
             channel.outbox.seal(&mut self.wire);
