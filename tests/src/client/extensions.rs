@@ -10,7 +10,7 @@ use lapin::types::FieldTable;
 use lapin::{BasicProperties, Confirmation, Consumer, ExchangeKind, Queue};
 
 use super::Client;
-use crate::{eventually, ok, persistent, table};
+use crate::{dead_letters_to, eventually, ok, persistent, table};
 
 impl Client {
     /// Another channel on the same connection, in transaction mode and so without confirms.
@@ -34,6 +34,13 @@ impl Client {
     /// Declares a durable queue, which must succeed.
     pub async fn queue_with(&self, name: &str, arguments: FieldTable) {
         ok(self.try_queue_with(name, arguments)).await;
+    }
+
+    /// Declares the durable queue `q`, and the durable queue `dead` for its dead letters.
+    pub async fn q_and_dead(&self, arguments: FieldTable) {
+        self.queue("dead").await;
+        self.queue_with("q", dead_letters_to("dead", arguments))
+            .await;
     }
 
     /// Declares a durable exchange of the type called `kind`.

@@ -90,11 +90,9 @@ impl Channel {
                 consumer_tag,
                 delivery_tag,
                 ..
-            } => {
-                if self.consumers.get(consumer_tag) == Some(&false) {
-                    self.held.push(delivery_tag);
-                    self.receivers.insert(delivery_tag, consumer_tag.to_vec());
-                }
+            } if self.consumers.get(consumer_tag) == Some(&false) => {
+                self.held.push(delivery_tag);
+                self.receivers.insert(delivery_tag, consumer_tag.to_vec());
             }
             Method::BasicGetOk { delivery_tag, .. } if !self.no_ack => self.held.push(delivery_tag),
             Method::BasicConsumeOk { consumer_tag } => {

@@ -9,10 +9,7 @@ async fn a_kill_amid_rejects_neither_loses_nor_doubles_a_message() {
     const COUNT: u32 = 500;
     let mut broker = Broker::start();
     let client = broker.client().await;
-    client.queue("dead").await;
-    client
-        .queue_with("q", dead_letters_to("dead", table! {}))
-        .await;
+    client.q_and_dead(table! {}).await;
     client.publish("", "q", 0..COUNT).await;
     let held = take(&mut client.consume("q").await, COUNT as usize).await;
     for (index, delivery) in held.iter().enumerate() {
@@ -38,13 +35,7 @@ async fn a_kill_amid_expiries_neither_loses_nor_doubles_a_message() {
     const COUNT: u32 = 500;
     let mut broker = Broker::start();
     let client = broker.client().await;
-    client.queue("dead").await;
-    client
-        .queue_with(
-            "q",
-            dead_letters_to("dead", table! { "x-message-ttl" => 50 }),
-        )
-        .await;
+    client.q_and_dead(table! { "x-message-ttl" => 50 }).await;
     client.publish("", "q", 0..COUNT).await;
     client.await_one("dead").await;
     broker.restart(Signal::KILL);

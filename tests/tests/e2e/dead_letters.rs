@@ -167,10 +167,7 @@ async fn two_full_queues_that_feed_each_other_come_to_rest_within_their_limits()
 async fn a_publishers_own_death_headers_are_replaced() {
     let broker = Broker::start();
     let client = broker.client().await;
-    client.queue("dead").await;
-    client
-        .queue_with("q", dead_letters_to("dead", table! { "x-max-length" => 0 }))
-        .await;
+    client.q_and_dead(table! { "x-max-length" => 0 }).await;
     let entry = |queue, count: AMQPValue| table! { "queue" => queue, "reason" => "maxlen", "count" => count };
     for forged in [
         "text".field(),
@@ -209,10 +206,7 @@ async fn a_dead_letter_with_nowhere_to_go_is_dropped() {
 async fn an_ack_a_purge_and_a_delete_make_no_dead_letters() {
     let broker = Broker::start();
     let client = broker.client().await;
-    client.queue("dead").await;
-    client
-        .queue_with("q", dead_letters_to("dead", table! {}))
-        .await;
+    client.q_and_dead(table! {}).await;
     client.publish("", "q", 0..2).await;
     client.ack(client.await_one("q").await.delivery_tag).await;
     assert_eq!(client.purge("q").await, 1);

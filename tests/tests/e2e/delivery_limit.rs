@@ -1,15 +1,12 @@
 //! Messages that are given up on after coming back too often.
 
 use lapin::options::BasicRecoverOptions;
-use mq_tests::{Broker, Client, Field, across_restart, dead_letters_to, deaths, header, ok, table};
+use mq_tests::{Broker, Client, Field, across_restart, deaths, header, ok, table};
 
 /// Puts one message in `q`, which delivers it three times at most.
 async fn prepare(client: &Client) {
-    client.queue("dead").await;
     let arguments = table! { "x-queue-type" => "quorum", "x-delivery-limit" => 2 };
-    client
-        .queue_with("q", dead_letters_to("dead", arguments))
-        .await;
+    client.q_and_dead(arguments).await;
     client.publish("", "q", ["poison"]).await;
 }
 

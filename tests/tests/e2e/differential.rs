@@ -17,8 +17,8 @@ fn recipe(seed: u64) -> Recipe {
 
 /// The address of a relay to `broker`, through which each "body" that it sends reads "BODY".
 fn garbling_relay(broker: &Broker) -> String {
-    let listener = TcpListener::bind(Broker::ANY_PORT).unwrap();
-    let address = listener.local_addr().unwrap().to_string();
+    let listener = TcpListener::bind(Broker::ANY_PORT).expect("a free port");
+    let address = listener.local_addr().expect("an address").to_string();
     let upstream = broker.address().to_owned();
     thread::spawn(move || -> io::Result<()> {
         loop {

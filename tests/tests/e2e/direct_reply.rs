@@ -22,7 +22,12 @@ async fn ask(client: &Client) -> String {
         .publish_with("", "requests", "question", properties)
         .await;
     let request = client.drain("requests").await.remove(0);
-    request.properties.reply_to().as_ref().unwrap().to_string()
+    request
+        .properties
+        .reply_to()
+        .as_ref()
+        .expect("an address")
+        .to_string()
 }
 
 #[tokio::test]

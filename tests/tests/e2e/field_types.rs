@@ -1,7 +1,7 @@
 //! Every type that a field table can hold passes through the broker.
 
 use lapin::types::{AMQPValue, DecimalValue, FieldTable};
-use mq_tests::{Client, Field, across_restart, dead_letters_to, header, ok, persistent, table};
+use mq_tests::{Client, Field, across_restart, header, ok, persistent, table};
 
 fn every_type() -> FieldTable {
     table! {
@@ -29,10 +29,7 @@ fn every_type() -> FieldTable {
 async fn every_type_serves_in_arguments_and_bindings_and_outlives_dead_lettering() {
     let before = async |client: &Client| {
         ok(client.try_exchange_with("x", "headers", every_type())).await;
-        client.queue("dead").await;
-        client
-            .queue_with("q", dead_letters_to("dead", every_type()))
-            .await;
+        client.q_and_dead(every_type()).await;
         let mut wanted = every_type();
         wanted.insert("x-match".into(), "any".field());
         ok(client.try_bind_with("q", "x", "", wanted)).await;

@@ -69,10 +69,7 @@ async fn the_placement_hints_of_spring_and_oslo_are_accepted() {
 async fn a_header_that_nearly_fills_a_frame_can_be_dead_lettered() {
     let broker = Broker::start();
     let client = broker.client().await;
-    client.queue("dead").await;
-    client
-        .queue_with("q", dead_letters_to("dead", table! {}))
-        .await;
+    client.q_and_dead(table! {}).await;
     let trace = "x".repeat(130_000);
     let properties = persistent().with_headers(table! { "trace" => trace.as_str() });
     client.publish_with("", "q", "body", properties).await;

@@ -3,10 +3,7 @@
 use std::time::{Duration, Instant};
 
 use lapin::BasicProperties;
-use lapin::types::FieldTable;
-use mq_tests::{
-    Broker, Client, across_restart, dead_letters_to, deaths, persistent, summary, table, take,
-};
+use mq_tests::{Broker, Client, across_restart, deaths, persistent, summary, table, take};
 
 const TEN_YEARS_MS: i64 = 315_360_000_000;
 
@@ -14,20 +11,14 @@ fn living(millis: i64) -> BasicProperties {
     persistent().with_expiration(millis.to_string().into())
 }
 
-/// Declares `q`, and `dead` for what expires there.
-async fn declare(client: &Client, arguments: FieldTable) {
-    client.queue("dead").await;
-    client
-        .queue_with("q", dead_letters_to("dead", arguments))
-        .await;
-}
-
 #[tokio::test]
 async fn the_shorter_of_the_two_times_ends_a_message_unprompted_and_not_early() {
     let broker = Broker::start();
     let client = broker.client().await;
     for (of_queue, of_message) in [(100, TEN_YEARS_MS), (TEN_YEARS_MS, 100)] {
-        declare(&client, table! { "x-message-ttl" => of_queue }).await;
+        client
+            .q_and_dead(table! { "x-message-ttl" => of_queue })
+            .await;
         let mut mourner = client.consume("dead").await;
         let start = Instant::now();
         client
@@ -45,7 +36,7 @@ async fn the_shorter_of_the_two_times_ends_a_message_unprompted_and_not_early() 
 async fn a_time_of_zero_reaches_only_a_consumer_that_has_room() {
     let broker = Broker::start();
     let client = broker.client().await;
-    declare(&client, table! { "x-message-ttl" => 0 }).await;
+    client.q_and_dead(table! { "x-message-ttl" => 0 }).await;
     client.publish("", "q", ["unwatched"]).await;
     client.await_ready("dead", 1).await;
     client.prefetch(1).await;
@@ -60,7 +51,7 @@ async fn a_time_of_zero_reaches_only_a_consumer_that_has_room() {
 async fn a_message_that_expired_behind_a_live_one_is_never_delivered() {
     let broker = Broker::start();
     let client = broker.client().await;
-    declare(&client, table! {}).await;
+    client.q_and_dead(table! {}).await;
     client.publish("", "q", ["first"]).await;
     client.publish_with("", "q", "brief", living(1)).await;
     client.publish("", "q", ["last"]).await;
@@ -73,7 +64,7 @@ async fn a_message_that_expired_behind_a_live_one_is_never_delivered() {
 async fn a_held_message_does_not_expire_and_a_requeue_gives_it_no_more_time() {
     let broker = Broker::start();
     let client = broker.client().await;
-    declare(&client, table! { "x-message-ttl" => 100 }).await;
+    client.q_and_dead(table! { "x-message-ttl" => 100 }).await;
     let mut consumer = client.consume("q").await;
     client.publish("", "q", ["body"]).await;
     let tag = take(&mut consumer, 1).await[0].delivery_tag;
@@ -87,7 +78,7 @@ async fn a_held_message_does_not_expire_and_a_requeue_gives_it_no_more_time() {
 #[tokio::test]
 async fn messages_go_on_expiring_in_order_after_a_restart() {
     let before = async |client: &Client| {
-        declare(client, table! { "x-message-ttl" => 300 }).await;
+        client.q_and_dead(table! { "x-message-ttl" => 300 }).await;
         client.publish_with("", "q", "own", living(200)).await;
         client.publish("", "q", ["shared"]).await;
     };
@@ -103,11 +94,9 @@ async fn messages_go_on_expiring_in_order_after_a_restart() {
 #[tokio::test]
 async fn times_of_many_years_keep_a_queue_and_its_messages() {
     let before = async |client: &Client| {
-        declare(
-            client,
-            table! { "x-message-ttl" => TEN_YEARS_MS, "x-expires" => TEN_YEARS_MS },
-        )
-        .await;
+        client
+            .q_and_dead(table! { "x-message-ttl" => TEN_YEARS_MS, "x-expires" => TEN_YEARS_MS })
+            .await;
         // Cut to 32 bits, this one would be a millisecond.
         client
             .publish_with("", "q", "weeks", living((1 << 32) + 1))

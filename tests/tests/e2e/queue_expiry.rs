@@ -2,15 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use mq_tests::{Broker, Client, across_restart, dead_letters_to, soon, table};
+use mq_tests::{Broker, Client, across_restart, soon, table};
 
 #[tokio::test]
 async fn an_unused_queue_goes_despite_publishes_and_dead_letters_nothing() {
     let before = async |client: &Client| {
-        client.queue("dead").await;
-        client
-            .queue_with("q", dead_letters_to("dead", table! { "x-expires" => 300 }))
-            .await;
+        client.q_and_dead(table! { "x-expires" => 300 }).await;
         client.publish("", "q", ["body"]).await;
     };
     let after = async |client: &Client| {

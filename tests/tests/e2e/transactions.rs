@@ -2,8 +2,8 @@
 
 use mq_proto::amqp::{Method, MethodId};
 use mq_tests::{
-    Broker, Client, Signal, across_restart, dead_letters_to, eventually, numbers, ok, persistent,
-    request, soon, summary, table, take,
+    Broker, Client, Signal, across_restart, eventually, numbers, ok, persistent, request, soon,
+    summary, table, take,
 };
 
 async fn stage(tx: &Client, queue: &str, body: &str) {
@@ -47,10 +47,7 @@ async fn a_rollback_leaves_deliveries_unacknowledged_and_with_their_channel() {
 async fn a_verdict_frees_prefetch_and_dead_letters_only_at_commit() {
     let broker = Broker::start();
     let client = broker.client().await;
-    client.queue("dead").await;
-    client
-        .queue_with("q", dead_letters_to("dead", table! {}))
-        .await;
+    client.q_and_dead(table! {}).await;
     client.publish("", "q", 0..2).await;
     let tx = client.transactional().await;
     tx.prefetch(1).await;
