@@ -55,6 +55,7 @@ impl Site {
             data_dir: self.folder.path().to_owned(),
             storage: self.options.clone(),
             listeners: vec![(Protocol::Amqp, ([127, 0, 0, 1], 0).into())],
+            ..Config::default()
         };
         let log = NamedTempFile::new().expect("a log file");
         let writer = Arc::new(log.reopen().expect("the log file opens"));
