@@ -1,0 +1,21 @@
+# Build from the repository's root: docker build -f docs/deploy/Dockerfile -t mq .
+
+FROM rust:1-trixie AS build
+WORKDIR /src
+COPY . .
+RUN cargo build --release --locked -p mq-broker -p mq-tools \
+    && mkdir /out \
+    && find target/release -maxdepth 1 -type f -executable -exec cp -t /out {} +
+
+FROM debian:trixie-slim
+COPY --from=build /out/ /usr/local/bin/
+RUN install -d -o 10001 -g 10001 -m 0700 /var/lib/mq
+# A number, so that Kubernetes can tell that it is not root.
+USER 10001:10001
+ENV MQ_DATA_DIR=/var/lib/mq \
+    MQ_AMQP=0.0.0.0:5672 \
+    MQ_NATIVE=0.0.0.0:5680 \
+    MQ_HTTP=0.0.0.0:15672
+VOLUME /var/lib/mq
+EXPOSE 5672 5680 15672
+ENTRYPOINT ["mq-broker"]
