@@ -10,16 +10,19 @@ use parking_lot::Mutex;
 use slotmap::SecondaryMap;
 use tokio::sync::Notify;
 
-use crate::Error;
 use crate::catalog::{Catalog, CatalogWriter};
 use crate::clock::Clock;
 use crate::core::{Client, ConnectionKey, Core, DiskRead, Millis};
 use crate::login::Logins;
+use crate::session::Budget;
+use crate::{Error, Limits};
 
 pub(crate) struct Hub {
     inner: Mutex<Inner>,
     pub store: Store,
     pub logins: Logins,
+    pub limits: Limits,
+    pub budget: Budget,
     catalog: CatalogWriter,
     clock: Clock,
     /// Wakes [`Hub::run`].
@@ -60,6 +63,7 @@ impl Hub {
         store: Store,
         catalog: Catalog,
         clock: Clock,
+        limits: Limits,
     ) -> Result<Arc<Self>, Error> {
         let alarm = Arc::new(Notify::new());
         let ring = || {
@@ -77,6 +81,8 @@ impl Hub {
             inner,
             store,
             logins: Logins::default(),
+            limits,
+            budget: Budget::new(limits.receive_bytes()),
             catalog,
             clock,
             alarm,
@@ -123,8 +129,10 @@ impl Hub {
         core.finish_step();
         let result = collect(core, result);
 
+        // What follows from a failed store, such as the loss of consumers, must not outlast a restart.
+        let has_failed = core.failure().is_some();
         let effects = core.effects();
-        if !effects.catalog.is_empty() {
+        if !effects.catalog.is_empty() && !has_failed {
             self.catalog.send(std::mem::take(&mut effects.catalog));
         }
         effects.reads.drain(..).for_each(|read| self.read(read));
@@ -141,7 +149,7 @@ impl Hub {
         let sooner = core
             .next_deadline()
             .filter(|next| deadline.is_none_or(|deadline| *next < deadline));
-        if sooner.is_some() || core.failure().is_some() {
+        if sooner.is_some() || has_failed {
             *deadline = sooner;
             self.alarm.notify_one();
         }

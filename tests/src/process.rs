@@ -32,14 +32,25 @@ impl Process {
         native: &str,
         extra_args: &[String],
     ) -> Self {
+        Self::spawn_as(|command| {
+            command
+                .arg("--data-dir")
+                .arg(data_dir)
+                .args(["--amqp", address, "--native", native, "--http", "off"])
+                .args(extra_args)
+        })
+    }
+
+    /// Starts the binary with only the arguments and `MQ_*` variables that `prepare` gives it.
+    pub fn spawn_as(prepare: impl FnOnce(&mut Command) -> &mut Command) -> Self {
         let stderr = NamedTempFile::new().expect("a log file");
-        let child = Command::new(binary::path())
-            .arg("--data-dir")
-            .arg(data_dir)
-            .args(["--amqp", address, "--native", native, "--http", "off"])
-            .args(extra_args)
-            // The caller's filter could hide the line that says where the broker listens.
-            .env_remove("RUST_LOG")
+        let mut command = Command::new(binary::path());
+        for (name, _) in std::env::vars_os() {
+            if name.as_encoded_bytes().starts_with(b"MQ_") {
+                command.env_remove(name);
+            }
+        }
+        let child = prepare(&mut command)
             .stdin(Stdio::null())
             .stderr(stderr.reopen().expect("the log file opens"))
             .spawn()
@@ -67,7 +78,7 @@ impl Process {
     }
 
     /// Waits until the log says where a protocol's listener is.
-    pub(crate) fn address_of(&mut self, protocol: &str) -> String {
+    pub fn address_of(&mut self, protocol: &str) -> String {
         let protocol = format!("protocol={protocol:?}");
         self.poll("the broker listens", |process| {
             if let Some(status) = process.exit_status() {

@@ -120,6 +120,11 @@ impl RawClient {
         while self.receive().method().id() != MethodId::CONNECTION_CLOSE_OK {}
     }
 
+    /// Shuts the socket's sending side, and leaves it open for reading.
+    pub fn stop_sending(&mut self) {
+        let _already_closed = self.socket.shutdown(Shutdown::Write);
+    }
+
     /// Opens a channel.
     pub fn open_channel(&mut self, channel: u16) {
         self.call(channel, Method::ChannelOpen {}, MethodId::CHANNEL_OPEN_OK);
@@ -318,7 +323,7 @@ impl RawClient {
         let cause = checked_cause(&self.expect(MethodId::CONNECTION_CLOSE), code, text);
         self.send(0, Method::ConnectionCloseOk {});
         // A broker that has lost the frames' thread cannot see that close-ok, and would wait a while.
-        let _already_closed = self.socket.shutdown(Shutdown::Write);
+        self.stop_sending();
         assert_eq!(self.read_to_end(), "");
         cause
     }

@@ -2,7 +2,7 @@
 
 use mq_proto::amqp::{ContentHeader, Frame, FrameKind, Properties, ReplyCode};
 
-use crate::core::{Envelope, MAX_BODY_BYTES, Message, Refusal};
+use crate::core::{Envelope, Message, Refusal, check_message_size};
 
 /// What `basic.publish` said.
 #[derive(Clone, Copy)]
@@ -88,7 +88,7 @@ impl Partial {
     }
 
     /// Takes the channel's next frame. A failure ends the connection.
-    pub(super) fn advance(self, frame: Frame<'_>) -> Result<Progress, Refusal> {
+    pub(super) fn advance(self, frame: Frame<'_>, max_size: u64) -> Result<Progress, Refusal> {
         let length = frame.payload.len() as u64;
         let (envelope, missing) = match (self, frame.kind) {
             (
@@ -105,14 +105,8 @@ impl Partial {
                     },
                     frame.payload,
                 )?;
-                if missing > MAX_BODY_BYTES {
-                    let reason = format_args!(
-                        "message size {missing} is larger than configured max size {MAX_BODY_BYTES}"
-                    );
-                    return Ok(Progress::Refused(
-                        Refusal::precondition(reason),
-                        Self::TooLarge { missing },
-                    ));
+                if let Err(refusal) = check_message_size(missing, max_size) {
+                    return Ok(Progress::Refused(refusal, Self::TooLarge { missing }));
                 }
                 (Envelope::new(&message), missing)
             }

@@ -73,6 +73,10 @@ impl session::Decoder for Decoder {
             finished: pass.finished,
         }
     }
+
+    fn held_bytes(&self) -> usize {
+        self.channels.partial_bytes
+    }
 }
 
 /// One pass over the input.
@@ -249,7 +253,7 @@ impl<'a> Pass<'a> {
         };
         self.method = MethodId::BASIC_PUBLISH;
         self.channels.partial_bytes -= partial.held_bytes();
-        let partial = match partial.advance(frame)? {
+        let partial = match partial.advance(frame, self.terms.max_message_size)? {
             Progress::Incomplete(partial) => partial,
             Progress::Refused(refusal, partial) => {
                 self.end_publishes();

@@ -9,17 +9,15 @@ use mq_proto::amqp::{
     FRAME_MIN_SIZE, Frame, FrameKind, Method, MethodId, PROTOCOL_HEADER, RawTable, ReplyCode,
     Table, Value,
 };
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::io::AsyncReadExt;
 use tokio::time::timeout;
 
 use super::encoder::close_connection;
 use super::methods::text;
-use crate::core::{Client, Dialect, Peer, Refusal};
+use crate::core::{Client, Dialect, Refusal};
 use crate::hub::Hub;
-use crate::session::{HANDSHAKE_TIME, LINGER};
+use crate::session::{Arrival, LINGER, Socket};
 
-const CHANNEL_MAX: u16 = 2047;
 const FRAME_MAX: u32 = 128 << 10;
 const HEARTBEAT_SECONDS: u16 = 60;
 
@@ -44,6 +42,7 @@ const CAPABILITIES: [&str; 9] = [
 pub(super) struct Terms {
     pub vhost: Arc<str>,
     pub frame_max: u32,
+    pub max_message_size: u64,
     pub wants_cancel: bool,
     pub wants_blocked: bool,
 }
@@ -78,15 +77,15 @@ impl<E: Into<Refusal>> From<(E, MethodId)> for Failure {
 /// `None` if the client was turned away, and told why.
 pub(super) async fn run(
     hub: &Hub,
-    socket: &mut TcpStream,
-    peer: Peer,
+    socket: &mut impl Socket,
+    arrival: &Arrival,
 ) -> io::Result<Option<Opened>> {
     let mut wire = Wire {
         socket,
         input: BytesMut::new(),
     };
     let mut last_word = BytesMut::new();
-    match timeout(HANDSHAKE_TIME, negotiate(hub, &mut wire, peer)).await? {
+    match arrival.in_time(negotiate(hub, &mut wire, arrival)).await? {
         Ok((client, terms)) => {
             return Ok(Some(Opened {
                 client,
@@ -105,13 +104,18 @@ pub(super) async fn run(
             close_connection(&refusal, method, &mut last_word);
         }
     }
-    wire.socket.write_all(&last_word).await?;
+    wire.socket.send(&last_word).await?;
     // Any answer will do, and then the client waits for the socket to close.
     let _ = timeout(LINGER, wire.fill()).await;
     Ok(None)
 }
 
-async fn negotiate(hub: &Hub, wire: &mut Wire<'_>, peer: Peer) -> Result<(Client, Terms), Failure> {
+async fn negotiate(
+    hub: &Hub,
+    wire: &mut Wire<'_, impl Socket>,
+    arrival: &Arrival,
+) -> Result<(Client, Terms), Failure> {
+    let (peer, limits) = (arrival.peer, &hub.limits);
     while wire.input.len() < PROTOCOL_HEADER.len() {
         wire.fill().await?;
     }
@@ -152,6 +156,9 @@ async fn negotiate(hub: &Hub, wire: &mut Wire<'_>, peer: Peer) -> Result<(Client
             )))
         })
         .await?;
+    arrival
+        .check_welcome()
+        .map_err(|refusal| (refusal, MethodId::default()))?;
     let can = |name| {
         properties
             .get("capabilities")
@@ -174,7 +181,7 @@ async fn negotiate(hub: &Hub, wire: &mut Wire<'_>, peer: Peer) -> Result<(Client
     })?;
 
     wire.send(Method::ConnectionTune {
-        channel_max: CHANNEL_MAX,
+        channel_max: limits.max_channels,
         frame_max: FRAME_MAX,
         heartbeat: HEARTBEAT_SECONDS,
     })
@@ -189,7 +196,10 @@ async fn negotiate(hub: &Hub, wire: &mut Wire<'_>, peer: Peer) -> Result<(Client
             else {
                 return None;
             };
-            let channels = agree("channel_max", channel_max, 1, CHANNEL_MAX);
+            let channels =
+                agree("channel_max", channel_max, 1, limits.max_channels).map_err(|refusal| {
+                    Refusal::not_allowed(format_args!("{} (max-channels)", refusal.reason))
+                });
             Some(channels.and_then(|channels| {
                 Ok((
                     channels,
@@ -217,6 +227,7 @@ async fn negotiate(hub: &Hub, wire: &mut Wire<'_>, peer: Peer) -> Result<(Client
     let terms = Terms {
         vhost: vhost.clone(),
         frame_max,
+        max_message_size: limits.max_message_size,
         wants_cancel: can("consumer_cancel_notify"),
         wants_blocked: can("connection.blocked"),
     };
@@ -286,12 +297,12 @@ fn agree<T: Copy + Default + Ord + std::fmt::Display>(
     }
 }
 
-struct Wire<'a> {
-    socket: &'a mut TcpStream,
+struct Wire<'a, S> {
+    socket: &'a mut S,
     input: BytesMut,
 }
 
-impl Wire<'_> {
+impl<S: Socket> Wire<'_, S> {
     async fn fill(&mut self) -> io::Result<()> {
         self.input.reserve(1024);
         match self.socket.read_buf(&mut self.input).await? {
@@ -303,7 +314,7 @@ impl Wire<'_> {
     async fn send(&mut self, method: Method<'_>) -> io::Result<()> {
         let mut bytes = BytesMut::new();
         method.encode(0, &mut bytes);
-        self.socket.write_all(&bytes).await
+        self.socket.send(&bytes).await
     }
 
     /// Reads the next method. `take` returns `None` if that is not the `expected` one.

@@ -10,15 +10,18 @@ use std::io;
 use std::sync::Arc;
 
 use mq_proto::amqp::MethodId;
-use tokio::net::TcpStream;
 
-use crate::core::{Peer, Token};
+use crate::core::Token;
 use crate::hub::Hub;
-use crate::session::Session;
+use crate::session::{Arrival, Session, Socket};
 
 /// Serves one connection to its end.
-pub(crate) async fn serve(hub: Arc<Hub>, mut socket: TcpStream, peer: Peer) -> io::Result<()> {
-    let Some(opened) = handshake::run(&hub, &mut socket, peer).await? else {
+pub(crate) async fn serve(
+    hub: &Arc<Hub>,
+    mut socket: impl Socket,
+    arrival: Arrival,
+) -> io::Result<()> {
+    let Some(opened) = handshake::run(hub, &mut socket, &arrival).await? else {
         return Ok(());
     };
     let handshake::Opened {

@@ -77,6 +77,7 @@ impl Core {
             .spec
             .kind
             .check_binding(&binding.key, &bind.arguments)?;
+        self.allow_binding(&binding)?;
         let stored = self.store_binding(binding);
         Ok(self.once_catalogued(Answer::Done, stored))
     }

@@ -84,7 +84,7 @@ impl Core {
         let (open, most) = (connection.channels.len(), connection.client.max_channels);
         if open >= usize::from(most) {
             return Err(Refusal::not_allowed(format_args!(
-                "number of channels opened ({open}) has reached the negotiated channel_max ({most})"
+                "number of channels opened ({open}) has reached the negotiated channel_max ({most}) (max-channels)"
             )));
         }
         let channel = self.channels.insert(Channel {

@@ -99,6 +99,7 @@ impl Core {
         };
         let (queue, resource) = (&self.queues[queue_key], self.queue_resource(queue_key));
         arguments::check_consumer(resource, &consume.arguments)?;
+        self.allow_consumer()?;
         let single_active = queue.features.single_active_consumer;
         if queue.has_exclusive_consumer
             || (exclusive && (single_active || !queue.consumers.is_empty()))

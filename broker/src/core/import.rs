@@ -82,6 +82,9 @@ impl Core {
             .bindings
             .iter()
             .for_each(|binding| note(self.check_imported_binding(&known, binding)));
+        note(self.allow_queues(known.queues.len()));
+        note(self.allow_exchanges(known.exchanges.len()));
+        note(self.allow_bindings(definitions.bindings.len()));
         if !problems.is_empty() {
             problems.dedup();
             let more = problems

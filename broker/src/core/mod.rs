@@ -35,6 +35,7 @@ mod progress;
 mod publish;
 mod pull;
 mod queue;
+mod quota;
 mod redelivery;
 mod refusal;
 mod reply_to;
@@ -65,6 +66,7 @@ pub(crate) use message::{Envelope, MAX_BODY_BYTES, Mechanism, Message, published
 pub(crate) use meter::{Counted, Meter};
 pub(crate) use outbox::Unsent;
 pub(crate) use pattern::Pattern;
+pub(crate) use quota::check_message_size;
 pub(crate) use refusal::Refusal;
 pub(crate) use request::*;
 pub(crate) use timers::Millis;
@@ -107,6 +109,7 @@ pub(crate) struct Core {
     journal: Journal,
     topology: Topology,
     timers: Timers,
+    quotas: quota::Quotas,
     read_ahead: ReadAhead,
     routes: routing::Routes,
     /// Working space for the sizes of deliveries.

@@ -49,6 +49,7 @@ impl Core {
                 feedback,
             );
         }
+        self.allow_body(message.body)?;
         let exchange = self.exchange_for_publish(key, message)?;
         self.require_publish(key, exchange)?;
         let (connection, vhost) = (self.channels[key].connection, self.channels[key].vhost);

@@ -268,6 +268,7 @@ impl Core {
                 .map(|()| key);
         }
         arguments::check_queue(resource, &spec)?;
+        self.allow_queues(1)?;
         if let Some(exchange) = spec
             .arguments
             .get("x-dead-letter-exchange")

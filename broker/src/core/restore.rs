@@ -169,6 +169,7 @@ impl Core {
             journal: Journal::new(store),
             topology: Default::default(),
             timers: Default::default(),
+            quotas: Default::default(),
             read_ahead: Default::default(),
             routes: Default::default(),
             sizes: Vec::new(),

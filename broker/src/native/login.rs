@@ -6,17 +6,16 @@ use std::time::Duration;
 use bytes::BytesMut;
 use mq_proto::amqp::{ReplyCode, Table};
 use mq_proto::native::{
-    self, Login, LoginOk, MAX_CHANNELS, MAX_FRAME_BYTES, MAX_LOGIN_FRAME_BYTES, MAX_MESSAGE_BYTES,
-    PROTOCOL_VERSION, Request, Response,
+    self, Login, LoginOk, MAX_FRAME_BYTES, MAX_LOGIN_FRAME_BYTES, PROTOCOL_VERSION, Request,
+    Response,
 };
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::encoder::{closing, failure};
-use crate::core::{Client, Dialect, Peer, Refusal};
+use crate::core::{Client, Dialect, Refusal};
 use crate::hub::Hub;
-use crate::session::{HANDSHAKE_TIME, LINGER};
+use crate::session::{Arrival, LINGER, Socket};
 
 /// Any shorter, and an ordinary pause would pass for a dead peer.
 const MIN_HEARTBEAT_MS: u32 = 100;
@@ -29,11 +28,11 @@ pub(super) struct Opened {
 /// `None` if the client was turned away, and told why.
 pub(super) async fn run(
     hub: &Hub,
-    socket: &mut TcpStream,
-    peer: Peer,
+    socket: &mut impl Socket,
+    arrival: &Arrival,
 ) -> io::Result<Option<Opened>> {
     let mut input = BytesMut::new();
-    let login = match timeout(HANDSHAKE_TIME, first_frame(socket, &mut input)).await?? {
+    let login = match arrival.in_time(first_frame(socket, &mut input)).await?? {
         Ok(Request::Login(login)) => login,
         Ok(_) => {
             let refusal = Refusal::new(ReplyCode::CommandInvalid, "the first frame must be Login");
@@ -42,7 +41,7 @@ pub(super) async fn run(
         Err(fault) => return turn_away(socket, fault.into(), closing).await,
     };
     let (request_id, channel_id) = (login.request_id, login.channel_id);
-    let client = match admit(hub, &login, peer).await {
+    let client = match admit(hub, &login, arrival).await {
         Ok(client) => client,
         Err(refusal) => {
             let answer = |refusal| failure(request_id, channel_id, refusal);
@@ -55,7 +54,7 @@ pub(super) async fn run(
         broker_version: env!("CARGO_PKG_VERSION").into(),
         heartbeat_ms: client.heartbeat.unwrap_or_default().as_millis() as u32,
         max_frame_bytes: MAX_FRAME_BYTES as u32,
-        max_message_bytes: MAX_MESSAGE_BYTES as u32,
+        max_message_bytes: hub.limits.max_message_size as u32,
         max_channels: client.max_channels.into(),
     };
     send(socket, terms.into()).await?;
@@ -63,7 +62,7 @@ pub(super) async fn run(
 }
 
 async fn first_frame(
-    socket: &mut TcpStream,
+    socket: &mut impl Socket,
     input: &mut BytesMut,
 ) -> io::Result<Result<Request, native::Error>> {
     loop {
@@ -77,7 +76,9 @@ async fn first_frame(
     }
 }
 
-async fn admit(hub: &Hub, login: &Login, peer: Peer) -> Result<Client, Refusal> {
+async fn admit(hub: &Hub, login: &Login, arrival: &Arrival) -> Result<Client, Refusal> {
+    arrival.check_welcome()?;
+    let peer = arrival.peer;
     if login.protocol_version != PROTOCOL_VERSION {
         return Err(Refusal::not_implemented(format_args!(
             "protocol version {} is unknown; this broker speaks version {PROTOCOL_VERSION}",
@@ -99,12 +100,12 @@ async fn admit(hub: &Hub, login: &Login, peer: Peer) -> Result<Client, Refusal> 
         vhost: None,
         heartbeat: heartbeat_ms.map(|millis| Duration::from_millis(millis.into())),
         properties: Table::from_iter([("connection_name", login.client_name.as_str())]),
-        max_channels: MAX_CHANNELS as u16,
+        max_channels: hub.limits.max_channels,
     })
 }
 
 async fn turn_away(
-    socket: &mut TcpStream,
+    socket: &mut impl Socket,
     refusal: Refusal,
     last_word: impl FnOnce(Refusal) -> Response,
 ) -> io::Result<Option<Opened>> {
@@ -115,8 +116,8 @@ async fn turn_away(
     Ok(None)
 }
 
-async fn send(socket: &mut TcpStream, response: Response) -> io::Result<()> {
+async fn send(socket: &mut impl Socket, response: Response) -> io::Result<()> {
     let mut frame = Vec::new();
     response.encode(&mut frame);
-    socket.write_all(&frame).await
+    socket.send(&frame).await
 }

@@ -11,15 +11,18 @@ use std::sync::Arc;
 
 use mq_proto::amqp::ReplyCode;
 use mq_proto::native;
-use tokio::net::TcpStream;
 
-use crate::core::{Peer, Refusal};
+use crate::core::Refusal;
 use crate::hub::Hub;
-use crate::session::Session;
+use crate::session::{Arrival, Session, Socket};
 
 /// Serves one connection to its end.
-pub(crate) async fn serve(hub: Arc<Hub>, mut socket: TcpStream, peer: Peer) -> io::Result<()> {
-    let Some(opened) = login::run(&hub, &mut socket, peer).await? else {
+pub(crate) async fn serve(
+    hub: &Arc<Hub>,
+    mut socket: impl Socket,
+    arrival: Arrival,
+) -> io::Result<()> {
+    let Some(opened) = login::run(hub, &mut socket, &arrival).await? else {
         return Ok(());
     };
     let tokens = tokens::Tokens::default();

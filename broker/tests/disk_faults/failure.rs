@@ -2,7 +2,8 @@
 
 use std::io::ErrorKind;
 
-use mq_tests::soon;
+use lapin::options::QueueDeclareOptions;
+use mq_tests::{ok, soon};
 
 use crate::disk::{Fault, LOG, Operation, QUEUES};
 use crate::messages::{QUEUE, is_ack, publish, receive, try_send};
@@ -66,4 +67,50 @@ async fn a_failure_in_a_queue_file_ends_the_broker_and_loses_no_confirmed_messag
     for operation in [Operation::Write, Operation::Sync] {
         confirms_until(operation, QUEUES, ErrorKind::Other).await;
     }
+}
+
+#[tokio::test]
+async fn consumers_that_a_failure_cuts_off_take_no_auto_delete_queue_with_them() {
+    // The end of the connections races with the closing of the catalog.
+    for _ in 0..10 {
+        fail_under_auto_delete_queues().await;
+    }
+}
+
+async fn fail_under_auto_delete_queues() {
+    let site = Site::new();
+    let mut broker = site.start();
+    let names: Vec<_> = (0..20).map(|number| format!("q{number}")).collect();
+    let options = QueueDeclareOptions {
+        durable: true,
+        auto_delete: true,
+        ..Default::default()
+    };
+    let mut consumers = Vec::new();
+    for name in &names {
+        let client = broker.client().await;
+        let queue = name.as_str().into();
+        ok(client
+            .channel
+            .queue_declare(queue, options, Default::default()))
+        .await;
+        consumers.push((client.consume(name).await, client));
+    }
+    let publisher = broker.client().await;
+    publisher.queue(QUEUE).await;
+    site.disk.set_fault(Some(Fault {
+        operation: Operation::Write,
+        folder: LOG,
+        error: ErrorKind::Other,
+        once: true,
+    }));
+    let _unconfirmed = try_send(&publisher, 0).await;
+    broker.failure().await;
+
+    let mut broker = site.start();
+    let client = broker.client().await;
+    for name in &names {
+        assert_eq!(client.ready(name).await, 0);
+    }
+    broker.stop().await;
 }

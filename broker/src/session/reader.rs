@@ -1,0 +1,138 @@
+//! The reading half of a connection: decodes what arrives, and has the core carry it out.
+
+use std::io::{self, ErrorKind};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use bytes::{Buf, BytesMut};
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::time::timeout;
+
+use super::{Decoded, Decoder, IDLE, silence_limit};
+use crate::core::Request;
+use crate::hub::Link;
+
+/// A read asks for the least until the socket keeps filling it.
+const MIN_READ_BYTES: usize = 4 << 10;
+const MAX_READ_BYTES: usize = 256 << 10;
+
+/// A buffer that has held this much is not kept, since the budget does not see its empty part.
+const KEPT_BYTES: usize = 4 << 20;
+
+/// How long a client may be silent in the middle of a message while others wait for its memory.
+const TURN_SILENCE: Duration = Duration::from_secs(30);
+
+/// Why the reading half has ended.
+pub(super) enum Stop {
+    /// The client has answered the broker's last word.
+    Answered,
+    /// The client sends no more, though it may still read.
+    EndOfInput,
+}
+
+pub(super) struct Reader<S> {
+    socket: S,
+    input: BytesMut,
+    read_bytes: usize,
+}
+
+impl<S: AsyncRead + Unpin> Reader<S> {
+    pub(super) fn new(socket: S, input: BytesMut) -> Self {
+        Self {
+            socket,
+            input,
+            read_bytes: MIN_READ_BYTES,
+        }
+    }
+
+    pub(super) async fn run(
+        &mut self,
+        link: &Link,
+        heartbeat: Option<Duration>,
+        heard: &AtomicBool,
+        decoder: &mut impl Decoder,
+    ) -> io::Result<Stop> {
+        let (hub, mut share) = (&link.hub, link.hub.budget.share());
+        loop {
+            let Decoded {
+                requests,
+                consumed,
+                bytes,
+                finished,
+            } = decoder.decode(&mut self.input);
+            submit(link, &requests, bytes).await;
+            drop(requests);
+            if finished {
+                return Ok(Stop::Answered);
+            }
+            self.input.advance(consumed);
+            if consumed > KEPT_BYTES {
+                self.shrink_input();
+            }
+
+            if !share.hold(self.input.len() + decoder.held_bytes()) {
+                hub.step(|core| core.report_memory_wait(link.key, true));
+                share.wait().await;
+                hub.step(|core| core.report_memory_wait(link.key, false));
+            }
+            let silence = match heartbeat.map(silence_limit) {
+                limit if share.has_turn() && limit.is_none_or(|limit| limit > TURN_SILENCE) => {
+                    Some((TURN_SILENCE, "stalled in a message (receive-memory)"))
+                }
+                limit => limit.map(|limit| (limit, "missed heartbeats")),
+            };
+            let received = match self.fill(silence).await {
+                Ok(0) => return Ok(Stop::EndOfInput),
+                // Many clients end TLS without its closing alert, and frames show a truncation anyway.
+                Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
+                    return Ok(Stop::EndOfInput);
+                }
+                received => received?,
+            };
+            heard.store(true, Relaxed);
+            if received >= self.read_bytes {
+                self.read_bytes = (self.read_bytes * 4).min(MAX_READ_BYTES);
+                // A socket that always has more would keep the writer and other connections waiting.
+                tokio::task::yield_now().await;
+            }
+        }
+    }
+
+    /// Reads once. `silence` is how long that may take, and what to say if it takes longer.
+    async fn fill(&mut self, mut silence: Option<(Duration, &'static str)>) -> io::Result<usize> {
+        loop {
+            self.input.reserve(self.read_bytes);
+            let is_oversized = self.read_bytes > MIN_READ_BYTES
+                || self.input.is_empty() && self.input.capacity() > 2 * MIN_READ_BYTES;
+            let waits = [silence.map(|(left, _)| left), is_oversized.then_some(IDLE)];
+            let reading = self.socket.read_buf(&mut self.input);
+            let Some(patience) = waits.into_iter().flatten().min() else {
+                return reading.await;
+            };
+            if let Ok(received) = timeout(patience, reading).await {
+                return received;
+            }
+            silence = silence.map(|(left, reason)| (left - patience, reason));
+            if let Some((Duration::ZERO, reason)) = silence {
+                return Err(io::Error::new(ErrorKind::TimedOut, reason));
+            }
+            self.shrink_input();
+            self.read_bytes = MIN_READ_BYTES;
+        }
+    }
+
+    fn shrink_input(&mut self) {
+        self.input = BytesMut::from(&self.input[..]);
+    }
+}
+
+/// Offers requests to the core until it has taken them all.
+pub(super) async fn submit(link: &Link, mut requests: &[Request<'_>], bytes: usize) {
+    while !requests.is_empty() {
+        let done = link.hub.step(|core| core.handle(link.key, requests, bytes));
+        requests = &requests[done..];
+        if !requests.is_empty() {
+            link.signals.input.notified().await;
+        }
+    }
+}

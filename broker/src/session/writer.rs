@@ -1,0 +1,151 @@
+//! The writing half of a connection: takes events from the core, and sends them.
+
+use std::io::{self, ErrorKind};
+use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use bytes::Buf;
+use mq_proto::amqp::ReplyCode;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::time::sleep;
+
+use super::pulse::Pulse;
+use super::{Encoder, Output};
+use crate::core::{Event, EventKind, Unsent};
+use crate::hub::Link;
+
+/// What follows the connection's last event.
+#[derive(Clone, Copy)]
+enum Ending {
+    /// The client answers it, and needs the socket open for that.
+    AwaitAnswer,
+    HangUp,
+}
+
+pub(super) struct Writer<S, E> {
+    socket: S,
+    encoder: E,
+    output: Output,
+    /// TLS may still hold bytes that have left `output`.
+    unflushed: bool,
+    /// Since the last tick.
+    wrote: bool,
+    /// The client has been told that it is not being read.
+    blocked: bool,
+    ending: Option<Ending>,
+}
+
+impl<S: AsyncWrite + Unpin, E: Encoder> Writer<S, E> {
+    pub(super) fn new(socket: S, encoder: E) -> Self {
+        Self {
+            socket,
+            encoder,
+            output: Output::default(),
+            unflushed: false,
+            wrote: false,
+            blocked: false,
+            ending: None,
+        }
+    }
+
+    /// Returns when the connection's last event has been written. The reading half sets `heard`.
+    pub(super) async fn run(
+        &mut self,
+        link: &Link,
+        heartbeat: Option<Duration>,
+        heard: &AtomicBool,
+    ) -> io::Result<()> {
+        let mut events = Vec::new();
+        // The events that are in `output`, and those that have left it since the core was last told.
+        let (mut encoded, mut written) = (Unsent::default(), Unsent::default());
+        let timer = pin!(sleep(Duration::ZERO));
+        let mut pulse = Pulse::new(heartbeat, timer);
+        loop {
+            // Events are encoded at once, also when the socket is full, since they pin the store's buffers.
+            let report = std::mem::take(&mut written);
+            encoded.add(link.hub.step_then(
+                |core| core.note_written(link.key, report),
+                |core, ()| core.take_events(link.key, &mut events),
+            ));
+            if !events.is_empty() {
+                pulse.start();
+            }
+            events.drain(..).for_each(|event| self.encode(event));
+
+            loop {
+                let has_output = self.output.has_remaining() || self.unflushed;
+                match self.ending {
+                    _ if has_output => {}
+                    Some(Ending::AwaitAnswer) => return Ok(()),
+                    Some(Ending::HangUp) => return self.socket.shutdown().await,
+                    None if encoded != Unsent::default() => {
+                        break written = std::mem::take(&mut encoded);
+                    }
+                    None => {}
+                }
+                tokio::select! {
+                    biased;
+                    sent = self.send(), if has_output => sent?,
+                    () = link.signals.output.notified() => break,
+                    () = pulse.tick() => {
+                        let wrote = std::mem::take(&mut self.wrote);
+                        let moved = heard.swap(false, Relaxed) || wrote;
+                        pulse.check_progress(has_output && !moved)?;
+                        if !has_output && !wrote {
+                            events = Vec::new();
+                            self.idle(&mut pulse, heartbeat.is_some());
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    fn encode(&mut self, event: Event) {
+        match &event.kind {
+            _ if self.ending.is_some() => return,
+            // The reading half asked for this, since the client has hung up.
+            EventKind::ConnectionAborted(_, refusal) if refusal.code == ReplyCode::Success => {
+                return self.ending = Some(Ending::HangUp);
+            }
+            EventKind::ConnectionAborted(_, refusal) => {
+                tracing::info!(reason = ?refusal.to_string(), "closing the connection");
+                self.ending = Some(match E::AWAITS_ANSWER {
+                    true => Ending::AwaitAnswer,
+                    false => Ending::HangUp,
+                });
+            }
+            EventKind::ConnectionClosed(_) => self.ending = Some(Ending::HangUp),
+            EventKind::Blocked(_) => self.blocked = true,
+            EventKind::Unblocked => self.blocked = false,
+            _ => {}
+        }
+        self.encoder.encode(event, &mut self.output);
+    }
+
+    /// Sends some of the output. It may be cancelled at any point.
+    async fn send(&mut self) -> io::Result<()> {
+        if self.output.has_remaining() {
+            if self.socket.write_buf(&mut self.output).await? == 0 {
+                return Err(ErrorKind::WriteZero.into());
+            }
+            (self.wrote, self.unflushed) = (true, true);
+        }
+        if !self.output.has_remaining() {
+            self.socket.flush().await?;
+            self.unflushed = false;
+        }
+        Ok(())
+    }
+
+    /// A blocked client gets heartbeats even if it wants none. It is not being read, so only a
+    /// failing write can show that it has hung up.
+    fn idle(&mut self, pulse: &mut Pulse<'_>, wants_heartbeats: bool) {
+        self.output = Output::default();
+        match wants_heartbeats || self.blocked {
+            true => self.encoder.heartbeat(&mut self.output),
+            false => pulse.stop(),
+        }
+    }
+}

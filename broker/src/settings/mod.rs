@@ -1,0 +1,227 @@
+//! The command's settings. Each is defined once, as a flag; its variable and its key in the file
+//! take their names from that.
+
+mod file;
+
+use std::env::{self, VarError};
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+
+use clap::{Command, CommandFactory, FromArgMatches, Parser, ValueEnum};
+use mq_broker::{Administrator, Config, Error, Limits, Protocol, Tls, size_within};
+use mq_storage::{Fsync, Options};
+
+const MIB: u64 = 1 << 20;
+
+/// A durable message broker that speaks AMQP 0-9-1 and a native protocol.
+#[derive(Parser)]
+#[command(
+    name = "mq-broker",
+    version,
+    after_help = "\
+A flag overrides its variable, and that overrides the file. MQ_ADMIN_USER and MQ_ADMIN_PASSWORD
+create the first administrator. The broker stops cleanly on SIGTERM and Ctrl-C."
+)]
+pub(crate) struct Settings {
+    /// A TOML file of settings, whose keys are the names of these flags
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// The least severe events that are logged
+    #[arg(long, value_name = "error|warn|info|debug", default_value = "info")]
+    pub log_level: tracing::Level,
+
+    /// How the log is written to stderr
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
+
+    /// Where to listen for AMQP 0-9-1
+    #[arg(long, value_name = "ADDR|off", default_value = "127.0.0.1:5672", value_parser = listen_on, help_heading = "Listeners")]
+    amqp: Listen,
+
+    /// Where to listen for the native protocol, which mqctl speaks
+    #[arg(long, value_name = "ADDR|off", default_value = "127.0.0.1:5680", value_parser = listen_on, help_heading = "Listeners")]
+    native: Listen,
+
+    /// Where to listen for the HTTP API, the metrics and the web page
+    #[arg(long, value_name = "ADDR|off", default_value = "127.0.0.1:15672", value_parser = listen_on, help_heading = "Listeners")]
+    http: Listen,
+
+    /// Where to listen for AMQP 0-9-1 over TLS
+    #[arg(long, value_name = "ADDR|off", default_value = "off", value_parser = listen_on, help_heading = "TLS")]
+    amqps: Listen,
+
+    /// Where to listen for the native protocol over TLS
+    #[arg(long, value_name = "ADDR|off", default_value = "off", value_parser = listen_on, help_heading = "TLS")]
+    native_tls: Listen,
+
+    /// Where to listen for HTTP over TLS
+    #[arg(long, value_name = "ADDR|off", default_value = "off", value_parser = listen_on, help_heading = "TLS")]
+    https: Listen,
+
+    /// The certificate and any intermediate ones, as PEM
+    #[arg(long, value_name = "FILE", help_heading = "TLS")]
+    tls_cert: Option<PathBuf>,
+
+    /// The certificate's private key, as PEM and not encrypted
+    #[arg(long, value_name = "FILE", help_heading = "TLS")]
+    tls_key: Option<PathBuf>,
+
+    /// Where messages and definitions are kept
+    #[arg(
+        long,
+        value_name = "DIR",
+        default_value = "./mq-data",
+        help_heading = "Storage"
+    )]
+    data_dir: PathBuf,
+
+    /// When messages are synced: before each confirm, within an interval such as 100ms, or when the
+    /// kernel decides. All three survive a kill; only `always` loses nothing in a power cut
+    #[arg(long, value_name = "always|INTERVAL|never", default_value = "always", value_parser = fsync, help_heading = "Storage")]
+    fsync: Fsync,
+
+    /// How much of a backlog stays in memory. Messages that are consumed as fast as they come may
+    /// take four times this
+    #[arg(long, value_name = "SIZE", default_value = mebibytes(Options::default().memory_bytes), value_parser = size_within(MIB..=MIB << 20), help_heading = "Storage")]
+    store_memory: u64,
+
+    /// The size of a file of the write-ahead log, which has 3 at rest and up to 12 under load
+    #[arg(long, value_name = "SIZE", default_value = mebibytes(Options::default().wal_file_bytes), value_parser = size_within(MIB..=MIB << 10), help_heading = "Storage")]
+    wal_file_size: u64,
+
+    /// The size at which a queue starts a new file
+    #[arg(long, value_name = "SIZE", default_value = mebibytes(Options::default().segment_bytes), value_parser = size_within(MIB..=MIB << 10), help_heading = "Storage")]
+    queue_file_size: u64,
+
+    /// Disk space that publishers may not use, so that a full disk can still be drained
+    #[arg(long, value_name = "SIZE", default_value = mebibytes(Options::default().reserve_bytes), value_parser = size_within(MIB..=MIB << 30), help_heading = "Storage")]
+    disk_reserve: u64,
+
+    #[command(flatten)]
+    limits: Limits,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Clone)]
+struct Listen(Option<SocketAddr>);
+
+impl Settings {
+    /// Reads the flags, the variables and the file. A wrong flag, or `--help`, ends the process.
+    pub(crate) fn load() -> Result<Self, Error> {
+        let mut matches = command().get_matches();
+        if let Some(path) = matches.get_one::<PathBuf>("config") {
+            matches = file::supply_defaults(command(), path)?.get_matches();
+        }
+        Ok(Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()))
+    }
+
+    pub(crate) fn into_config(self) -> Result<Config, Error> {
+        let listeners = [
+            (Protocol::Amqp, self.amqp),
+            (Protocol::Amqps, self.amqps),
+            (Protocol::Native, self.native),
+            (Protocol::NativeTls, self.native_tls),
+            (Protocol::Http, self.http),
+            (Protocol::Https, self.https),
+        ]
+        .into_iter()
+        .filter_map(|(protocol, listen)| Some((protocol, listen.0?)));
+        let mut storage = Options::default();
+        storage.fsync = self.fsync;
+        storage.memory_bytes = self.store_memory;
+        storage.wal_file_bytes = self.wal_file_size;
+        storage.segment_bytes = self.queue_file_size;
+        storage.reserve_bytes = self.disk_reserve;
+        let tls = both(("tls-cert", self.tls_cert), ("tls-key", self.tls_key))?;
+        // Not flags, which anyone could read in the list of processes.
+        let administrator = both(variable("MQ_ADMIN_USER")?, variable("MQ_ADMIN_PASSWORD")?)?;
+        Ok(Config {
+            data_dir: self.data_dir,
+            storage,
+            listeners: listeners.collect(),
+            tls: tls.map(|(certificate, key)| Tls { certificate, key }),
+            limits: self.limits,
+            administrator: administrator.map(|(name, password)| Administrator { name, password }),
+        })
+    }
+}
+
+fn command() -> Command {
+    Settings::command().mut_args(|setting| {
+        let variable = format!("MQ_{}", setting.get_id().as_str().to_uppercase());
+        setting.env(variable).hide_env_values(true)
+    })
+}
+
+/// A setting's name, and its value if it has one.
+type Named<T> = (&'static str, Option<T>);
+
+fn both<T>(first: Named<T>, second: Named<T>) -> Result<Option<(T, T)>, Error> {
+    match (first, second) {
+        ((set, Some(_)), (unset, None)) | ((unset, None), (set, Some(_))) => {
+            Err(Error::Config(format!("{set} is set, but {unset} is not")))
+        }
+        ((_, first), (_, second)) => Ok(first.zip(second)),
+    }
+}
+
+fn variable(name: &'static str) -> Result<Named<String>, Error> {
+    match env::var(name) {
+        Err(VarError::NotUnicode(_)) => Err(Error::Config(format!("{name} is not UTF-8"))),
+        value => Ok((name, value.ok().filter(|value| !value.is_empty()))),
+    }
+}
+
+fn mebibytes(bytes: u64) -> String {
+    format!("{}MiB", bytes / MIB)
+}
+
+fn listen_on(text: &str) -> Result<Listen, String> {
+    if text == "off" {
+        return Ok(Listen(None));
+    }
+    let mut addresses = text
+        .to_socket_addrs()
+        .map_err(|error| format!("{error}; expected HOST:PORT or off"))?;
+    addresses
+        .next()
+        .map(|address| Listen(Some(address)))
+        .ok_or_else(|| "the host has no address".to_owned())
+}
+
+fn fsync(text: &str) -> Result<Fsync, String> {
+    match text {
+        "always" => Ok(Fsync::Always),
+        "never" => Ok(Fsync::Never),
+        _ => humantime::parse_duration(text)
+            .map(Fsync::Interval)
+            .map_err(|_| "expected always, never, or a time such as 100ms".to_owned()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manual_lists_every_setting_with_its_default_and_its_help() {
+        let row = |setting: &clap::Arg| {
+            let (name, help) = (setting.get_long().unwrap(), setting.get_help().unwrap());
+            let default = setting.get_default_values().first();
+            let default = default.map_or(String::new(), |value| format!("`{}` ", value.display()));
+            format!("| `{name}` | {default}| {help} |\n")
+        };
+        let table: String = command().get_arguments().map(row).collect();
+        let manual = include_str!("../../../docs/configuration.md");
+        assert!(
+            manual.contains(&format!("| --- |\n{table}\n")),
+            "the table should be:\n{table}"
+        );
+    }
+}

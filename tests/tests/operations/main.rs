@@ -1,0 +1,9 @@
+//! What an operator sets up and relies on: settings, TLS, limits, and the end of connections.
+#![cfg(test)]
+
+mod endings;
+mod limits;
+mod memory;
+mod settings;
+mod site;
+mod tls;
