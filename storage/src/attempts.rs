@@ -48,6 +48,14 @@ impl Attempts {
         }
     }
 
+    /// Resets the records that have this count, and returns which they were.
+    pub fn take(&mut self, count: u32) -> Positions {
+        let place = self.0.iter().position(|(other, _)| *other == count);
+        place
+            .map(|place| self.0.swap_remove(place).1)
+            .unwrap_or_default()
+    }
+
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
         put_list(out, &self.0, |out, (count, positions)| {
             out.put_u32_le(*count);

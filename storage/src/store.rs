@@ -11,7 +11,7 @@ use crate::maintenance::{Maintenance, Scope, Sweep};
 use crate::queue::Cursors;
 use crate::{
     Admission, Budget, Commit, LaneId, LaneStatus, LockedFolder, Options, Position, Progress,
-    QueueId, Receipt, Record, Result,
+    QueueId, Receipt, Record, Result, Sequence,
 };
 use crate::{read, recovery};
 
@@ -223,6 +223,11 @@ impl Store {
     /// The lowest id that a new durable queue may have.
     pub fn next_queue_id(&self) -> QueueId {
         self.engine.state.lock().index.next_durable_queue()
+    }
+
+    /// The sequence that the next append gets. Each call of [`Commit::append`] takes one.
+    pub fn next_sequence(&self) -> Sequence {
+        self.engine.state.lock().index.next_sequence
     }
 
     /// Blocks until all that has been submitted survives a power cut, whatever the policy.

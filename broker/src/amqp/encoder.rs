@@ -61,7 +61,7 @@ impl session::Encoder for Encoder {
                     self.content(channel, &message, &delivery.envelope, out);
                 }
             }
-            EventKind::Confirmed(token, confirmed) => confirm(channel, token.0, &confirmed, buffer),
+            EventKind::Confirmed(_, confirmed) => confirm(channel, &confirmed, buffer),
             EventKind::Answered(token, answer) => {
                 self.answer(channel, method_of(token), answer, out)
             }
@@ -238,9 +238,12 @@ fn done(request: MethodId) -> Option<Method<'static>> {
     })
 }
 
-/// Confirms the publishes up to number `last`. An unroutable message is acknowledged like a stored one.
-fn confirm(channel: ChannelNumber, last: u64, confirmed: &Confirmed, out: &mut BytesMut) {
-    let first = last + 1 - u64::from(confirmed.count);
+/// Confirms publishes by their numbers. An unroutable message is acknowledged like a stored one.
+fn confirm(channel: ChannelNumber, confirmed: &Confirmed, out: &mut BytesMut) {
+    let (first, last) = (
+        confirmed.earlier + 1,
+        confirmed.earlier + u64::from(confirmed.count),
+    );
     let refused = confirmed
         .not_stored
         .iter()

@@ -68,6 +68,6 @@ CREATE TABLE bindings (
     CHECK ((queue_id IS NULL) <> (exchange_id IS NULL))
 ) STRICT;
 
-CREATE INDEX bindings_by_source ON bindings (source_id, key, queue_id, exchange_id);
+CREATE INDEX bindings_by_source ON bindings (source_id, key, queue_id, exchange_id, arguments);
 CREATE INDEX bindings_by_queue ON bindings (queue_id) WHERE queue_id IS NOT NULL;
 CREATE INDEX bindings_by_exchange ON bindings (exchange_id) WHERE exchange_id IS NOT NULL;

@@ -3,6 +3,8 @@
 use super::timers::Timer;
 use super::{ChannelKey, Core, Millis, Refusal, Token};
 
+const RUNS_PER_MS: u64 = 1000;
+
 impl Core {
     /// Makes sure that a channel is looked at by `deadline`.
     pub(super) fn watch_acks(&mut self, key: ChannelKey, deadline: Millis) {
@@ -25,7 +27,11 @@ impl Core {
                 );
                 self.abort_channel(key, Token::default(), Refusal::precondition(reason));
             }
-            Some(deadline) => self.watch_acks(key, deadline),
+            Some(deadline) => {
+                // Finding the first deadline takes a look at every run, so many of them make it rarer.
+                let earliest = self.now + channel.unacked.runs() as u64 / RUNS_PER_MS;
+                self.watch_acks(key, deadline.max(earliest));
+            }
             None => {}
         }
     }

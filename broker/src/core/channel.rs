@@ -1,13 +1,14 @@
 //! Channels: opening, closing, and which request goes where.
 
 use std::borrow::Cow;
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use mq_proto::amqp::ReplyCode;
 
 use super::connection::Outcome;
+use super::consumer::Rank;
 use super::journal::Ticket;
 use super::outbox::Gate;
 use super::permission::Permission;
@@ -51,6 +52,8 @@ pub(super) struct Channel {
     pub shared_prefetch: u16,
     /// How many deliveries to consumers are unacknowledged.
     pub pushed: u64,
+    /// The consumers that wait for room in the shared limit, least recently served first.
+    pub starved: BTreeSet<Rank>,
 }
 
 impl Channel {
@@ -108,6 +111,7 @@ impl Core {
             prefetch: 0,
             shared_prefetch: 0,
             pushed: 0,
+            starved: BTreeSet::new(),
         });
         connection.channels.insert(number, Some(channel));
         Ok(Outcome::now(Answer::Done))
@@ -121,6 +125,12 @@ impl Core {
         command: &Command<'_>,
     ) -> Result<Outcome, Refusal> {
         match command {
+            Command::DeclareExchange(_) | Command::DeclareQueue(_) | Command::Bind(_)
+                if self.topology.is_behind() =>
+            {
+                self.stalled.push(self.channels[key].connection);
+                Ok(Outcome::Retry)
+            }
             Command::Publish(message, feedback) => self.publish(key, message, *feedback),
             Command::PublishEnvelope(envelope, feedback) => {
                 self.publish(key, &envelope.message(), *feedback)
@@ -162,8 +172,15 @@ impl Core {
                 ReplyCode::ChannelError,
                 "second 'channel.open' seen",
             )),
-            // Those for the connection as a whole never get here.
-            _ => Ok(Outcome::now(Answer::Done)),
+            Command::ForgetChannel => Err(Refusal::new(
+                ReplyCode::CommandInvalid,
+                "the channel is not closing",
+            )),
+            // The last three are for the connection as a whole, which has taken them.
+            Command::Ping
+            | Command::Abort(_)
+            | Command::CloseConnection
+            | Command::Administer(_) => Ok(Outcome::now(Answer::Done)),
         }
     }
 
@@ -173,15 +190,7 @@ impl Core {
         } = self.channels[key];
         self.end_channel(key);
         self.connections[connection].channels.remove(&number);
-        let journal = self.connections[connection].written;
-        self.journal.hasten(journal);
-        Outcome::Answer(
-            Answer::Done,
-            Gate {
-                journal,
-                ..Gate::default()
-            },
-        )
+        self.once_journalled(Answer::Done, self.connections[connection].written)
     }
 
     /// Closes a channel, and tells the client why.
@@ -203,6 +212,10 @@ impl Core {
 
     /// Gives back all that a channel holds, and queues up the answers that it is still owed.
     pub(super) fn end_channel(&mut self, key: ChannelKey) {
+        if self.channels[key].unreported.count > 0 {
+            // A request has failed in the middle of some publishes.
+            self.confirm(key, Token::default());
+        }
         self.end_pulls_of(key);
         for consumer in std::mem::take(&mut self.channels[key].consumers).into_values() {
             self.remove_consumer(consumer);

@@ -70,6 +70,7 @@ pub(super) struct Connection {
     pub written: Ticket,
     /// The same for its publishes alone.
     pub published: Ticket,
+    pub transaction_bytes: usize,
     /// Its next request waits for the answer to a pull.
     pub pulling: bool,
     /// It has been told that the disk is full.
@@ -104,6 +105,7 @@ impl Core {
             starved: BTreeSet::new(),
             written: Ticket::default(),
             published: Ticket::default(),
+            transaction_bytes: 0,
             pulling: false,
             blocked: false,
             ended: self.stopping,

@@ -24,6 +24,8 @@ pub(super) enum Waiting {
     /// It is in its queue's line.
     Message,
     Acknowledgement,
+    /// It is among its channel's starved.
+    Channel,
     /// It is among its connection's starved.
     Socket,
     /// Another consumer is the single active one.
@@ -44,17 +46,31 @@ pub(super) struct Consumer {
 }
 
 impl Consumer {
-    /// How many more deliveries its prefetch limits allow.
+    /// How many more deliveries both prefetch limits allow.
     pub(super) fn room(&self, channel: &Channel) -> usize {
-        let room = |limit: u16, used: u64| match limit {
-            0 => usize::MAX,
-            limit => u64::from(limit).saturating_sub(used) as usize,
-        };
-        match self.auto_ack {
-            true => usize::MAX,
-            false => room(channel.prefetch, self.unacked)
-                .min(room(channel.shared_prefetch, channel.pushed)),
+        if self.auto_ack {
+            usize::MAX
+        } else {
+            self.own_room(channel).min(channel.shared_room())
         }
+    }
+
+    pub(super) fn own_room(&self, channel: &Channel) -> usize {
+        room(channel.prefetch, self.unacked)
+    }
+}
+
+impl Channel {
+    pub(super) fn shared_room(&self) -> usize {
+        room(self.shared_prefetch, self.pushed)
+    }
+}
+
+fn room(limit: u16, used: u64) -> usize {
+    if limit == 0 {
+        usize::MAX
+    } else {
+        u64::from(limit).saturating_sub(used) as usize
     }
 }
 
@@ -148,7 +164,7 @@ impl Core {
 
     pub(super) fn cancel(&mut self, key: ChannelKey, tag: &str) -> Outcome {
         if let Some(&consumer) = self.channels[key].consumers.get(tag)
-            && !self.catch_up(key, self.consumers[consumer].queue)
+            && !self.wait_for_own_effects(key, self.consumers[consumer].queue)
         {
             return Outcome::Retry;
         }
@@ -177,8 +193,11 @@ impl Core {
         let Some(queue) = self.queues.get_mut(queue_key) else {
             return;
         };
-        queue.consumers.shift_remove(&key);
+        queue.consumers.swap_remove(&key);
         queue.has_exclusive_consumer = false;
+        if queue.deleted.is_some() {
+            return;
+        }
         if queue.consumers.is_empty() && queue.spec.auto_delete && !self.stopping {
             return self.remove_queue(queue_key);
         }
@@ -211,9 +230,13 @@ impl Core {
             self.connections[consumer.connection]
                 .starved
                 .remove(&consumer.rank);
-            self.queues
-                .get_mut(consumer.queue)
-                .map(|queue| queue.line.remove(&consumer.rank));
+            self.channels[consumer.channel]
+                .starved
+                .remove(&consumer.rank);
+            if let Some(queue) = self.queues.get_mut(consumer.queue) {
+                queue.line.remove(&consumer.rank);
+                queue.standby.remove(&consumer.rank);
+            }
         }
     }
 
@@ -226,41 +249,29 @@ impl Core {
         whole_channel: bool,
     ) -> Outcome {
         let channel = &mut self.channels[key];
-        *(if whole_channel {
-            &mut channel.shared_prefetch
+        // As in RabbitMQ, a limit for each consumer lifts the shared one.
+        (channel.prefetch, channel.shared_prefetch) = if whole_channel {
+            (channel.prefetch, count)
         } else {
-            &mut channel.prefetch
-        }) = count;
-        self.line_up_channel(key);
+            (count, 0)
+        };
+        self.relieved.push(key);
+        for consumer in channel.consumers.values().copied().collect::<Vec<_>>() {
+            self.line_up(consumer);
+        }
         Outcome::now(Answer::Done)
     }
 
     /// Notes that some of a consumer's deliveries are settled. It may have been cancelled since.
     pub(super) fn return_prefetch(&mut self, key: ChannelKey, consumer: ConsumerKey, count: u64) {
         let channel = &mut self.channels[key];
-        let shared_was_full =
-            channel.shared_prefetch > 0 && channel.pushed >= channel.shared_prefetch.into();
+        self.relieved
+            .extend((channel.shared_room() == 0).then_some(key));
         channel.pushed -= count;
         if let Some(running) = self.consumers.get_mut(consumer) {
             running.unacked -= count;
             self.line_up(consumer);
         }
-        if shared_was_full {
-            self.line_up_channel(key);
-        }
-    }
-
-    /// Least recently served first, since they may have to share the channel's room.
-    fn line_up_channel(&mut self, key: ChannelKey) {
-        let mut ranks: Vec<_> = self.channels[key]
-            .consumers
-            .values()
-            .map(|&key| self.consumers[key].rank)
-            .collect();
-        ranks.sort_unstable();
-        ranks
-            .into_iter()
-            .for_each(|rank| self.line_up(rank.consumer));
     }
 
     /// Puts a consumer that waited for acknowledgements back into its queue's line.

@@ -8,12 +8,16 @@ use mq_storage::Admission;
 
 use super::backlog::{Load, Stretch};
 use super::death::{Obituary, Reason};
+use super::journal::Ticket;
 use super::message::{Stored, Traits};
 use super::{Core, Message, QueueKey};
 
 /// How long a move waits for the store to catch up, and for room in a queue or on the disk.
 const BUSY_RETRY_MS: u64 = 2;
 const FULL_RETRY_MS: u64 = 100;
+
+/// Queues that dead-letter to each other can keep going for long, and other clients get turns between.
+const MOVES_PER_STEP: u32 = 4096;
 
 /// Where a queue's dead letters go.
 #[derive(Clone)]
@@ -32,15 +36,21 @@ pub(super) enum IfFull {
 }
 
 impl Core {
-    /// Disposes of messages that have been taken off a queue, and that nobody will consume.
-    pub(super) fn condemn(&mut self, key: QueueKey, messages: Stretch, reason: Reason) {
+    /// Disposes of messages that have been taken off a queue, and that nobody will consume. Returns the
+    /// commit, if that is a durable change.
+    pub(super) fn condemn(
+        &mut self,
+        key: QueueKey,
+        messages: Stretch,
+        reason: Reason,
+    ) -> Option<Ticket> {
         let queue = &mut self.queues[key];
-        if queue.features.dead_letter.is_some() {
-            queue.backlog.condemn(messages, reason);
-            self.stir(key);
-        } else {
-            queue.backlog.remove(messages, &mut self.journal);
+        if queue.features.dead_letter.is_none() {
+            return queue.backlog.remove(messages, &mut self.journal);
         }
+        let ticket = queue.backlog.condemn(messages, reason, &mut self.journal);
+        self.stir(key);
+        ticket
     }
 
     /// Moves a queue's condemned messages on, as far as they are at hand and there is room.
@@ -56,7 +66,13 @@ impl Core {
             self.with_backlog(key, |backlog, sources| backlog.next_condemned(sources))
         {
             self.journal.submit_if_large();
-            if let Err(retry_ms) = self.forward(key, Stored(&envelope), reason, IfFull::Wait) {
+            self.moves += 1;
+            let moved = if self.moves > MOVES_PER_STEP {
+                Err(1)
+            } else {
+                self.forward(key, Stored(&envelope), reason, IfFull::Wait)
+            };
+            if let Err(retry_ms) = moved {
                 self.queues[key].dead_letters_at = Some(self.now + retry_ms);
                 return;
             }
@@ -88,7 +104,10 @@ impl Core {
             Err(_) => return Ok(()),
         };
         let obituary = Obituary::new(dead, &queue.name, reason, routing_key.is_none(), self.now);
-        let original = dead.message();
+        let (original, rekeyed) = (
+            dead.message(),
+            routing_key.is_some() || dead.traits().rekeyed,
+        );
         let routing = routing_key
             .as_ref()
             .map_or(original.routing_key, |key| key.as_bytes());
@@ -100,13 +119,7 @@ impl Core {
         };
         let properties = Properties::decode(message.properties).unwrap_or_default();
         // Its headers passed when it was published.
-        let Ok(has_bcc) = self.route(
-            queue.vhost,
-            exchange,
-            routing,
-            &properties,
-            routing_key.is_none(),
-        ) else {
+        let Ok(has_bcc) = self.route(queue.vhost, exchange, routing, &properties, !rekeyed) else {
             return Ok(());
         };
 
@@ -128,6 +141,7 @@ impl Core {
             Traits {
                 has_bcc,
                 dead_lettered: true,
+                rekeyed,
                 ..Traits::of(&properties)
             },
         );

@@ -1,9 +1,9 @@
 //! The history that a dead-lettered message carries in its headers, as RabbitMQ writes it.
 
-use mq_proto::amqp::{Properties, RawTable, Table, Value};
+use mq_proto::amqp::{Table, Value};
 
 use super::Millis;
-use super::message::Stored;
+use super::message::{Stored, edit_headers};
 
 /// The oldest entries go beyond this many, so that a message's headers cannot grow without end.
 const MAX_ENTRIES: usize = 128;
@@ -18,6 +18,14 @@ pub(super) enum Reason {
 }
 
 impl Reason {
+    /// A message that is condemned for one of these is marked in the store, by an attempt count that it
+    /// could never reach. A start finds the other reasons again by itself.
+    pub(super) const MARKED: [(Self, u32); 2] = [
+        (Self::Rejected, u32::MAX),
+        (Self::DeliveryLimit, u32::MAX - 1),
+    ];
+    pub(super) const MAX_ATTEMPTS: u32 = u32::MAX - 2;
+
     fn name(self) -> &'static str {
         match self {
             Self::Rejected => "rejected",
@@ -49,12 +57,37 @@ impl Obituary {
         keeps_keys: bool,
         now: Millis,
     ) -> Self {
+        let mut unattended = Vec::new();
+        let properties = edit_headers(dead.message().properties, |properties, headers| {
+            // It leaves its time to live behind, or it would expire wherever it goes.
+            unattended = Self::record(
+                headers,
+                dead,
+                properties.expiration.take(),
+                queue,
+                reason,
+                now,
+            );
+            if !keeps_keys {
+                headers.remove("BCC");
+            }
+        });
+        Self {
+            properties,
+            unattended,
+        }
+    }
+
+    /// Adds a death to the headers, and returns the queues of those since the last rejection.
+    fn record(
+        headers: &mut Table,
+        dead: Stored<'_>,
+        expiration: Option<&[u8]>,
+        queue: &str,
+        reason: Reason,
+        now: Millis,
+    ) -> Vec<Vec<u8>> {
         let message = dead.message();
-        let properties = Properties::decode(message.properties).unwrap_or_default();
-        let mut headers = properties
-            .headers
-            .and_then(|headers| headers.decode().ok())
-            .unwrap_or_default();
         // What a client put there is no history, and may be of any shape.
         let mut history = match headers.remove("x-death") {
             Some(Value::Array(history)) if dead.traits().dead_lettered => history,
@@ -78,7 +111,9 @@ impl Obituary {
             }
             _ => {
                 let mut keys = vec![Value::LongStr(message.routing_key.to_vec())];
-                if let Some(Value::Array(copies)) = headers.get("CC") {
+                if let Some(Value::Array(copies)) =
+                    headers.get("CC").filter(|_| !dead.traits().rekeyed)
+                {
                     keys.extend(
                         copies
                             .iter()
@@ -86,9 +121,8 @@ impl Obituary {
                             .cloned(),
                     );
                 }
-                let expiration = properties
-                    .expiration
-                    .map(|text| ("original-expiration", Value::LongStr(text.to_vec())));
+                let expiration =
+                    expiration.map(|text| ("original-expiration", Value::LongStr(text.to_vec())));
                 Table::from_iter(expiration.into_iter().chain([
                     ("count", Value::I64(1)),
                     ("reason", reason.name().into()),
@@ -128,21 +162,7 @@ impl Obituary {
                 headers.insert(name, Value::LongStr(value.to_vec()));
             }
         }
-        if !keeps_keys {
-            headers.remove("BCC");
-        }
-        let (headers, mut encoded) = (headers.to_bytes(), Vec::new());
-        // Without its time to live, or it would expire wherever it goes.
-        Properties {
-            headers: Some(RawTable::new(&headers)),
-            expiration: None,
-            ..properties
-        }
-        .encode(&mut encoded);
-        Self {
-            properties: encoded,
-            unattended,
-        }
+        unattended
     }
 
     /// Whether going to this queue would close a cycle that no client takes part in.

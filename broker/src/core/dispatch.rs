@@ -50,15 +50,15 @@ impl Core {
         // live. But what an earlier look has found to be over the limit is not for them.
         if !queue.over_limit || self.trim(key) {
             self.serve_pulls(key);
-            if self.serve_consumers(key) != Stop::Reading {
+            if self.serve_consumers(key) != Stop::Waiting {
                 self.queues[key].backlog.note_offered();
             }
         }
+        self.queues[key].over_limit = !self.trim(key);
         let backlog = &self.queues[key].backlog;
         if backlog.may_expire() {
-            self.expire_messages(key, backlog.arrived_since());
+            self.expire_messages(key, backlog.unoffered_since());
         }
-        self.queues[key].over_limit = !self.trim(key);
         if self.queues[key].backlog.has_condemned() {
             self.move_dead_letters(key);
         }
@@ -67,6 +67,9 @@ impl Core {
     }
 
     fn set_queue_timer(&mut self, key: QueueKey) {
+        if self.queues[key].deleted.is_some() && !self.queues[key].backlog.has_condemned() {
+            return self.free_queue(key);
+        }
         let unused = self.unused_deadline(key);
         if unused.is_some_and(|deadline| deadline <= self.now) {
             return self.remove_queue(key);
@@ -88,18 +91,17 @@ impl Core {
         {
             let consumer = &mut self.consumers[rank.consumer];
             let connection = &mut self.connections[consumer.connection];
-            let (room, credit) = (
-                consumer.room(&self.channels[consumer.channel]),
-                connection.outbox.credit(),
-            );
+            let channel = &mut self.channels[consumer.channel];
+            let (room, credit) = (consumer.room(channel), connection.outbox.credit());
             if room == 0 || credit == 0 {
                 queue.line.remove(&rank);
-                consumer.waiting = if room == 0 {
-                    Waiting::Acknowledgement
-                } else {
-                    Waiting::Socket
+                let (waiting, line) = match room {
+                    0 if consumer.own_room(channel) == 0 => (Waiting::Acknowledgement, None),
+                    0 => (Waiting::Channel, Some(&mut channel.starved)),
+                    _ => (Waiting::Socket, Some(&mut connection.starved)),
                 };
-                connection.starved.extend((room > 0).then_some(rank));
+                consumer.waiting = waiting;
+                line.map(|line| line.insert(rank));
                 continue;
             }
             // Consumers of one priority take turns message by message. One that is alone takes all it can.
@@ -168,7 +170,7 @@ impl Core {
         let backlog = &self.queues[key].backlog;
         let (mut budget, spared_from) = (
             recipient.budget,
-            backlog.arrived_since().filter(|_| access == Access::Push),
+            backlog.unoffered_since().filter(|_| access == Access::Push),
         );
         let mut deliveries =
             Vec::with_capacity(budget.records.min(backlog.ready().min(1024) as usize));
@@ -207,7 +209,7 @@ impl Core {
             }) {
                 Ok(messages) => messages,
                 Err(Stop::Expired) if self.expire_messages(key, spared_from) => continue,
-                Err(Stop::Expired) => break Stop::Reading,
+                Err(Stop::Expired) => break Stop::Waiting,
                 Err(stop) => break stop,
             };
             let channel = &mut self.channels[recipient.channel];
@@ -248,7 +250,7 @@ impl Core {
     }
 
     /// Takes messages off a queue that no client will see.
-    pub(super) fn take_unseen(
+    pub(super) fn take_to_discard(
         &mut self,
         key: QueueKey,
         want: Want,
@@ -282,11 +284,25 @@ impl Core {
             && connection.outbox.credit() > 0
             && let Some(rank) = connection.starved.pop_first()
         {
-            let consumer = &mut self.consumers[rank.consumer];
-            consumer.waiting = Waiting::Message;
-            let queue = consumer.queue;
-            self.queues[queue].line.insert(rank);
-            self.dispatch(queue);
+            self.feed(rank);
         }
+    }
+
+    /// The same for a channel whose shared prefetch has room again.
+    pub(super) fn feed_channel(&mut self, key: ChannelKey) {
+        while let Some(channel) = self.channels.get_mut(key)
+            && channel.shared_room() > 0
+            && let Some(rank) = channel.starved.pop_first()
+        {
+            self.feed(rank);
+        }
+    }
+
+    fn feed(&mut self, rank: Rank) {
+        let consumer = &mut self.consumers[rank.consumer];
+        consumer.waiting = Waiting::Message;
+        let queue = consumer.queue;
+        self.queues[queue].line.insert(rank);
+        self.dispatch(queue);
     }
 }

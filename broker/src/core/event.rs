@@ -56,6 +56,8 @@ pub(crate) enum Answer {
 /// The outcomes of some publishes. All that are not listed are stored.
 #[derive(Debug, Default)]
 pub(crate) struct Confirmed {
+    /// How many of the channel's publishes were confirmed before these.
+    pub earlier: u64,
     pub count: u32,
     /// By rising index.
     pub not_stored: Vec<(u32, Refusal)>,

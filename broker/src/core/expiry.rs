@@ -3,7 +3,7 @@
 //! A message expires at the head of its lane, and is never delivered after its time wherever it is.
 //! Messages with a time of their own have lanes of their own, so they wait behind none that has not.
 
-use mq_storage::Budget;
+use mq_storage::{Budget, Record, Sequence};
 
 use super::backlog::{Access, Want};
 use super::death::Reason;
@@ -36,9 +36,9 @@ pub(super) fn parse_expiration(text: &[u8]) -> Result<u64, Refusal> {
 pub(super) struct Expiry {
     pub now: Millis,
     pub queue_ttl_ms: Option<u64>,
-    /// Messages published from then on have not been offered to a consumer yet, and get that one
+    /// Messages from this one on have not been offered to a consumer yet, and get that one
     /// chance. So a TTL of 0 means "deliver at once or not at all", and syncing costs no message its life.
-    pub spared_from: Option<Millis>,
+    pub spared_from: Option<Sequence>,
 }
 
 impl Expiry {
@@ -56,23 +56,21 @@ impl Expiry {
     }
 
     #[inline]
-    pub(super) fn has_passed(&self, message: Stored<'_>) -> bool {
-        self.deadline(message) <= self.now
-            && self
-                .spared_from
-                .is_none_or(|from| message.published() < from)
+    pub(super) fn has_passed(&self, record: &Record) -> bool {
+        self.deadline(Stored(&record.payload)) <= self.now
+            && self.spared_from.is_none_or(|from| record.sequence < from)
     }
 }
 
 impl Core {
     /// Takes the expired messages off a queue's heads, and returns whether there were any.
-    pub(super) fn expire_messages(&mut self, key: QueueKey, spared_from: Option<Millis>) -> bool {
+    pub(super) fn expire_messages(&mut self, key: QueueKey, spared_from: Option<Sequence>) -> bool {
         let mut want = Want {
             access: Access::Expired,
             demand: 1,
             spared_from,
         };
-        while let Ok(expired) = self.take_unseen(
+        while let Ok(expired) = self.take_to_discard(
             key,
             want,
             Budget {

@@ -13,7 +13,7 @@ pub(super) struct Features {
     pub expires_ms: Option<u64>,
     pub limits: Option<Limits>,
     pub dead_letter: Option<Destination>,
-    /// A higher priority counts as this one.
+    /// A higher priority counts as this one. RabbitMQ takes a maximum of 0 for 1.
     pub max_priority: u8,
     /// Each return of a message is counted, and shown in `x-delivery-count`.
     pub counts_attempts: bool,
@@ -55,8 +55,7 @@ impl Features {
                 exchange: exchange.into(),
                 routing_key: text("x-dead-letter-routing-key").map(Into::into),
             }),
-            max_priority: number("x-max-priority")
-                .map_or(0, |max| u8::try_from(max).unwrap_or(u8::MAX)),
+            max_priority: number("x-max-priority").map_or(0, |max| max.clamp(1, 255) as u8),
             counts_attempts: is_quorum || delivery_limit.is_some(),
             delivery_limit,
             single_active_consumer: arguments

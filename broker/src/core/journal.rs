@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 
-use mq_storage::{Admission, Commit, CommitNumber, Error, LaneId, Position, Store};
+use mq_storage::{Admission, Commit, CommitNumber, Error, LaneId, Position, Sequence, Store};
 
 use super::backlog::LaneIndex;
 use super::{ChannelKey, QueueKey};
@@ -30,6 +30,8 @@ pub(super) struct Journal {
     pub store: Store,
     /// The changes of this step.
     pub commit: Commit,
+    /// That of the next append. Nobody else appends to the store.
+    pub next_sequence: Sequence,
     open: Ticket,
     /// What the open commit appends.
     appended_bytes: usize,
@@ -44,6 +46,7 @@ pub(super) struct Journal {
 impl Journal {
     pub(super) fn new(store: Store) -> Self {
         Self {
+            next_sequence: store.next_sequence(),
             store,
             commit: Commit::new(),
             open: Ticket(1),
@@ -98,6 +101,7 @@ impl Journal {
         self.appended_bytes +=
             parts.iter().map(|part| part.len()).sum::<usize>() + lanes.len() * COPY_BYTES;
         self.commit.append(lanes, parts);
+        self.next_sequence.0 += 1;
     }
 
     /// Called between things that need not be in one commit. It keeps commits far below the store's

@@ -9,7 +9,7 @@
 //! protocol, so that the usual message is never parsed on its way out.
 
 use bytes::Bytes;
-use mq_proto::amqp::{Properties, RawTable, Value};
+use mq_proto::amqp::{Properties, RawTable, Table, Value};
 
 use super::Millis;
 
@@ -23,6 +23,7 @@ const PERSISTENT: u8 = 1 << 2;
 const OWN_TTL: u8 = 1 << 3;
 const HAS_BCC: u8 = 1 << 4;
 const DEAD_LETTERED: u8 = 1 << 5;
+const REKEYED: u8 = 1 << 6;
 
 /// How a message may leave its queue.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -68,6 +69,8 @@ pub(super) struct Traits {
     pub has_bcc: bool,
     /// Its `x-death` header is the broker's.
     pub dead_lettered: bool,
+    /// A dead-letter routing key has replaced its keys, so its `CC` header routes it no more.
+    pub rekeyed: bool,
 }
 
 impl Traits {
@@ -119,6 +122,7 @@ impl<'a> Message<'a> {
             (traits.has_own_ttl, OWN_TTL),
             (traits.has_bcc, HAS_BCC),
             (traits.dead_lettered, DEAD_LETTERED),
+            (traits.rekeyed, REKEYED),
         ];
         head[0] = flags
             .into_iter()
@@ -137,6 +141,11 @@ impl<'a> Message<'a> {
         ])
     }
 
+    /// For a client, if it goes there through no queue.
+    pub(super) fn to_delivery(self, traits: Traits) -> Bytes {
+        Stored::for_delivery(Envelope::with_traits(&self, traits).into_bytes(), 0)
+    }
+
     #[inline]
     pub(super) fn envelope_bytes(&self) -> usize {
         HEAD_BYTES
@@ -145,6 +154,26 @@ impl<'a> Message<'a> {
             + self.properties.len()
             + self.body.len()
     }
+}
+
+/// Encoded properties, after a change to them and their headers.
+pub(super) fn edit_headers(
+    encoded: &[u8],
+    edit: impl FnOnce(&mut Properties<'_>, &mut Table),
+) -> Vec<u8> {
+    let mut properties = Properties::decode(encoded).unwrap_or_default();
+    let mut headers = properties
+        .headers
+        .and_then(|headers| headers.decode().ok())
+        .unwrap_or_default();
+    edit(&mut properties, &mut headers);
+    let (headers, mut edited) = (headers.to_bytes(), Vec::new());
+    Properties {
+        headers: Some(RawTable::new(&headers)),
+        ..properties
+    }
+    .encode(&mut edited);
+    edited
 }
 
 /// When the message in an envelope was published.
@@ -171,6 +200,7 @@ impl<'a> Stored<'a> {
             has_own_ttl: has(OWN_TTL),
             has_bcc: has(HAS_BCC),
             dead_lettered: has(DEAD_LETTERED),
+            rekeyed: has(REKEYED),
         }
     }
 
@@ -207,21 +237,12 @@ impl<'a> Stored<'a> {
 
     fn rewrite_headers(self, attempts: u32) -> Bytes {
         let message = self.message();
-        let properties = Properties::decode(message.properties).unwrap_or_default();
-        let mut headers = properties
-            .headers
-            .and_then(|headers| headers.decode().ok())
-            .unwrap_or_default();
-        while headers.remove("BCC").is_some() {}
-        if attempts > 0 {
-            headers.insert("x-delivery-count", Value::I64(attempts.into()));
-        }
-        let (headers, mut encoded) = (headers.to_bytes(), Vec::new());
-        Properties {
-            headers: Some(RawTable::new(&headers)),
-            ..properties
-        }
-        .encode(&mut encoded);
+        let encoded = edit_headers(message.properties, |_, headers| {
+            headers.remove("BCC");
+            if attempts > 0 {
+                headers.insert("x-delivery-count", Value::I64(attempts.into()));
+            }
+        });
         Envelope::new(&Message {
             properties: &encoded,
             ..message

@@ -16,6 +16,7 @@ mod connection;
 mod consumer;
 mod dead_letter;
 mod death;
+mod deletion;
 mod dispatch;
 mod event;
 mod exchange;
@@ -114,6 +115,10 @@ pub(crate) struct Core {
 
     /// The queues that may have something to hand out.
     stirred: VecDeque<QueueKey>,
+    /// The channels whose shared prefetch may have room again.
+    relieved: Vec<ChannelKey>,
+    /// How many dead letters this step has moved.
+    moves: u32,
     /// Counts deliveries to consumers, to tell who was served least recently.
     turn: u64,
     /// The connections that hold events back until something is on disk.
@@ -142,12 +147,16 @@ pub(crate) struct Effects {
 }
 
 impl Core {
+    /// Starts a step.
     pub(crate) fn set_time(&mut self, now: Millis) {
-        self.now = now;
+        (self.now, self.moves) = (now, 0);
     }
 
     /// Hands out what can be handed out, and submits what the step has changed as one commit.
     pub(crate) fn finish_step(&mut self) {
+        while let Some(channel) = self.relieved.pop() {
+            self.feed_channel(channel);
+        }
         while let Some(queue) = self.stirred.pop_front() {
             self.dispatch(queue);
         }

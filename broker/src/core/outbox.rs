@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use super::connection::Outcome;
 use super::journal::Ticket;
 use super::{Answer, ChannelNumber, ConnectionKey, Core, Delivery, Event, EventKind};
 use crate::catalog::ChangeNumber;
@@ -132,6 +133,35 @@ impl Core {
             .entry(channel)
             .or_default()
             .push_back((gate, kind, bytes));
+    }
+
+    /// An answer that waits for a commit.
+    pub(super) fn once_journalled(&mut self, answer: Answer, journal: Ticket) -> Outcome {
+        self.journal.hasten(journal);
+        Outcome::Answer(
+            answer,
+            Gate {
+                journal,
+                ..Gate::default()
+            },
+        )
+    }
+
+    /// An answer that waits for every change so far, if it is about something stored or this step has
+    /// changed the catalog. The change that it vouches for may be another client's.
+    pub(super) fn once_catalogued(&self, answer: Answer, stored: bool) -> Outcome {
+        let catalog = if stored || !self.effects.catalog.is_empty() {
+            self.topology.latest
+        } else {
+            ChangeNumber::default()
+        };
+        Outcome::Answer(
+            answer,
+            Gate {
+                catalog,
+                ..Gate::default()
+            },
+        )
     }
 
     /// A gate that opens no sooner than any that the connection waits for.

@@ -45,14 +45,14 @@ impl Core {
         };
         let ready = queue.backlog.load();
         limits.are_exceeded_by(ready + extra) && {
-            let (unseen, mut room) = (queue.backlog.unseen(), 0_u64);
+            let (unoffered, mut room) = (queue.backlog.unoffered(), 0_u64);
             for consumer in queue.line.iter().map(|rank| &self.consumers[rank.consumer]) {
                 room = room.saturating_add(consumer.room(&self.channels[consumer.channel]) as u64);
-                if room >= unseen.messages {
+                if room >= unoffered.messages {
                     break;
                 }
             }
-            limits.are_exceeded_by(ready - unseen.share(room) + extra)
+            limits.are_exceeded_by(ready - unoffered.share(room) + extra)
         }
     }
 
@@ -64,7 +64,7 @@ impl Core {
                 .features
                 .limits
                 .filter(|limits| limits.overflow == Overflow::DropHead)
-            && let load = queue.backlog.load() - queue.backlog.unseen()
+            && let load = queue.backlog.load() - queue.backlog.unoffered()
             && limits.are_exceeded_by(load)
         {
             let records = limits
@@ -76,7 +76,7 @@ impl Core {
                 demand: records.max(16),
                 spared_from: None,
             };
-            match self.take_unseen(
+            match self.take_to_discard(
                 key,
                 want,
                 Budget {
@@ -84,8 +84,8 @@ impl Core {
                     bytes: usize::MAX,
                 },
             ) {
-                Ok(dropped) => self.condemn(key, dropped, Reason::MaxLength),
-                Err(stop) => return stop != Stop::Reading,
+                Ok(dropped) => _ = self.condemn(key, dropped, Reason::MaxLength),
+                Err(stop) => return stop != Stop::Waiting,
             }
         }
         true

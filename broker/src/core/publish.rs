@@ -12,8 +12,8 @@ use super::message::{Stored, Traits};
 use super::overflow::Overflow;
 use super::timers::Timer;
 use super::{
-    ChannelKey, ConnectionKey, Core, Counted, Dialect, Envelope, EventKind, Feedback, Message,
-    QueueKey, Refusal, Role, Token, expiry, reply_to,
+    ChannelKey, Confirmed, ConnectionKey, Core, Counted, Dialect, Envelope, EventKind, Feedback,
+    Message, QueueKey, Refusal, Role, Token, expiry, reply_to,
 };
 
 /// How often a blocked publisher looks whether the disk has room again.
@@ -107,11 +107,10 @@ impl Core {
         let replied = self
             .routes
             .requester
-            .is_some_and(|requester| self.deliver_reply(requester, message));
+            .is_some_and(|requester| self.deliver_reply(requester, message, traits));
         if self.routes.queues.is_empty() {
             if !replied && feedback.return_unroutable {
-                let envelope = Envelope::with_traits(message, traits).into_bytes();
-                self.emit_on(key, EventKind::Returned(Stored::for_delivery(envelope, 0)));
+                self.emit_on(key, EventKind::Returned(message.to_delivery(traits)));
             }
             return (!replied).then(|| Refusal::new(ReplyCode::NoRoute, ""));
         }
@@ -228,7 +227,6 @@ impl Core {
                 key,
                 message,
                 traits,
-                self.now,
                 !queue.consumers.is_empty(),
                 &mut self.journal,
             );
@@ -247,7 +245,14 @@ impl Core {
 
     pub(super) fn confirm(&mut self, key: ChannelKey, token: Token) -> Outcome {
         let channel = &mut self.channels[key];
-        let confirmed = std::mem::take(&mut channel.unreported);
+        let earlier = channel.unreported.earlier + u64::from(channel.unreported.count);
+        let confirmed = std::mem::replace(
+            &mut channel.unreported,
+            Confirmed {
+                earlier,
+                ..Confirmed::default()
+            },
+        );
         channel
             .confirms
             .push_back((channel.published, token, confirmed));

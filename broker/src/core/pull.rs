@@ -97,7 +97,7 @@ impl Core {
                     self.queues[key].pulls.pop_front();
                     self.answer_pull(key, pull, deliveries);
                 }
-                (_, Stop::Syncing | Stop::Reading) => return,
+                (_, Stop::Syncing | Stop::Waiting) => return,
                 _ => {
                     let now = self.now;
                     return self.end_pulls(key, |pull| pull.deadline <= now);

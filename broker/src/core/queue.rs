@@ -1,4 +1,4 @@
-//! Queues: declaring, finding, purging and deleting them.
+//! Queues: declaring and finding them.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -13,12 +13,12 @@ use super::backlog::Backlog;
 use super::binding::Binding;
 use super::connection::Outcome;
 use super::consumer::{Rank, generated_name};
+use super::deletion::Deleted;
 use super::features::Features;
 use super::outbox::Gate;
 use super::permission::Right;
 use super::pull::WaitingPull;
 use super::refusal::Resource;
-use super::timers::Timer;
 use super::topology::Sequel;
 use super::{
     Answer, ChannelKey, ConnectionKey, ConsumerKey, Core, DeclareQueue, Meter, Millis, QueueKey,
@@ -84,17 +84,19 @@ pub(super) struct Queue {
     pub features: Features,
     /// The change that put it into the catalog.
     pub declared: ChangeNumber,
+    pub deleted: Option<Deleted>,
     pub bindings: HashSet<Arc<Binding>>,
     pub backlog: Backlog,
     /// How many of its messages channels hold.
     pub unacked: u64,
     pub meter: Meter,
 
-    /// In the order in which they subscribed.
     pub consumers: IndexSet<ConsumerKey, RandomState>,
     pub has_exclusive_consumer: bool,
     /// The single active consumer, if the queue has one.
     pub active: Option<ConsumerKey>,
+    /// The others then, in the order in which they take over.
+    pub standby: BTreeSet<Rank>,
     /// The consumers that wait for a message.
     pub line: BTreeSet<Rank>,
     pub pulls: VecDeque<WaitingPull>,
@@ -141,15 +143,15 @@ impl Core {
         let name = self.channels[channel].queue_name(name)?;
         self.require_on_queue(channel, Right::Read, &name)?;
         let key = self.require_queue(channel, &name)?;
-        Ok(self.catch_up(channel, key).then_some(key))
+        Ok(self.wait_for_own_effects(channel, key).then_some(key))
     }
 
     /// Lets a client find a queue as its own earlier requests have left it: consumers served, in order
     /// of priority, within its limits, and without what has expired. RabbitMQ does all that before it
     /// takes the next request. Returns false if it takes a sync or a read to finish first.
-    pub(super) fn catch_up(&mut self, channel: ChannelKey, key: QueueKey) -> bool {
+    pub(super) fn wait_for_own_effects(&mut self, channel: ChannelKey, key: QueueKey) -> bool {
         self.note_use(key);
-        if !self.stirred.is_empty() {
+        if !(self.stirred.is_empty() && self.relieved.is_empty()) {
             self.finish_step();
         }
         let (
@@ -186,7 +188,11 @@ impl Core {
     }
 
     /// Fails if the queue is another connection's own.
-    fn find_queue(&self, channel: ChannelKey, name: &str) -> Result<Option<QueueKey>, Refusal> {
+    pub(super) fn find_queue(
+        &self,
+        channel: ChannelKey,
+        name: &str,
+    ) -> Result<Option<QueueKey>, Refusal> {
         let channel = &self.channels[channel];
         match self.vhosts[channel.vhost].queues.get(name.as_bytes()) {
             Some(&key)
@@ -214,7 +220,7 @@ impl Core {
             true => self.require_queue(channel, &name)?,
             false => self.ensure_queue(channel, &name, declare)?,
         };
-        if !self.catch_up(channel, key) {
+        if !self.wait_for_own_effects(channel, key) {
             return Ok(Outcome::Retry);
         }
         let queue = &self.queues[key];
@@ -336,6 +342,8 @@ impl Core {
             consumers: IndexSet::default(),
             has_exclusive_consumer: false,
             active: None,
+            standby: BTreeSet::new(),
+            deleted: None,
             line: BTreeSet::new(),
             pulls: VecDeque::new(),
             stirred: false,
@@ -351,100 +359,5 @@ impl Core {
         }
         self.apply_queue_policy(key);
         key
-    }
-
-    pub(super) fn purge(&mut self, channel: ChannelKey, name: &str) -> Result<Outcome, Refusal> {
-        let Some(key) = self.use_queue(channel, name)? else {
-            return Ok(Outcome::Retry);
-        };
-        let backlog = &mut self.queues[key].backlog;
-        let removed = backlog.ready();
-        let journal = backlog.purge(&mut self.journal).unwrap_or_default();
-        self.journal.hasten(journal);
-        self.stir(key);
-        Ok(Outcome::Answer(
-            Answer::Removed(removed),
-            Gate {
-                journal,
-                ..Gate::default()
-            },
-        ))
-    }
-
-    pub(super) fn delete_queue(
-        &mut self,
-        channel: ChannelKey,
-        name: &str,
-        if_unused: bool,
-        if_empty: bool,
-    ) -> Result<Outcome, Refusal> {
-        let name = self.channels[channel].name(name);
-        let name = self.channels[channel].queue_name(&name)?;
-        self.require_on_queue(channel, Right::Configure, &name)?;
-        let Some(key) = self.find_queue(channel, &name)? else {
-            return Ok(self.once_catalogued(Answer::Removed(0), true));
-        };
-        if !self.catch_up(channel, key) {
-            return Ok(Outcome::Retry);
-        }
-        let (queue, resource) = (&self.queues[key], self.queue_resource(key));
-        let (removed, stored) = (queue.backlog.ready(), queue.spec.is_stored());
-        if if_empty && removed > 0 {
-            return Err(Refusal::precondition(format_args!("{resource} not empty")));
-        }
-        if if_unused && !queue.consumers.is_empty() {
-            return Err(Refusal::precondition(format_args!("{resource} in use")));
-        }
-        self.remove_queue(key);
-        Ok(self.once_catalogued(Answer::Removed(removed), stored))
-    }
-
-    /// Deletes a queue with its messages, bindings and consumers, unless it is gone already.
-    pub(super) fn remove_queue(&mut self, key: QueueKey) {
-        if !self.queues.contains_key(key) {
-            return;
-        }
-        self.end_pulls(key, |_| true);
-        // A client may reject a message and leave in one breath.
-        self.journal.submit_appends();
-        self.move_dead_letters(key);
-        let gone = Refusal::not_found(self.queue_resource(key));
-        let Some(mut queue) = self.queues.remove(key) else {
-            return;
-        };
-        self.vhosts[queue.vhost]
-            .queues
-            .remove(queue.name.as_bytes());
-        self.timers.reset(&mut queue.timer, None, Timer::Queue(key));
-        if let Some(owner) = queue.spec.owner {
-            self.connections[owner].exclusive_queues.remove(&key);
-        }
-        queue
-            .consumers
-            .into_iter()
-            .for_each(|consumer| self.dismiss_consumer(consumer, gone.clone()));
-        let (transient, durable) = queue.backlog.store_queues();
-        self.journal.commit.drop_queue(transient);
-        if let Some(id) = durable {
-            self.record_with_sequel(Change::RemoveQueue(id.number()), Sequel::Drop(id));
-        }
-        self.drop_bindings(queue.bindings);
-    }
-
-    /// An answer that, if it is about something stored, waits for every change so far. The change that
-    /// it vouches for may be another client's.
-    pub(super) fn once_catalogued(&self, answer: Answer, stored: bool) -> Outcome {
-        let catalog = if stored {
-            self.topology.latest
-        } else {
-            ChangeNumber::default()
-        };
-        Outcome::Answer(
-            answer,
-            Gate {
-                catalog,
-                ..Gate::default()
-            },
-        )
     }
 }

@@ -9,9 +9,8 @@ use mq_proto::amqp::Properties;
 
 use super::connection::Outcome;
 use super::consumer::generated_name;
-use super::{
-    Answer, ChannelKey, Consume, Core, Delivery, Envelope, EventKind, Message, Refusal, VhostKey,
-};
+use super::message::Traits;
+use super::{Answer, ChannelKey, Consume, Core, Delivery, EventKind, Message, Refusal, VhostKey};
 
 pub(super) const PSEUDO_QUEUE: &str = "amq.rabbitmq.reply-to";
 const ADDRESS_PREFIX: &str = "amq.rabbitmq.reply-to.";
@@ -104,7 +103,12 @@ impl Core {
     }
 
     /// Returns false if the requester has gone, or has stopped reading.
-    pub(super) fn deliver_reply(&mut self, key: ChannelKey, message: &Message<'_>) -> bool {
+    pub(super) fn deliver_reply(
+        &mut self,
+        key: ChannelKey,
+        message: &Message<'_>,
+        traits: Traits,
+    ) -> bool {
         let Some(channel) = self.channels.get_mut(key) else {
             return false;
         };
@@ -122,7 +126,7 @@ impl Core {
         let delivery = Delivery {
             tag: channel.unacked.use_tags(1),
             redelivered: false,
-            envelope: Envelope::new(message).into_bytes(),
+            envelope: message.to_delivery(traits),
         };
         self.emit_on(
             key,

@@ -160,7 +160,7 @@ pub(crate) struct Pull<'a> {
 pub(crate) enum Tags {
     /// Each of these, and each must be there.
     Each(Range<u64>),
-    /// Each of these, and each must be there.
+    /// The same for several ranges.
     Listed(Vec<Range<u64>>),
     /// This one, which must be there, and all before it.
     Through(u64),

@@ -173,6 +173,8 @@ impl Core {
             routes: Default::default(),
             sizes: Vec::new(),
             stirred: VecDeque::new(),
+            relieved: Vec::new(),
+            moves: 0,
             turn: 0,
             gated: Vec::new(),
             stalled: Vec::new(),

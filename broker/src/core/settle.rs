@@ -74,26 +74,27 @@ impl Core {
         if let Some(consumer) = run.consumer {
             self.return_prefetch(key, consumer, run.len());
         }
-        let Some(queue) = self.queues.get_mut(run.queue) else {
+        let Some(queue) = self
+            .queues
+            .get_mut(run.queue)
+            .filter(|queue| queue.deleted.is_none())
+        else {
             return;
         };
         queue.unacked -= run.len();
-        if settlement == Settlement::Ack {
-            queue.meter.add(Counted::Ack, run.len(), self.now);
-            self.vhosts[queue.vhost]
-                .meter
-                .add(Counted::Ack, run.len(), self.now);
-        }
-        match settlement {
+        let written = match settlement {
+            Settlement::Ack => {
+                queue.meter.add(Counted::Ack, run.len(), self.now);
+                self.vhosts[queue.vhost]
+                    .meter
+                    .add(Counted::Ack, run.len(), self.now);
+                queue.backlog.remove(run.messages(), &mut self.journal)
+            }
             Settlement::Requeue => self.requeue(&run),
-            Settlement::Reject if queue.features.dead_letter.is_some() => {
-                self.condemn(run.queue, run.messages(), Reason::Rejected)
-            }
-            Settlement::Ack | Settlement::Reject => {
-                if let Some(ticket) = queue.backlog.remove(run.messages(), &mut self.journal) {
-                    self.connections[self.channels[key].connection].written = ticket;
-                }
-            }
+            Settlement::Reject => self.condemn(run.queue, run.messages(), Reason::Rejected),
+        };
+        if let Some(ticket) = written {
+            self.connections[self.channels[key].connection].written = ticket;
         }
     }
 }

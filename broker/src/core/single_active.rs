@@ -7,15 +7,16 @@ impl Core {
     /// Has a new consumer stand by, unless it is the first. On a quorum queue, one of a higher priority
     /// takes over.
     pub(super) fn offer_standby(&mut self, key: QueueKey, new: ConsumerKey) {
-        self.consumers[new].waiting = Waiting::Activation;
-        let queue = &mut self.queues[key];
-        let outranked = |active: &mut ConsumerKey| {
-            queue.features.is_quorum
-                && self.consumers[new].rank.priority < self.consumers[*active].rank.priority
-        };
-        if let Some(active) = queue.active.take_if(outranked) {
-            self.leave_line(active);
-            self.consumers[active].waiting = Waiting::Activation;
+        let (queue, priority) = (&mut self.queues[key], self.consumers[new].rank.priority);
+        let outranked = queue.active.take_if(|active| {
+            queue.features.is_quorum && priority < self.consumers[*active].rank.priority
+        });
+        for consumer in outranked.into_iter().chain([new]) {
+            self.leave_line(consumer);
+            self.consumers[consumer].waiting = Waiting::Activation;
+            self.queues[key]
+                .standby
+                .insert(self.consumers[consumer].rank);
         }
         self.activate_next(key);
     }
@@ -27,11 +28,7 @@ impl Core {
             .active
             .is_none_or(|active| !queue.consumers.contains(&active))
         {
-            queue.active = queue
-                .consumers
-                .iter()
-                .copied()
-                .min_by_key(|&consumer| self.consumers[consumer].rank.priority);
+            queue.active = queue.standby.pop_first().map(|rank| rank.consumer);
             if let Some(active) = queue.active {
                 self.consumers[active].waiting = Waiting::Acknowledgement;
                 self.line_up(active);

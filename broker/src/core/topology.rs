@@ -9,14 +9,17 @@ use std::collections::VecDeque;
 
 use mq_storage::QueueId;
 
-use super::Core;
+use super::deletion::Deleted;
 use super::journal::Ticket;
+use super::{Core, QueueKey};
 use crate::catalog::{Change, ChangeNumber};
+
+const MAX_PENDING_CHANGES: u64 = 256;
 
 /// What the store does once the catalog has a change.
 pub(super) enum Sequel {
     Create(QueueId, String),
-    Drop(QueueId),
+    Drop(QueueId, QueueKey),
 }
 
 #[derive(Default)]
@@ -29,6 +32,13 @@ pub(super) struct Topology {
     pub stored: ChangeNumber,
     sequels: VecDeque<(ChangeNumber, Sequel)>,
     tombstones: VecDeque<(Ticket, QueueId)>,
+}
+
+impl Topology {
+    /// Whether so many changes wait for the catalog that no more should be made.
+    pub(super) fn is_behind(&self) -> bool {
+        self.latest.0 - self.stored.0 >= MAX_PENDING_CHANGES
+    }
 }
 
 impl Core {
@@ -66,7 +76,10 @@ impl Core {
         {
             match sequel {
                 Sequel::Create(id, label) => self.journal.commit.create_queue(id, &label),
-                Sequel::Drop(id) => self.bury(id, true),
+                Sequel::Drop(id, key) => match self.queues.get_mut(key) {
+                    Some(queue) => queue.deleted = Some(Deleted::InCatalog),
+                    None => self.bury(id, true),
+                },
             }
         }
     }

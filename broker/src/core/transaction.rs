@@ -9,13 +9,12 @@ use mq_storage::Admission;
 use super::backlog::Load;
 use super::connection::Outcome;
 use super::message::Traits;
-use super::outbox::Gate;
 use super::unacked::Run;
 use super::{
     Answer, ChannelKey, Core, Envelope, Feedback, Message, QueueKey, Refusal, Settlement, Transact,
 };
 
-/// The most that an open transaction may hold.
+/// The most that a connection's open transactions may hold.
 const MAX_BYTES: usize = 256 << 20;
 
 /// What a publish, and each queue that it goes to, counts as beside the message.
@@ -77,17 +76,16 @@ impl Core {
         feedback: Feedback,
     ) -> Result<(), Refusal> {
         let (queues, requester) = (self.routes.queues.clone(), self.routes.requester);
+        let held = &mut self.connections[self.channels[key].connection].transaction_bytes;
         let transaction = self.channels[key].transaction.get_or_insert_default();
-        let bytes = transaction.bytes
-            + message.envelope_bytes()
-            + PUBLISH_BYTES
-            + queues.len() * COPY_BYTES;
-        if bytes > MAX_BYTES {
+        let bytes = message.envelope_bytes() + PUBLISH_BYTES + queues.len() * COPY_BYTES;
+        if *held + bytes > MAX_BYTES {
             return Err(Refusal::precondition(format_args!(
-                "the transaction is larger than the limit of {MAX_BYTES} bytes"
+                "open transactions hold more than the limit of {MAX_BYTES} bytes"
             )));
         }
-        transaction.bytes = bytes;
+        transaction.bytes += bytes;
+        *held += bytes;
         transaction.publishes.push(Publish {
             envelope: Envelope::new(message),
             traits,
@@ -100,14 +98,7 @@ impl Core {
 
     /// Drops the publishes. The deliveries that were settled are unacknowledged again.
     pub(super) fn roll_back(&mut self, key: ChannelKey) {
-        let channel = &mut self.channels[key];
-        for (tag, run, _) in channel
-            .transaction
-            .as_deref_mut()
-            .map(std::mem::take)
-            .unwrap_or_default()
-            .settlements
-        {
+        for (tag, run, _) in self.take_transaction(key).settlements {
             let deadline = run.deadline;
             self.channels[key].unacked.put_back(tag, run);
             deadline.inspect(|&deadline| self.watch_acks(key, deadline));
@@ -155,11 +146,7 @@ impl Core {
             }
         }
 
-        let transaction = self.channels[key]
-            .transaction
-            .as_deref_mut()
-            .map(std::mem::take)
-            .unwrap_or_default();
+        let transaction = self.take_transaction(key);
         for Publish {
             envelope,
             traits,
@@ -174,14 +161,18 @@ impl Core {
         for (_, run, settlement) in transaction.settlements {
             self.apply_settlement(key, run, settlement);
         }
-        let journal = self.connections[connection].written;
-        self.journal.hasten(journal);
-        Ok(Outcome::Answer(
-            Answer::Done,
-            Gate {
-                journal,
-                ..Gate::default()
-            },
-        ))
+        Ok(self.once_journalled(Answer::Done, self.connections[connection].written))
+    }
+
+    /// Empties a channel's transaction, if it has one.
+    fn take_transaction(&mut self, key: ChannelKey) -> Transaction {
+        let channel = &mut self.channels[key];
+        let taken = channel
+            .transaction
+            .as_deref_mut()
+            .map(std::mem::take)
+            .unwrap_or_default();
+        self.connections[channel.connection].transaction_bytes -= taken.bytes;
+        taken
     }
 }

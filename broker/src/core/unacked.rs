@@ -122,6 +122,10 @@ impl Unacked {
         self.runs.values().map(Run::len).sum()
     }
 
+    pub(super) fn runs(&self) -> usize {
+        self.runs.len()
+    }
+
     pub(super) fn first_deadline(&self) -> Option<Millis> {
         self.runs.values().filter_map(|run| run.deadline).min()
     }

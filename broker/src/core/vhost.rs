@@ -124,13 +124,15 @@ impl Core {
             .filter(|(_, channel)| channel.vhost == key)
             .map(|(key, _)| key);
         self.evict(channels.collect(), &format!("vhost '{name}' is deleted"));
-        for queue in self.vhosts[key]
+        // With those that were deleted before, and still had dead letters to move.
+        let queues = self
             .queues
-            .values()
-            .copied()
-            .collect::<Vec<_>>()
-        {
+            .iter()
+            .filter(|(_, queue)| queue.vhost == key)
+            .map(|(key, _)| key);
+        for queue in queues.collect::<Vec<_>>() {
             self.remove_queue(queue);
+            self.free_queue(queue);
         }
         for exchange in self
             .vhosts

@@ -119,3 +119,37 @@ async fn transient_messages_do_not_overtake_persistent_ones() {
         assert_eq!(numbers(&take(consumer, 900).await), Vec::from_iter(0..900));
     }
 }
+
+#[test]
+fn what_was_stored_is_confirmed_before_a_later_publish_closes_the_channel() {
+    let broker = Broker::start();
+    let mut raw = broker.raw_client();
+    raw.queue("q");
+    select_confirms(&mut raw);
+    let (mut wire, header) = (
+        bytes::BytesMut::new(),
+        mq_proto::amqp::ContentHeader {
+            body_size: 0,
+            properties: &[0, 0],
+        },
+    );
+    for exchange in [&b""[..], b"", b"absent"] {
+        Method::BasicPublish {
+            exchange,
+            routing_key: b"q",
+            mandatory: false,
+            immediate: false,
+        }
+        .encode(1, &mut wire);
+        header.encode(1, &mut wire);
+    }
+    raw.write(&wire);
+    assert_eq!(
+        raw.expect(MethodId::BASIC_ACK).method(),
+        Method::BasicAck {
+            delivery_tag: 2,
+            multiple: true
+        }
+    );
+    raw.expect_channel_error(404, "NOT_FOUND", MethodId::BASIC_PUBLISH);
+}

@@ -97,3 +97,28 @@ async fn an_expired_message_waits_for_its_full_target_through_a_restart() {
     };
     across_restart(before, assert_all_three_arrive).await;
 }
+
+#[tokio::test]
+async fn a_rejected_message_outlives_its_queue_until_it_has_moved() {
+    let broker = Broker::start();
+    let client = broker.client().await;
+    crowd(&client, table! {}).await;
+    for delivery in client.hold("q", 3).await {
+        client.reject(delivery.delivery_tag).await;
+    }
+    client.delete_queue("q").await;
+    client.queue("q").await;
+    assert_all_three_arrive(&client).await;
+}
+
+#[tokio::test]
+async fn a_reject_that_waits_for_its_target_holds_through_a_restart() {
+    let before = async |client: &Client| {
+        crowd(client, table! {}).await;
+        for delivery in client.hold("q", 3).await {
+            client.reject(delivery.delivery_tag).await;
+        }
+        client.close_channel().await;
+    };
+    across_restart(before, assert_all_three_arrive).await;
+}

@@ -93,3 +93,23 @@ async fn asking_needs_exactly_one_reply_consumer_that_does_not_acknowledge() {
         })
         .await;
 }
+
+#[tokio::test]
+async fn a_reply_does_not_show_its_blind_copies() {
+    let broker = Broker::start();
+    let client = broker.client().await;
+    let mut consumer = ok(listen(&client)).await;
+    let address = ask(&client).await;
+    let mut headers = lapin::types::FieldTable::default();
+    headers.insert(
+        "BCC".into(),
+        lapin::types::AMQPValue::FieldArray(Default::default()),
+    );
+    client
+        .publish_with("", &address, "reply", persistent().with_headers(headers))
+        .await;
+    assert_eq!(
+        mq_tests::header(&take(&mut consumer, 1).await[0], "BCC"),
+        None
+    );
+}

@@ -127,3 +127,21 @@ async fn an_expiration_must_be_a_whole_number_in_range() {
             .await;
     }
 }
+
+#[tokio::test]
+async fn a_time_of_zero_costs_an_idle_consumer_nothing_while_syncs_are_under_way() {
+    const COUNT: u32 = 2000;
+    let broker = Broker::start();
+    let client = broker.client().await;
+    client
+        .queue_with("q", table! { "x-message-ttl" => 0 })
+        .await;
+    let mut consumer = client.consume("q").await;
+    let modes = [mq_tests::PERSISTENT, mq_tests::TRANSIENT]
+        .into_iter()
+        .cycle();
+    let messages = modes.zip((0..COUNT).map(|number| number.to_string()));
+    client.publish_bodies("", "q", messages).await;
+    let taken = take(&mut consumer, COUNT as usize).await;
+    assert_eq!(mq_tests::numbers(&taken), Vec::from_iter(0..COUNT));
+}

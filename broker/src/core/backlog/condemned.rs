@@ -1,16 +1,56 @@
 //! The messages that wait to be dead-lettered. They stay in the store, and are read again in turn.
 
 use bytes::Bytes;
-use mq_storage::Budget;
+use mq_storage::{Budget, Position};
 
 use super::read_ahead::{Purpose, Reading};
-use super::{Backlog, Sources, Stretch};
+use super::{Backlog, LaneIndex, Sources, Stretch};
 use crate::core::death::Reason;
-use crate::core::journal::Journal;
+use crate::core::journal::{Journal, Ticket};
 use crate::core::message::Stored;
 
 impl Backlog {
-    pub(in crate::core) fn condemn(&mut self, messages: Stretch, reason: Reason) {
+    /// Returns the commit, if that is a durable change.
+    pub(in crate::core) fn condemn(
+        &mut self,
+        messages: Stretch,
+        reason: Reason,
+        journal: &mut Journal,
+    ) -> Option<Ticket> {
+        let (id, positions) = (self.lane(messages.lane).id, messages.positions.clone());
+        self.line_up_condemned(messages, reason);
+        let (_, mark) = Reason::MARKED
+            .into_iter()
+            .find(|(marked, _)| *marked == reason && id.queue.is_durable())?;
+        journal.commit.set_attempts(id, positions, mark);
+        Some(journal.ticket())
+    }
+
+    /// Takes the messages that were marked before a start off the ready ones.
+    pub(super) fn restore_condemned(&mut self) {
+        for lane in (0..self.lanes.len() as u16).map(LaneIndex) {
+            for (reason, mark) in Reason::MARKED {
+                for positions in self
+                    .lane(lane)
+                    .attempts
+                    .take(mark)
+                    .ranges(Position::MIN..Position::MAX)
+                {
+                    self.ready -= self.lane(lane).ready.remove(positions.clone());
+                    self.line_up_condemned(
+                        Stretch {
+                            lane,
+                            positions,
+                            body_bytes: 0,
+                        },
+                        reason,
+                    );
+                }
+            }
+        }
+    }
+
+    fn line_up_condemned(&mut self, messages: Stretch, reason: Reason) {
         match self.condemned.back_mut() {
             Some((last, same))
                 if (last.lane, last.positions.end, *same)
@@ -74,6 +114,9 @@ impl Backlog {
         };
         rest.body_bytes -= body_bytes;
         self.condemned.pop_front_if(|(rest, _)| rest.len() == 0);
+        self.lane(lane)
+            .window(Purpose::Condemned)
+            .pop_if(|record| record.position == first);
         self.remove(
             Stretch {
                 lane,

@@ -141,7 +141,7 @@ impl Lane {
         let (reading, first) = (self.reading(index), self.ready.first().unwrap_or(self.end));
         let window = &mut self.windows[Purpose::Ready as usize];
         match (window.seek(reading, first, wanted, sources), only_expired) {
-            (Some(head), Some(expiry)) if !expiry.has_passed(Stored(&head.payload)) => {
+            (Some(head), Some(expiry)) if !expiry.has_passed(head) => {
                 self.fresh_until = expiry.deadline(Stored(&head.payload));
                 Head::Fresh
             }
@@ -180,20 +180,19 @@ impl Lane {
         let Some(Range { start, end }) = stretch else {
             self.mark.note_stall();
             self.lead_mark(sources.queue, index, sources.journal);
-            return Err(Stop::Reading);
+            return Err(Stop::Waiting);
         };
         let expiry = Some(&terms.expiry)
             .filter(|expiry| self.can_expire(expiry) && terms.access != Access::Overflow);
-        let is_wanted = |record: &Record| {
-            expiry.is_none_or(|expiry| expiry.has_passed(Stored(&record.payload)) != delivers)
-        };
+        let is_wanted =
+            |record: &Record| expiry.is_none_or(|expiry| expiry.has_passed(record) != delivers);
         let (mut next, mut body_bytes, delivered) = (start, 0, self.mark.delivered());
         let window = &mut self.windows[Purpose::Ready as usize];
         while budget.records > 0
             && budget.bytes > 0
             && next < end
             && let Some(record) = window.pop_if(|record| {
-                record.position == next && record.sequence <= terms.before && is_wanted(record)
+                record.position == next && record.sequence < terms.before && is_wanted(record)
             })
         {
             budget.records -= 1;

@@ -5,8 +5,8 @@ use mq_storage::{Budget, Sequence};
 
 use super::lane::{Head, Lane, Terms};
 use super::{Backlog, LaneIndex, Sources, Stretch};
+use crate::core::Mechanism;
 use crate::core::expiry::Expiry;
-use crate::core::{Mechanism, Millis};
 
 /// Which messages a taker may have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,7 +34,7 @@ pub(in crate::core) struct Want {
     /// How many messages are worth reading.
     pub demand: usize,
     /// See [`Expiry::spared_from`].
-    pub spared_from: Option<Millis>,
+    pub spared_from: Option<Sequence>,
 }
 
 /// One message, as it leaves a backlog.
@@ -55,7 +55,7 @@ pub(in crate::core) enum Stop {
     /// The next one is being synced. The queue is stirred when it has been.
     Syncing,
     /// The next one is there, and waits for a read or a delivery mark. The queue is stirred then too.
-    Reading,
+    Waiting,
     /// The next one has expired.
     Expired,
 }
@@ -80,7 +80,7 @@ impl Backlog {
         sink: impl FnMut(Taken),
     ) -> Result<Stretch, Stop> {
         if self.is_resting(sources.now) {
-            return Err(Stop::Reading);
+            return Err(Stop::Waiting);
         }
         let expiry = Expiry {
             now: sources.now,
@@ -149,13 +149,28 @@ impl Backlog {
                     );
                 }
             }
+            // What is being synced came after any durable message, but perhaps before a transient one.
+            let syncing_from = self
+                .arriving
+                .front()
+                .filter(|_| heads.syncing)
+                .map(|(_, arrival)| arrival.since);
             match heads.oldest {
-                _ if heads.reading => return Err(Stop::Reading),
-                // What is being synced came after any durable message, but perhaps before a transient one.
-                Some((_, index)) if heads.syncing && !self.lane(index).id.queue.is_durable() => {
-                    return Err(Stop::Syncing);
+                _ if heads.reading => return Err(Stop::Waiting),
+                Some((oldest, index)) => {
+                    let barrier = syncing_from.filter(|_| !self.lane(index).id.queue.is_durable());
+                    let before = heads
+                        .second
+                        .into_iter()
+                        .chain(barrier)
+                        .min()
+                        .unwrap_or(Sequence(u64::MAX));
+                    return if oldest < before {
+                        Ok((index, before))
+                    } else {
+                        Err(Stop::Syncing)
+                    };
                 }
-                Some((_, index)) => return Ok((index, heads.second.unwrap_or(Sequence(u64::MAX)))),
                 // A higher priority that is still being synced holds up no lower one, or under steady
                 // traffic that would never get a turn.
                 None if heads.syncing => stop = Stop::Syncing,

@@ -14,7 +14,7 @@ mod warm_up;
 
 use std::collections::VecDeque;
 
-use mq_storage::{LaneId, LaneStatus, Position, QueueId};
+use mq_storage::{LaneId, LaneStatus, Position, QueueId, Sequence};
 
 pub(super) use amounts::{Load, Stretch};
 pub(super) use merge::{Access, Stop, Taken, Want};
@@ -34,7 +34,8 @@ pub(super) struct LaneIndex(pub u16);
 /// Messages that were appended together, and have not been offered to consumers yet.
 #[derive(Clone, Copy)]
 struct Arrival {
-    since: Millis,
+    /// The first of them.
+    since: Sequence,
     load: Load,
 }
 
@@ -75,7 +76,7 @@ impl Backlog {
         stored: Vec<LaneStatus>,
     ) -> Self {
         let lanes: Vec<_> = stored.into_iter().map(Lane::restore).collect();
-        Self {
+        let mut backlog = Self {
             durable: durable.then(|| QueueId::durable(number)),
             transient: QueueId::transient(number),
             ready: lanes.iter().map(|lane| lane.ready.len()).sum(),
@@ -85,7 +86,9 @@ impl Backlog {
             arrived: None,
             condemned: VecDeque::new(),
             retry_at: None,
-        }
+        };
+        backlog.restore_condemned();
+        backlog
     }
 
     pub(super) fn store_queues(&self) -> (QueueId, Option<QueueId>) {
@@ -125,7 +128,7 @@ impl Backlog {
     }
 
     /// The ready messages that have not been offered to consumers yet.
-    pub(super) fn unseen(&self) -> Load {
+    pub(super) fn unoffered(&self) -> Load {
         let arrivals = self
             .arriving
             .iter()
@@ -134,9 +137,16 @@ impl Backlog {
         arrivals.fold(Load::default(), |sum, arrival| sum + arrival.load)
     }
 
-    /// When the first of the messages was published that can be read and have not been offered yet.
-    pub(super) fn arrived_since(&self) -> Option<Millis> {
-        self.arrived.map(|arrived| arrived.since)
+    /// The first message that has not been offered yet. A transient one that waits for a commit comes
+    /// after the first of that commit.
+    pub(super) fn unoffered_since(&self) -> Option<Sequence> {
+        let arrivals = self
+            .arriving
+            .front()
+            .map(|(_, arrival)| arrival)
+            .into_iter()
+            .chain(&self.arrived);
+        arrivals.map(|arrival| arrival.since).min()
     }
 
     /// Consumers have had their chance at all that can be read.
@@ -155,7 +165,6 @@ impl Backlog {
         key: QueueKey,
         message: &Message<'_>,
         traits: Traits,
-        now: Millis,
         has_consumers: bool,
         journal: &mut Journal,
     ) -> LaneId {
@@ -176,7 +185,7 @@ impl Backlog {
         let (lane, arrival) = (
             &mut self.lanes[index],
             Arrival {
-                since: now,
+                since: journal.next_sequence,
                 load: Load::of(message),
             },
         );
@@ -216,10 +225,23 @@ impl Backlog {
         self.ready += self.lane(messages.lane).requeue(messages);
     }
 
+    /// The open commit, if changes to this lane are logged.
+    pub(super) fn ticket_of(&self, lane: LaneIndex, journal: &Journal) -> Option<Ticket> {
+        self.lanes[usize::from(lane.0)]
+            .id
+            .queue
+            .is_durable()
+            .then(|| journal.ticket())
+    }
+
     /// Counts a return of one message, and says how many there have been.
     pub(super) fn count_attempt(&mut self, message: &Stretch, journal: &mut Journal) -> u32 {
         let lane = self.lane(message.lane);
-        let count = lane.attempts.get(message.positions.start).saturating_add(1);
+        let count = lane
+            .attempts
+            .get(message.positions.start)
+            .min(Reason::MAX_ATTEMPTS - 1)
+            + 1;
         lane.attempts.set(message.positions.clone(), count);
         if lane.id.queue.is_durable() {
             journal
@@ -238,7 +260,7 @@ impl Backlog {
             lane.set_live_bytes(lane.live_bytes.saturating_sub(messages.body_bytes), journal);
         }
         journal.commit.remove(lane.id, messages.positions);
-        lane.id.queue.is_durable().then(|| journal.ticket())
+        self.ticket_of(messages.lane, journal)
     }
 
     /// Removes all ready messages for good. Returns the commit, if that is a durable change.
@@ -257,11 +279,17 @@ impl Backlog {
                 ));
             }
         }
+        self.disown_ready();
+        ticket
+    }
+
+    /// Forgets the ready messages, and leaves them in the store.
+    pub(super) fn disown_ready(&mut self) {
+        self.lanes.iter_mut().for_each(|lane| _ = lane.clear());
         (self.ready, self.arrived) = (0, None);
         self.arriving
             .iter_mut()
             .for_each(|(_, arrival)| arrival.load = Load::default());
-        ticket
     }
 
     /// A delivery mark is on disk.

@@ -41,12 +41,12 @@ struct Member {
     weight: f64,
 }
 
-pub(in crate::core) struct Ring {
+pub(in crate::core) struct Members {
     on: HashOn,
     members: IndexMap<Arc<Binding>, Member, RandomState>,
 }
 
-impl Ring {
+impl Members {
     pub(super) fn new(arguments: &Table) -> Self {
         let on = match (
             arguments.get("hash-header").and_then(Value::as_bytes),

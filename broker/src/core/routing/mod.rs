@@ -70,27 +70,33 @@ impl fmt::Display for Kind {
 
 /// Destinations, each with the number of bindings that lead to it.
 #[derive(Default)]
-pub(super) struct Destinations(IndexMap<Destination, u32, RandomState>);
+pub(super) struct Destinations {
+    counts: IndexMap<Destination, u32, RandomState>,
+    /// The last routing that took them. Many keys of one message may match the same binding.
+    routed: u64,
+}
 
 impl Destinations {
     fn add(&mut self, destination: Destination) {
-        *self.0.entry(destination).or_default() += 1;
+        *self.counts.entry(destination).or_default() += 1;
     }
 
     fn remove(&mut self, destination: Destination) {
-        match self.0.get_mut(&destination) {
+        match self.counts.get_mut(&destination) {
             Some(count @ 2..) => *count -= 1,
-            _ => _ = self.0.swap_remove(&destination),
+            _ => _ = self.counts.swap_remove(&destination),
         }
     }
 
     fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.counts.is_empty()
     }
 
     #[inline]
-    fn copy_to(&self, out: &mut Vec<Destination>) {
-        out.extend(self.0.keys());
+    fn copy_to(&mut self, routing: u64, out: &mut Vec<Destination>) {
+        if std::mem::replace(&mut self.routed, routing) != routing {
+            out.extend(self.counts.keys());
+        }
     }
 }
 
@@ -100,7 +106,7 @@ pub(super) enum Router {
     Fanout(Destinations),
     Topic(topic::Trie),
     Headers(headers::Patterns),
-    ConsistentHash(hash::Ring),
+    ConsistentHash(hash::Members),
 }
 
 impl Router {
@@ -110,7 +116,7 @@ impl Router {
             Kind::Fanout => Self::Fanout(Destinations::default()),
             Kind::Topic => Self::Topic(topic::Trie::default()),
             Kind::Headers => Self::Headers(headers::Patterns::default()),
-            Kind::ConsistentHash => Self::ConsistentHash(hash::Ring::new(arguments)),
+            Kind::ConsistentHash => Self::ConsistentHash(hash::Members::new(arguments)),
         }
     }
 
@@ -146,12 +152,15 @@ impl Router {
     #[inline]
     fn route(&mut self, subject: &Subject<'_>, out: &mut Vec<Destination>) {
         match self {
-            Self::Direct(keys) => subject
+            Self::Direct(keys) => subject.keys().for_each(|key| {
+                keys.get_mut(key)
+                    .into_iter()
+                    .for_each(|found| found.copy_to(subject.routing, out))
+            }),
+            Self::Fanout(all) => all.copy_to(subject.routing, out),
+            Self::Topic(trie) => subject
                 .keys()
-                .filter_map(|key| keys.get(key))
-                .for_each(|found| found.copy_to(out)),
-            Self::Fanout(all) => all.copy_to(out),
-            Self::Topic(trie) => subject.keys().for_each(|key| trie.route(key, out)),
+                .for_each(|key| trie.route(key, subject.routing, out)),
             Self::Headers(patterns) => patterns.route(subject.headers(), out),
             Self::ConsistentHash(ring) => ring.route(subject, out),
         }
@@ -160,6 +169,8 @@ impl Router {
 
 /// What routing looks at.
 struct Subject<'a> {
+    /// The number of this routing.
+    routing: u64,
     key: &'a [u8],
     /// From the `CC` and `BCC` headers.
     extra_keys: Vec<Vec<u8>>,
@@ -248,7 +259,9 @@ impl Core {
         } else {
             None
         };
+        self.routes.count += 1;
         let subject = Subject {
+            routing: self.routes.count,
             key,
             extra_keys,
             properties,
@@ -269,7 +282,6 @@ impl Core {
                 .filter_map(|key| vhost.queues.get(key))
                 .map(|&queue| Destination::Queue(queue))
         };
-        *count += 1;
         queues.clear();
         match exchange {
             Some(exchange) => unvisited.push(Destination::Exchange(exchange)),

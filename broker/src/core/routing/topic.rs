@@ -111,7 +111,7 @@ impl Trie {
         }
     }
 
-    pub(super) fn route(&mut self, key: &[u8], out: &mut Vec<Destination>) {
+    pub(super) fn route(&mut self, key: &[u8], routing: u64, out: &mut Vec<Destination>) {
         self.step += 1;
         self.activate(Some(self.root));
         for word in words(key) {
@@ -131,7 +131,7 @@ impl Trie {
         }
         self.next
             .drain(..)
-            .for_each(|key| self.nodes[key].destinations.copy_to(out));
+            .for_each(|key| self.nodes[key].destinations.copy_to(routing, out));
     }
 
     /// Makes a node active for the next word, with the `#` nodes behind it, which may match no word.
@@ -208,7 +208,7 @@ mod tests {
                 trie.remove(pattern.as_bytes(), to);
                 for key in [(); 5].map(|()| text(&["a", "b", "c", ""])) {
                     let mut routed = Vec::new();
-                    trie.route(key.as_bytes(), &mut routed);
+                    trie.route(key.as_bytes(), trie.step + 1, &mut routed);
                     for (pattern, to) in &bound {
                         assert_eq!(
                             routed.contains(to),
