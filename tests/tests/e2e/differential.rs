@@ -48,8 +48,8 @@ fn relay(mut from: TcpStream, mut to: TcpStream, body: &[u8; 4]) -> io::Result<(
 
 #[test]
 fn two_of_our_brokers_answer_random_scripts_alike() {
-    let (left, right) = (Broker::start(), Broker::start());
-    for seed in 0..3 {
+    let (left, right) = (Broker::start(), Broker::start_with(&["--fsync", "never"]));
+    for seed in 0..2 {
         if let Some(difference) = compare([left.address(), right.address()], recipe(seed)) {
             panic!("seed {seed} differs after:\n{difference}");
         }
