@@ -1,0 +1,20 @@
+// Tells the user what is wrong, and what an action did.
+
+import { fill, part } from "./dom.js";
+
+const TOAST_MS = 6_000;
+let timer = 0;
+
+/** @param {string} problem Stays up, over dimmed figures, until "" clears it. */
+export function warn(problem) {
+  fill(part("banner", HTMLElement), problem);
+  part("view", HTMLElement).classList.toggle("stale", problem !== "");
+}
+
+/** @param {string} outcome */
+export function announce(outcome) {
+  const toast = part("toast", HTMLElement);
+  toast.textContent = outcome;
+  clearTimeout(timer);
+  timer = setTimeout(() => toast.replaceChildren(), TOAST_MS);
+}

@@ -1,0 +1,108 @@
+// The shapes of the API's answers and of a view, for the type checker; browsers never load this.
+
+export type Fields = Record<string, unknown>;
+
+export type Stats = Partial<
+  Record<`${"publish" | "deliver_get" | "ack" | "redeliver"}_details`, { rate: number }>
+>;
+
+export interface Depth {
+  messages: number;
+  messages_ready: number;
+  messages_unacknowledged: number;
+}
+
+export interface Overview {
+  product_name: string;
+  product_version: string;
+  uptime: number;
+  object_totals: Record<"connections" | "channels" | "exchanges" | "queues" | "consumers", number>;
+  queue_totals: Depth;
+  message_stats?: Stats;
+  listeners?: { protocol: string; ip_address: string; port: number }[];
+}
+
+export interface Named {
+  name: string;
+  vhost: string;
+}
+
+export interface Declared extends Named {
+  type: string;
+  durable: boolean;
+  auto_delete: boolean;
+  exclusive?: boolean;
+  internal?: boolean;
+  arguments: Fields;
+}
+
+export interface Queue extends Declared, Depth {
+  policy?: string | null;
+  effective_policy_definition?: Fields;
+  message_bytes: number;
+  consumers: number;
+  message_stats?: Stats;
+  consumer_details?: Consumer[];
+}
+
+export interface Consumer {
+  consumer_tag: string;
+  ack_required: boolean;
+  prefetch_count: number;
+  active: boolean;
+  channel_details: { connection_name: string; number: number; user: string };
+}
+
+export interface Binding {
+  source: string;
+  vhost: string;
+  destination: string;
+  destination_type: "queue" | "exchange";
+  routing_key: string;
+  arguments: Fields;
+}
+
+export interface Connection extends Named {
+  user: string;
+  protocol: string;
+  ssl: boolean;
+  state: "running" | "blocked";
+  channels: number;
+  connected_at: number;
+  client_properties?: Fields;
+}
+
+export interface Storage {
+  fsync: string;
+  disk_free_bytes: number;
+  disk_full: boolean;
+  memory_bytes: number;
+  log_bytes: number;
+  log_written_bytes: number;
+  queue_file_bytes: number;
+  queue_files: number;
+  syncs: number;
+  sync_seconds: number;
+  checkpoints: number;
+  rewrites: number;
+  damaged_records: number;
+}
+
+export interface Page<Item> {
+  items: Item[];
+  page_count: number;
+  filtered_count: number;
+  total_count: number;
+}
+
+/** What one address shows. It is built once, and then refreshed in place. */
+export interface View {
+  title: string;
+  /** A line above the title. */
+  caption?: string;
+  /** Whether the virtual-host filter applies. */
+  scoped?: boolean;
+  actions?: HTMLElement[];
+  content: HTMLElement[];
+  refresh(cancel: AbortSignal): Promise<void>;
+}
