@@ -3,7 +3,7 @@
 import { explain } from "./api.js";
 import { button, fill, html } from "./dom.js";
 import { announce } from "./notice.js";
-import { pollNow } from "./poll.js";
+import { betweenPolls } from "./poll.js";
 
 /**
  * @param {object} options
@@ -34,10 +34,9 @@ export function openDialog({ title, content, verb, destructive = false, submit }
     proceed.ariaDisabled = "true";
     fill(outcome);
     try {
-      const text = await submit();
+      const text = await betweenPolls(submit);
       if (text) fill(outcome, html("span", { class: "good" }, text));
       else dialog.close();
-      void pollNow();
     } catch (error) {
       const problem = explain(error);
       if (dialog.open) fill(outcome, html("span", { class: "bad name" }, problem));

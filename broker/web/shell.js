@@ -88,6 +88,8 @@ export function openShell(user, loginLost) {
     }
     const { view } = shown;
     poll(async (cancel) => {
+      // The address changes a moment before the event that says so.
+      if (current().place !== place) return;
       try {
         await Promise.all([view.refresh(cancel), view.scoped && refreshScope(cancel)]);
         if (!cancel.aborted) warn("");
