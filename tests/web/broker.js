@@ -59,19 +59,21 @@ export async function startBroker() {
       return connection.on("error", () => {});
     },
     /**
-     * @param {string} path
+     * @param {"PUT" | "POST"} method
+     * @param {string} path Each name in it has a `~` in front.
      * @param {object} body
      */
-    async put(path, body) {
+    async send(method, path, body = {}) {
       const response = await fetch(`${origin}/api/${path}`, {
-        method: "PUT",
+        method,
         headers: {
           Authorization: `Basic ${btoa("guest:guest")}`,
           "Content-Type": "application/json",
+          "X-Mq-Escaped": "1",
         },
         body: JSON.stringify(body),
       });
-      if (!response.ok) throw new Error(`PUT ${path}: ${await response.text()}`);
+      if (!response.ok) throw new Error(`${method} ${path}: ${await response.text()}`);
     },
     async stop() {
       child.kill();

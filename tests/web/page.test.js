@@ -128,11 +128,11 @@ scenario(
 scenario(
   "a missing permission is explained, and only a lost login leads back to the form",
   async (page) => {
-    await broker.put("users/zoe", { password: "pä:ss", tags: "management" });
+    await broker.send("PUT", "users/~zoe", { password: "pä:ss", tags: "management" });
     await page.goto("/#/storage");
     await typeLogin(page, "zoe", "pä:ss");
     await page.getByText("The request was refused").waitFor();
-    await broker.put("users/zoe", { password: "another", tags: "management" });
+    await broker.send("PUT", "users/~zoe", { password: "another", tags: "management" });
     await page.getByLabel("Password").waitFor();
   },
   /status of 401/,
@@ -195,13 +195,15 @@ scenario("a refresh leaves the focus and a half-written message alone", async (p
 
 scenario("hostile names are only text, and work in links and paths", async (page) => {
   const vhost = "<b>/#%";
-  await broker.put(`vhosts/${encodeURIComponent(vhost)}`, {});
-  await broker.put(`permissions/${encodeURIComponent(vhost)}/guest`, {
+  const segment = (/** @type {string} */ name) => `~${encodeURIComponent(name)}`;
+  const at = segment(vhost);
+  await broker.send("PUT", `vhosts/${at}`);
+  await broker.send("PUT", `permissions/${at}/~guest`, {
     configure: ".*",
     write: ".*",
     read: ".*",
   });
-  const inside = await (await broker.connect(HOSTILE[0], vhost)).createChannel();
+  await broker.connect(HOSTILE[0], vhost);
   await enter(page, "queues");
   await page.getByRole("combobox").selectOption(vhost);
   const titleIs = async (/** @type {string} */ kind, /** @type {string} */ name) => {
@@ -213,16 +215,16 @@ scenario("hostile names are only text, and work in links and paths", async (page
 
   for (const name of HOSTILE) {
     await page.getByText("No queues.").waitFor();
-    await inside.assertQueue(name);
-    await inside.assertExchange(name, "fanout");
-    await inside.bindQueue(name, name, name);
+    // Declared over HTTP, since AMQP drops line breaks from names.
+    await broker.send("PUT", `queues/${at}/${segment(name)}`);
+    await broker.send("PUT", `exchanges/${at}/${segment(name)}`, { type: "fanout" });
+    await broker.send("POST", `bindings/${at}/e/${segment(name)}/q/${segment(name)}`);
     // Coming back to the tab refreshes it, which saves waiting for the next poll.
     await page.evaluate(() => document.dispatchEvent(new Event("visibilitychange")));
     await follow(name);
     await titleIs("Queue", name);
-    await publish(page, name);
-    const message = await inside.get(name, { noAck: true });
-    assert.equal(message && String(message.content), name);
+    await publish(page, "text");
+    await figureIs(page, "Messages", "1");
     await follow(name);
     await titleIs("Exchange", name);
     await follow(name);
