@@ -144,8 +144,9 @@ impl Pressure {
     }
 
     /// The footprint that a commit may have, if that is at least `wanted`.
-    pub(crate) fn grant(&self, wanted: u64) -> Option<u64> {
-        // Half, because a commit that is larger than a log file takes new space in the log too.
-        Some((self.room / 2).min(wanted + GRANT_BYTES)).filter(|&grant| grant >= wanted)
+    pub(crate) fn grant(&self, wanted: u64, wal_file_bytes: u64) -> Option<u64> {
+        // A commit that is larger than a log file takes new space in the log too.
+        let most = self.room.min(wal_file_bytes).max(self.room / 2);
+        Some(most.min(wanted + GRANT_BYTES)).filter(|&grant| grant >= wanted)
     }
 }

@@ -30,11 +30,14 @@ impl Engine {
 
     /// The footprint that a commit may have, if that is at least `wanted`.
     pub(crate) fn grant(&self, state: &mut State, wanted: u64) -> Option<u64> {
-        state.pressure.grant(wanted).or_else(|| {
-            self.set_room(state, self.layout.root.free_bytes().ok()?);
-            self.alert_maintenance(state);
-            state.pressure.grant(wanted)
-        })
+        state
+            .pressure
+            .grant(wanted, self.options.wal_file_bytes)
+            .or_else(|| {
+                self.set_room(state, self.layout.root.free_bytes().ok()?);
+                self.alert_maintenance(state);
+                state.pressure.grant(wanted, self.options.wal_file_bytes)
+            })
     }
 
     /// Measures the room, and takes or gives up the reserve to suit it.

@@ -161,7 +161,7 @@ impl Engine {
         let Some(mut writer) = state.pipeline.writer.take() else {
             return Ok(Step::Stalled);
         };
-        let step = match writer.room_for(&state.pipeline.pending) {
+        let step = match writer.room_for(&state.pipeline.pending, !state.ring.spares.is_empty()) {
             Room::Here(count) => self.write_entries(state, &mut writer, count)?,
             Room::Oversized(length) => {
                 match MutexGuard::unlocked(state, || writer.file().allocate(length)) {

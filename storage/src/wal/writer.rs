@@ -82,7 +82,7 @@ impl Writer {
     }
 
     /// Finds room for as many of `entries` as possible, or for a seal if there are none.
-    pub(crate) fn room_for(&self, entries: &[Entry]) -> Room {
+    pub(crate) fn room_for(&self, entries: &[Entry], has_spare: bool) -> Room {
         let extent = &self.current.extent;
         let left = extent.end.saturating_sub(self.head.offset);
         let mut frame_bytes = 0;
@@ -101,8 +101,20 @@ impl Writer {
                 Room::Oversized(self.head.offset + bytes)
             }
             (0, Some(_)) => Room::NextExtent,
+            // Splitting a group would cost a second sync.
+            (count, _) if count < entries.len() && has_spare && self.fits_a_new_extent(entries) => {
+                Room::NextExtent
+            }
             (count, _) => Room::Here(count),
         }
+    }
+
+    fn fits_a_new_extent(&self, entries: &[Entry]) -> bool {
+        let (extent, frame_bytes) = (
+            &self.current.extent,
+            entries.iter().map(|entry| entry.frame_bytes).sum(),
+        );
+        self.head.offset > extent.start && group::padded_bytes(frame_bytes) < extent.file_bytes / 2
     }
 
     /// Writes one group. It syncs nothing.
