@@ -67,6 +67,7 @@ impl Limits {
     pub(crate) fn receive_bytes(&self) -> usize {
         let quarter = || usable_memory().unwrap_or(ASSUMED_MEMORY_BYTES) / 4;
         let bytes = self.receive_memory.unwrap_or_else(quarter);
+        tracing::debug!(bytes, "receive-memory");
         bytes.try_into().unwrap_or(usize::MAX)
     }
 }

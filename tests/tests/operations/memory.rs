@@ -12,7 +12,7 @@ use mq_tests::{Broker, RawClient, request};
 
 use crate::site::{Site, native_login};
 
-const PIECE: [u8; 32 << 10] = [7; _];
+static PIECE: [u8; 32 << 10] = [7; _];
 const PIECES: usize = 8;
 
 /// Sends a message on `channel`, all but its last piece.
