@@ -122,20 +122,24 @@ impl Reception {
             tls: tls.is_some(),
         };
         let arrival = Arrival::now(peer, self.hub.limits.handshake_time, refusal);
+        // Each is boxed, or every connection's task would have room for the other kind too.
         let Some(tls) = tls else {
-            return self.serve(protocol, socket, arrival).await;
+            return Box::pin(self.serve(protocol, socket, arrival)).await;
         };
-        // Boxed, or every plain connection's task would have room for TLS.
-        Box::pin(async move {
-            match arrival.in_time(tls.accept(socket)).await? {
-                Ok(socket) => return self.serve(protocol, Box::new(socket), arrival).await,
-                // A load balancer's probe, most likely.
-                Err(error) if error.kind() != io::ErrorKind::InvalidData => return Err(error),
-                Err(error) => tracing::warn!(%error, "the TLS handshake failed"),
+        let socket = match arrival
+            .in_time(Box::pin(tls.accept(socket)))
+            .await?
+            .map(Box::new)
+        {
+            Ok(socket) => socket,
+            // A load balancer's probe, most likely.
+            Err(error) if error.kind() != io::ErrorKind::InvalidData => return Err(error),
+            Err(error) => {
+                tracing::warn!(%error, "the TLS handshake failed");
+                return Ok(());
             }
-            Ok(())
-        })
-        .await
+        };
+        Box::pin(self.serve(protocol, socket, arrival)).await
     }
 
     async fn serve(
