@@ -143,7 +143,7 @@ impl Core {
             .ok_or_else(|| Refusal::not_found(format_args!("user '{user}'")))?;
         self.record(Change::PutPermission(permission.definition.clone()));
         let permission = Arc::new(permission);
-        for key in self.channels_of(&user, vhost) {
+        for key in self.channels_in(vhost, Some(&user)) {
             let channel = &mut self.channels[key];
             (channel.permission, channel.writable) = (permission.clone(), Vec::new());
             for consumer in channel.consumers.values().copied().collect::<Vec<_>>() {
@@ -170,7 +170,7 @@ impl Core {
         Ok(())
     }
 
-    /// The user's channels in that virtual host are closed.
+    /// The user's use of that virtual host ends at once.
     pub(super) fn delete_permission(
         &mut self,
         user: &str,
@@ -184,7 +184,8 @@ impl Core {
             ))
         })?;
         self.evict(
-            self.channels_of(&user, vhost),
+            vhost,
+            Some(&user),
             &format!("access to vhost '{vhost_name}' is revoked for user '{user}'"),
         );
         self.record(Change::RemovePermission {
@@ -192,12 +193,5 @@ impl Core {
             user,
         });
         Ok(())
-    }
-
-    fn channels_of(&self, user: &str, vhost: VhostKey) -> Vec<ChannelKey> {
-        let theirs = self.channels.iter().filter(|(_, channel)| {
-            channel.vhost == vhost && **self.user_of(channel.connection) == *user
-        });
-        theirs.map(|(key, _)| key).collect()
     }
 }

@@ -9,9 +9,7 @@ use mq_proto::amqp::ReplyCode;
 use super::permission::Permission;
 use super::policy::Policy;
 use super::refusal::Resource;
-use super::{
-    ChannelKey, Core, Dialect, ExchangeKey, Meter, QueueKey, Refusal, Token, VhostKey, user,
-};
+use super::{ChannelKey, Core, ExchangeKey, Meter, QueueKey, Refusal, Token, VhostKey, user};
 use crate::catalog::Change;
 use crate::definitions::VhostDefinition;
 
@@ -51,8 +49,8 @@ impl Vhost {
 pub(super) fn check(vhost: &VhostDefinition) -> Result<(), Refusal> {
     user::check_name("a virtual host", &vhost.name)?;
     match vhost.default_queue_type.as_deref() {
-        // The last is how RabbitMQ exports none.
-        None | Some("classic" | "quorum" | "undefined") => Ok(()),
+        // The last two are how RabbitMQ and its tools write none.
+        None | Some("classic" | "quorum" | "undefined" | "") => Ok(()),
         Some(other) => Err(Refusal::precondition(format_args!(
             "vhost '{}': the default queue type '{other}' is not supported",
             vhost.name
@@ -118,12 +116,7 @@ impl Core {
         let Some((name, key)) = self.vhost_names.remove_entry(name) else {
             return;
         };
-        let channels = self
-            .channels
-            .iter()
-            .filter(|(_, channel)| channel.vhost == key)
-            .map(|(key, _)| key);
-        self.evict(channels.collect(), &format!("vhost '{name}' is deleted"));
+        self.evict(key, None, &format!("vhost '{name}' is deleted"));
         for queue in self.vhosts[key]
             .queues
             .values()
@@ -143,22 +136,28 @@ impl Core {
         self.record(Change::RemoveVhost(name));
     }
 
-    /// Closes channels that may no longer use their virtual host.
-    pub(super) fn evict(&mut self, channels: Vec<ChannelKey>, reason: &str) {
+    /// Ends all use of a virtual host, by one user or by everyone. A connection that has no other
+    /// virtual host is closed, and any other loses its channels there.
+    pub(super) fn evict(&mut self, vhost: VhostKey, user: Option<&str>, reason: &str) {
         let refusal = Refusal::new(ReplyCode::ConnectionForced, reason);
-        for key in channels {
-            match self
-                .channels
-                .get(key)
-                .map(|channel| (channel.dialect, channel.connection))
-            {
-                // An AMQP connection has no other virtual host.
-                Some((Dialect::Amqp, connection)) => {
-                    self.abort(connection, Token::default(), refusal.clone())
-                }
-                Some(_) => self.abort_channel(key, Token::default(), refusal.clone()),
-                None => {}
-            }
+        let tied = self.connections.iter().filter(|(_, connection)| {
+            connection.client.vhost.as_ref() == Some(&self.vhosts[vhost].name)
+                && user.is_none_or(|user| *connection.client.user == *user)
+        });
+        for connection in tied.map(|(key, _)| key).collect::<Vec<_>>() {
+            self.abort(connection, Token::default(), refusal.clone());
         }
+        for channel in self.channels_in(vhost, user) {
+            self.abort_channel(channel, Token::default(), refusal.clone());
+        }
+    }
+
+    /// Those of one user, or of everyone.
+    pub(super) fn channels_in(&self, vhost: VhostKey, user: Option<&str>) -> Vec<ChannelKey> {
+        let found = self.channels.iter().filter(|(_, channel)| {
+            channel.vhost == vhost
+                && user.is_none_or(|user| **self.user_of(channel.connection) == *user)
+        });
+        found.map(|(key, _)| key).collect()
     }
 }
