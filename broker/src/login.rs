@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
+use tokio::sync::OwnedMutexGuard;
 
 use crate::core::Refusal;
 use crate::definitions::{Password, UserDefinition};
@@ -23,10 +24,23 @@ static NOBODY: LazyLock<Password> =
 #[derive(Default)]
 pub(crate) struct Logins {
     /// One slow hash runs at a time, which bounds what wrong passwords can cost.
-    turn: tokio::sync::Mutex<()>,
+    turn: Arc<tokio::sync::Mutex<()>>,
     /// By user, a quick digest of the stored hash and the password that last matched it. When all
     /// clients reconnect at once, only the first pays for the slow hash.
     matched: Mutex<HashMap<Arc<str>, [u8; 32]>>,
+}
+
+pub(crate) fn is_local(address: IpAddr) -> bool {
+    address.to_canonical().is_loopback()
+}
+
+pub(crate) fn check_guest(name: &[u8], is_local: bool) -> Result<(), Refusal> {
+    if name == GUEST.as_bytes() && !is_local {
+        return Err(Refusal::access(
+            "user 'guest' can only connect via localhost",
+        ));
+    }
+    Ok(())
 }
 
 impl Hub {
@@ -36,11 +50,7 @@ impl Hub {
         password: &[u8],
         peer: IpAddr,
     ) -> Result<UserDefinition, Refusal> {
-        if name == GUEST.as_bytes() && !peer.to_canonical().is_loopback() {
-            return Err(Refusal::access(
-                "user 'guest' can only connect via localhost",
-            ));
-        }
+        check_guest(name, is_local(peer))?;
         let user = str::from_utf8(name)
             .ok()
             .and_then(|name| self.view(|core| core.user(name).cloned()));
@@ -53,9 +63,10 @@ impl Hub {
     }
 
     pub(crate) async fn hash_password(&self, password: String) -> Password {
-        self.logins
-            .in_turn(move || Password::new(password.as_bytes()))
+        let turn = self.logins.await_turn().await;
+        in_turn(turn, move || Password::new(password.as_bytes()))
             .await
+            .0
     }
 }
 
@@ -81,23 +92,33 @@ impl Logins {
         if is_known() {
             return true;
         }
-        let _turn = self.turn.lock().await;
+        let turn = self.await_turn().await;
         if is_known() {
             return true;
         }
         let password = password.to_vec();
-        let matches =
-            blocking(move || hash.as_ref().unwrap_or_else(|| &NOBODY).matches(&password)).await;
+        // The turn lasts until the match is noted, which those who wait are about to look for.
+        let (matches, _turn) = in_turn(turn, move || {
+            hash.as_ref().unwrap_or_else(|| &NOBODY).matches(&password)
+        })
+        .await;
         self.matched
             .lock()
             .extend(name.filter(|_| matches).map(|name| (name, digest)));
         matches
     }
 
-    async fn in_turn<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        let _turn = self.turn.lock().await;
-        blocking(work).await
+    async fn await_turn(&self) -> OwnedMutexGuard<()> {
+        self.turn.clone().lock_owned().await
     }
+}
+
+/// The work holds the turn, since it goes on when a client hangs up and its caller is dropped.
+async fn in_turn<T: Send + 'static>(
+    turn: OwnedMutexGuard<()>,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> (T, OwnedMutexGuard<()>) {
+    blocking(move || (work(), turn)).await
 }
 
 /// Runs work that takes long on the blocking pool.
@@ -107,5 +128,41 @@ pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send 
         Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
         // The runtime is shutting down, and drops the caller too.
         Err(_) => std::future::pending().await,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn guest_is_refused_from_any_address_but_loopback() {
+        let admits = |name: &str, address: &str| {
+            check_guest(name.as_bytes(), is_local(address.parse().unwrap())).is_ok()
+        };
+        for address in ["127.0.0.1", "127.8.9.1", "::1", "::ffff:127.0.0.1"] {
+            assert!(admits(GUEST, address), "{address}");
+        }
+        for address in ["192.0.2.1", "2001:db8::1", "::ffff:192.0.2.1", "0.0.0.0"] {
+            assert!(
+                !admits(GUEST, address) && admits("ann", address),
+                "{address}"
+            );
+        }
+    }
+
+    #[tokio::test]
+    async fn a_hash_keeps_its_turn_when_its_caller_is_dropped() {
+        let logins = Logins::default();
+        let (finish, finished) = std::sync::mpsc::channel::<()>();
+        let hashing = in_turn(logins.await_turn().await, move || finished.recv());
+        tokio::select! {
+            biased;
+            _ = hashing => unreachable!("the work waits"),
+            () = std::future::ready(()) => {}
+        }
+        assert!(logins.turn.try_lock().is_err());
+        drop(finish);
+        drop(logins.await_turn().await);
     }
 }

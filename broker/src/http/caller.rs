@@ -1,6 +1,5 @@
 //! Who makes a request: the login, and the checks that keep other sites from using a browser's.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use axum::extract::FromRequestParts;
@@ -13,7 +12,7 @@ use super::Site;
 use super::failure::{Failure, Result};
 use crate::core::{Core, Peer, Refusal, Role, Scope};
 use crate::definitions::UserDefinition;
-use crate::login::GUEST;
+use crate::login::{check_guest, is_local};
 
 /// A user who has logged in, and may use the API.
 #[derive(Clone)]
@@ -57,11 +56,7 @@ async fn log_in(request: &Parts, site: &Site, peer: Peer) -> Result<UserDefiniti
         .typed_get::<Authorization<Basic>>()
         .ok_or_else(|| Refusal::access("a login is needed"))?;
     // Through a proxy on this machine, or a foreign name that resolves to it, anyone comes from loopback.
-    if login.username() == GUEST && !names_this_machine(request) {
-        return Err(Refusal::access(
-            "user 'guest' can only connect via localhost",
-        ));
-    }
+    check_guest(login.username().as_bytes(), names_this_machine(request))?;
     let user = site
         .hub
         .log_in(
@@ -74,12 +69,9 @@ async fn log_in(request: &Parts, site: &Site, peer: Peer) -> Result<UserDefiniti
 }
 
 fn names_this_machine(request: &Parts) -> bool {
-    let is_local = |host: &str| {
+    let is_own = |host: &str| {
         host.eq_ignore_ascii_case("localhost")
-            || host
-                .trim_matches(['[', ']'])
-                .parse()
-                .is_ok_and(|address: IpAddr| address.is_loopback())
+            || host.trim_matches(['[', ']']).parse().is_ok_and(is_local)
     };
     let forwarded = request.headers.contains_key(header::FORWARDED)
         || request.headers.contains_key("x-forwarded-for");
@@ -87,7 +79,7 @@ fn names_this_machine(request: &Parts) -> bool {
         && request
             .headers
             .typed_get::<Host>()
-            .is_none_or(|host| is_local(host.hostname()))
+            .is_none_or(|host| is_own(host.hostname()))
 }
 
 /// Browsers say where a request comes from, and a page cannot hide it. Other clients say nothing.
