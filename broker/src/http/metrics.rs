@@ -1,6 +1,6 @@
 //! Prometheus metrics, gathered when they are asked for.
 
-use std::fmt::{self, Write};
+use std::fmt;
 
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
@@ -9,9 +9,7 @@ use foldhash::HashMap;
 use mq_storage::{Budget, LaneId, Latencies, Position, Statistics, Store};
 use parking_lot::Mutex;
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{
-    DescriptorEncoder, EncodeLabelValue, LabelValueEncoder, NoLabelSet, text,
-};
+use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
@@ -255,8 +253,8 @@ impl Figures {
             .enumerate()
             .try_for_each(|(place, queue)| {
                 let labels = [
-                    ("vhost", Text(&queue.definition.vhost)),
-                    ("queue", Text(&queue.definition.name)),
+                    ("vhost", &*queue.definition.vhost),
+                    ("queue", &*queue.definition.name),
                 ];
                 match (kind, family.encode_family(&labels)?) {
                     (MetricType::Counter, mut series) => series
@@ -275,7 +273,12 @@ fn histogram(
 ) -> fmt::Result {
     let buckets: Vec<_> = latencies
         .buckets()
-        .map(|(bound, count)| (bound.map_or(f64::MAX, |bound| bound.as_secs_f64()), count))
+        .map(|(bound, count)| {
+            (
+                bound.map_or(f64::INFINITY, |bound| bound.as_secs_f64()),
+                count,
+            )
+        })
         .collect();
     let mut metric = out.encode_descriptor(name, help, None, MetricType::Histogram)?;
     metric.encode_histogram::<NoLabelSet>(
@@ -284,22 +287,4 @@ fn histogram(
         &buckets,
         None,
     )
-}
-
-/// A label's value. The encoder would write quotes and line breaks as they are.
-struct Text<'a>(&'a str);
-
-impl EncodeLabelValue for Text<'_> {
-    fn encode(&self, out: &mut LabelValueEncoder<'_>) -> fmt::Result {
-        if self.0.contains(['\\', '"', '\n']) {
-            return out.write_str(
-                &self
-                    .0
-                    .replace('\\', "\\\\")
-                    .replace('"', "\\\"")
-                    .replace('\n', "\\n"),
-            );
-        }
-        out.write_str(self.0)
-    }
 }
