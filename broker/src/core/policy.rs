@@ -74,7 +74,12 @@ impl Policy {
                 SCOPES.join(", ")
             )));
         }
-        let mut for_queues = Table::new();
+        if definition.definition.is_empty() {
+            return Err(Refusal::precondition(format_args!(
+                "{resource}: the definition is empty"
+            )));
+        }
+        let (mut for_queues, mut unsupported) = (Table::new(), Vec::new());
         for (key, value) in definition.definition.iter() {
             match &*String::from_utf8_lossy(key) {
                 key if LOWER_WINS.contains(&key) || OWN_WINS.contains(&key) => {
@@ -83,12 +88,14 @@ impl Policy {
                 key if key == ALTERNATE
                     || WITHOUT_EFFECT.contains(&key)
                     || key.starts_with("ha-") => {}
-                key => {
-                    return Err(Refusal::precondition(format_args!(
-                        "{resource}: the key '{key}' is not supported"
-                    )));
-                }
+                key => unsupported.push(format!("'{key}'")),
             }
+        }
+        if !unsupported.is_empty() {
+            return Err(Refusal::precondition(format_args!(
+                "{resource}: not supported: {}",
+                unsupported.join(", ")
+            )));
         }
         arguments::check_policy(resource, &for_queues, &definition.definition)?;
         Ok(Self {

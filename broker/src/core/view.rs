@@ -99,7 +99,10 @@ impl Core {
         Ok(vhosts
             .map(|vhost| VhostDefinition {
                 name: vhost.name.clone(),
-                default_queue_type: vhost.default_queue_type.clone(),
+                default_queue_type: Some(match vhost.default_queue_type.as_deref() {
+                    Some("quorum") => "quorum".into(),
+                    _ => "classic".into(),
+                }),
             })
             .collect())
     }

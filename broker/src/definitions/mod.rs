@@ -103,6 +103,10 @@ fn all() -> String {
     "all".to_owned()
 }
 
+fn direct() -> String {
+    "direct".to_owned()
+}
+
 fn yes() -> bool {
     true
 }
@@ -123,7 +127,7 @@ pub(crate) struct QueueDefinition {
 pub(crate) struct ExchangeDefinition {
     pub name: Arc<str>,
     pub vhost: Arc<str>,
-    #[serde(rename = "type")]
+    #[serde(rename = "type", default = "direct")]
     pub kind: String,
     #[serde(default = "yes")]
     pub durable: bool,

@@ -48,13 +48,15 @@ struct Binding {
 
 impl From<BindingDefinition> for Binding {
     fn from(definition: BindingDefinition) -> Self {
-        let key = utf8_percent_encode(&definition.routing_key, ESCAPED);
+        let key = utf8_percent_encode(&definition.routing_key, ESCAPED)
+            .to_string()
+            .replace("%20", "+");
         let properties_key = match (
             definition.routing_key.is_empty(),
             definition.arguments.is_empty(),
         ) {
             (true, true) => "~".to_owned(),
-            (false, true) => key.to_string(),
+            (false, true) => key,
             (_, false) => {
                 let mut arguments = table::to_json(&definition.arguments);
                 arguments.sort_all_objects();
@@ -140,27 +142,28 @@ async fn list_to_queue(
 fn between(caller: &Caller, names: &[String]) -> Result<Vec<BindingDefinition>> {
     let kind = serde_json::from_value(names[2].as_str().into())
         .map_err(|_| Failure::not_found("such path"))?;
-    let mut bindings = caller.view(&[names[0].clone(), names[3].clone()], |core, scope| {
+    let destination = [names[0].clone(), names[3].clone()];
+    let mut bindings = caller.view(&destination, |core, scope| {
         core.view_bindings_to(scope, kind)
     })?;
+    if kind == DestinationType::Queue {
+        bindings.extend(implicit(caller, &destination)?);
+    }
     bindings.retain(|binding| *binding.source == names[1]);
     Ok(bindings)
 }
 
 fn find(caller: &Caller, names: &[String]) -> Result<Binding> {
-    // Clients differ on whether they escape the key once more for the path.
-    let is_named = |binding: &Binding| {
-        binding.properties_key == names[4]
-            || (binding.definition.arguments.is_empty()
-                && binding.definition.routing_key == names[4])
-    };
-    one(
-        between(caller, names)?
-            .into_iter()
-            .map(Binding::from)
-            .filter(is_named),
-        "such binding",
-    )
+    // Clients differ on whether they escape the key once more for the path. One binding's routing key
+    // can be another's properties key, and then the latter is meant.
+    let (exact, others): (Vec<_>, Vec<_>) = between(caller, names)?
+        .into_iter()
+        .map(Binding::from)
+        .partition(|binding| binding.properties_key == names[4]);
+    let unescaped = others.into_iter().filter(|Binding { definition, .. }| {
+        definition.arguments.is_empty() && definition.routing_key == names[4]
+    });
+    one(exact.into_iter().chain(unescaped), "such binding")
 }
 
 async fn list_between(

@@ -1,6 +1,7 @@
 //! Connections, channels and consumers.
 
-use axum::http::HeaderMap;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::IntoResponse;
 use axum::routing::get;
 use serde_json::{Value, json};
 
@@ -9,7 +10,7 @@ use super::caller::Caller;
 use super::extract::{Names, Query};
 use super::failure::Result;
 use super::listing::{Listing, one};
-use crate::core::{Administration, ChannelView, ConnectionView, ConsumerView, Core, Dialect};
+use crate::core::{Administration, ChannelView, ConnectionView, ConsumerView, Core, Dialect, Role};
 use crate::definitions::table;
 
 pub(super) fn routes() -> Routes {
@@ -18,6 +19,10 @@ pub(super) fn routes() -> Routes {
         .route("/vhosts/{vhost}/connections", get(list))
         .route("/connections/{other}", get(show).delete(close))
         .route("/connections/{other}/channels", get(list_own_channels))
+        .route(
+            "/connections/username/{user}",
+            get(list_of_user).delete(close_of_user),
+        )
         .route("/channels", get(list_channels))
         .route("/vhosts/{vhost}/channels", get(list_channels))
         .route("/channels/{other}", get(show_channel))
@@ -115,17 +120,46 @@ async fn show(caller: Caller, Names(names): Names, Query(listing): Query<Listing
     listing.answer_one(connection(named(&caller, &names[0])?))
 }
 
-async fn close(caller: Caller, Names(names): Names, headers: HeaderMap) -> Result {
+fn closing<'a>(name: &'a str, headers: &'a HeaderMap) -> Administration<'a> {
     let reason = headers
         .get("x-reason")
         .and_then(|reason| reason.to_str().ok())
         .unwrap_or("Closed via the HTTP API");
-    caller
-        .administer(Administration::CloseConnection {
-            name: &names[0],
-            reason,
-        })
+    Administration::CloseConnection { name, reason }
+}
+
+async fn close(caller: Caller, Names(names): Names, headers: HeaderMap) -> Result {
+    caller.administer(closing(&names[0], &headers)).await
+}
+
+fn of_user(caller: &Caller, user: &str) -> Result<Vec<ConnectionView>> {
+    if *caller.user.name != *user {
+        caller.require(Role::Monitoring)?;
+    }
+    let mut all = caller.view(&[], |core, scope| Ok(core.view_connections(scope.user)))?;
+    all.retain(|view| *view.client.user == *user);
+    Ok(all)
+}
+
+async fn list_of_user(
+    caller: Caller,
+    Names(names): Names,
+    Query(listing): Query<Listing>,
+) -> Result {
+    listing
+        .answer(of_user(&caller, &names[0])?.into_iter().map(connection))
         .await
+}
+
+async fn close_of_user(caller: Caller, Names(names): Names, headers: HeaderMap) -> Result {
+    for view in of_user(&caller, &names[0])? {
+        match caller.administer(closing(&view.name, &headers)).await {
+            // It may have ended by itself meanwhile.
+            Err(failure) if failure.status != StatusCode::NOT_FOUND => return Err(failure),
+            _ => {}
+        }
+    }
+    Ok(StatusCode::NO_CONTENT.into_response())
 }
 
 async fn list_own_channels(
@@ -178,12 +212,9 @@ async fn list_consumers(
     Names(names): Names,
     Query(listing): Query<Listing>,
 ) -> Result {
-    listing
-        .answer(
-            caller
-                .view(&names, Core::view_consumers)?
-                .into_iter()
-                .map(consumer),
-        )
-        .await
+    let mut all = caller.view(&names, Core::view_consumers)?;
+    if !Role::Monitoring.is_held_by(&caller.user) {
+        all.retain(|view| view.channel.client.user == caller.user.name);
+    }
+    listing.answer(all.into_iter().map(consumer)).await
 }

@@ -88,7 +88,7 @@ async fn declare(caller: Caller, Names(names): Names, body: Body) -> Result {
         auto_delete,
         internal,
         arguments,
-    } = body.parse(&["vhost", "name"], &names)?;
+    } = body.declaration().parse(&["vhost", "name"], &names)?;
     let existed = exchanges(&caller, &names).is_ok();
     let declare = DeclareExchange {
         name: &name,

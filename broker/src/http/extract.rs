@@ -1,10 +1,11 @@
 //! Reads a request's path, query and body, and answers what is wrong with them in JSON.
 
 use axum::body::Bytes;
-use axum::extract::{self, FromRequest, FromRequestParts, RawPathParams, Request};
-use axum::http::Uri;
+use axum::extract::{self, FromRequest, FromRequestParts, Multipart, RawPathParams, Request};
 use axum::http::request::Parts;
-use serde::de::DeserializeOwned;
+use axum::http::{Uri, header};
+use serde::de::{DeserializeOwned, Error};
+use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
 use super::failure::{Failure, Result};
@@ -55,6 +56,35 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
     }
 }
 
+/// Reads a switch in a query, as shells and Python write it. An empty one is off.
+pub(super) fn switch<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
+    match String::deserialize(deserializer)?.to_lowercase().as_str() {
+        "" => Ok(false),
+        text => text.parse().map_err(D::Error::custom),
+    }
+}
+
+/// The body, or the field `file` if the body is a form.
+async fn content<S: Sync + Send>(request: Request, state: &S) -> Result<Bytes> {
+    let kind = request.headers().get(header::CONTENT_TYPE);
+    if !kind.is_some_and(|kind| kind.as_bytes().starts_with(b"multipart/form-data")) {
+        return Bytes::from_request(request, state)
+            .await
+            .map_err(|error| Failure::new(error.status(), error));
+    }
+    let mut form = Multipart::from_request(request, state)
+        .await
+        .map_err(Failure::bad_request)?;
+    let failure =
+        |error: extract::multipart::MultipartError| Failure::new(error.status(), error.body_text());
+    while let Some(field) = form.next_field().await.map_err(failure)? {
+        if field.name() == Some("file") {
+            return field.bytes().await.map_err(failure);
+        }
+    }
+    Err(Failure::bad_request("the form has no field 'file'"))
+}
+
 /// A JSON object. An empty body is an empty one.
 pub(super) struct Body(pub Map<String, Value>);
 
@@ -62,9 +92,7 @@ impl<S: Sync + Send> FromRequest<S> for Body {
     type Rejection = Failure;
 
     async fn from_request(request: Request, state: &S) -> Result<Self> {
-        let bytes = Bytes::from_request(request, state)
-            .await
-            .map_err(|error| Failure::new(error.status(), error))?;
+        let bytes = content(request, state).await?;
         crate::login::blocking(move || match encoding_rs::UTF_8.decode(&bytes) {
             (_, _, true) => Err(Failure::bad_request("the body is not UTF-8")),
             (text, ..) if text.trim().is_empty() => Ok(Self(Map::new())),
@@ -77,6 +105,20 @@ impl<S: Sync + Send> FromRequest<S> for Body {
 }
 
 impl Body {
+    /// For declaring a queue or an exchange. As in RabbitMQ, and unlike in a file of definitions, it is
+    /// transient unless it says otherwise. `rabbitmqadmin` sends the switches as strings.
+    pub(super) fn declaration(mut self) -> Self {
+        for name in ["durable", "auto_delete", "internal"] {
+            let value = self.0.entry(name).or_insert(Value::Null);
+            if value.is_null() {
+                *value = false.into();
+            } else if let Some(Ok(truth)) = value.as_str().map(str::parse::<bool>) {
+                *value = truth.into();
+            }
+        }
+        self
+    }
+
     /// Reads it as a `T`, with the path's `names` as the values of `fields`.
     pub(super) fn parse<T: DeserializeOwned>(
         mut self,

@@ -13,7 +13,7 @@ use crate::core::Refusal;
 pub(super) type Result<T = Response, E = Failure> = std::result::Result<T, E>;
 
 pub(super) struct Failure {
-    status: StatusCode,
+    pub status: StatusCode,
     reason: String,
     /// Has a browser ask for a password.
     pub challenge: bool,

@@ -22,6 +22,7 @@ pub(super) fn routes() -> Routes {
         .route("/health/checks/virtual-hosts", get(in_service))
         .route("/health/checks/is-in-service", get(in_service))
         .route("/health/checks/ready-to-serve-clients", get(in_service))
+        .route("/health/checks/node-is-quorum-critical", get(in_service))
         .route("/health/checks/port-listener/{port}", get(listener))
         .route("/health/checks/protocol-listener/{protocol}", get(listener))
         .route("/aliveness-test/{vhost}", get(aliveness))
@@ -62,10 +63,15 @@ async fn in_service(caller: Caller) -> Response {
 }
 
 async fn listener(caller: Caller, Names(names): Names) -> Response {
-    let wanted = names[0].to_lowercase();
-    let found = caller.site.listeners.iter().any(|(protocol, address)| {
-        wanted.starts_with(protocol) || wanted == address.port().to_string()
-    });
+    let wanted = match names[0].to_lowercase().as_str() {
+        "amqp091" | "amqp0-9-1" => "amqp".to_owned(),
+        other => other.to_owned(),
+    };
+    let found = caller
+        .site
+        .listeners
+        .iter()
+        .any(|(protocol, address)| wanted == *protocol || wanted == address.port().to_string());
     verdict((!found).then(|| format!("no listener for {wanted}")))
 }
 

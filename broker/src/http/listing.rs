@@ -7,6 +7,7 @@ use axum::response::IntoResponse;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use super::extract::switch;
 use super::failure::{Failure, Result};
 use crate::core::Pattern;
 use crate::login::blocking;
@@ -39,9 +40,11 @@ pub(super) struct Listing {
     page: Option<usize>,
     page_size: Option<usize>,
     name: String,
+    #[serde(deserialize_with = "switch")]
     use_regex: bool,
     /// A field, with dots for nesting.
     sort: String,
+    #[serde(deserialize_with = "switch")]
     sort_reverse: bool,
     /// Fields like `sort`, joined by commas.
     columns: String,

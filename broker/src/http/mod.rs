@@ -2,6 +2,7 @@
 //!
 //! It changes things through the same requests as the other front ends, so the core decides who may.
 
+mod absent;
 mod bindings;
 mod call;
 mod caller;
@@ -66,6 +67,7 @@ impl Http {
         fsync: Fsync,
     ) -> Self {
         let api = [
+            absent::routes,
             bindings::routes,
             connections::routes,
             definitions::routes,

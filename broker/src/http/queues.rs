@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::call::put;
 use super::caller::Caller;
-use super::extract::{Body, Names, Query};
+use super::extract::{Body, Names, Query, switch};
 use super::failure::Result;
 use super::listing::{Listing, Row, extended, one};
 use super::overview::{Depth, MessageStats};
@@ -97,7 +97,7 @@ async fn declare(caller: Caller, Names(names): Names, body: Body) -> Result {
         durable,
         auto_delete,
         arguments,
-    } = body.parse(&["vhost", "name"], &names)?;
+    } = body.declaration().parse(&["vhost", "name"], &names)?;
     let existed = queues(&caller, &names).is_ok();
     let declare = DeclareQueue {
         name: &name,
@@ -116,7 +116,9 @@ async fn declare(caller: Caller, Names(names): Names, body: Body) -> Result {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
 pub(super) struct Conditions {
+    #[serde(deserialize_with = "switch")]
     pub if_unused: bool,
+    #[serde(deserialize_with = "switch")]
     if_empty: bool,
 }
 

@@ -93,9 +93,9 @@ async fn set(caller: Caller, Names(names): Names, Body(mut given): Body) -> Resu
                 existing.tags.clone()
             };
         }
-        None if !has_hash => {
+        None if !has_hash && !has_tags => {
             return Err(Failure::bad_request(
-                "a new user needs a password or a password_hash",
+                "a new user needs a password, a password_hash or tags",
             ));
         }
         None => {}
