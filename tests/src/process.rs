@@ -33,10 +33,16 @@ impl Process {
         extra_args: &[String],
     ) -> Self {
         let stderr = NamedTempFile::new().expect("a log file");
+        let has_http = extra_args.iter().any(|argument| argument == "--http");
         let child = Command::new(binary::path())
             .arg("--data-dir")
             .arg(data_dir)
-            .args(["--amqp", address, "--native", native, "--http", "off"])
+            .args(["--amqp", address, "--native", native])
+            .args(if has_http {
+                &[][..]
+            } else {
+                &["--http", "off"]
+            })
             .args(extra_args)
             // The caller's filter could hide the line that says where the broker listens.
             .env_remove("RUST_LOG")

@@ -40,7 +40,8 @@ impl Client {
         .await
     }
 
-    async fn on(connection: Arc<Connection>) -> Self {
+    /// A new channel on a connection that is open already.
+    pub async fn on(connection: Arc<Connection>) -> Self {
         let channel = ok(connection.create_channel()).await;
         ok(channel.confirm_select(Default::default())).await;
         Self {

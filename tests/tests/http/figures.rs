@@ -1,0 +1,124 @@
+//! Counts, sizes and rates, in the API and in the metrics.
+
+use mq_tests::{Signal, eventually};
+use serde_json::json;
+
+use crate::site::*;
+
+fn metric(site: &Site, series: &str) -> f64 {
+    let text = site.guest.send("GET", "/metrics", b"").into_body();
+    let value = text
+        .lines()
+        .find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
+    value.expect(series).parse().unwrap()
+}
+
+fn of_queue(site: &Site, name: &str) -> f64 {
+    metric(site, &format!("mq_queue_{name}{{vhost=\"/\",queue=\"q\"}}"))
+}
+
+/// The numbers and the sizes of the ready and of the unacknowledged messages.
+async fn await_depth(
+    site: &Site,
+    [ready, unacked]: [u32; 2],
+    [ready_bytes, unacked_bytes]: [u32; 2],
+) {
+    let wanted = json!({ "messages": ready + unacked, "messages_ready": ready, "messages_unacknowledged": unacked, "message_bytes": ready_bytes + unacked_bytes, "message_bytes_ready": ready_bytes });
+    let path = "queues/%2F/q?columns=messages,messages_ready,messages_unacknowledged,message_bytes,message_bytes_ready";
+    eventually(&wanted.to_string(), async || site.guest.get(path) == wanted).await;
+    let scraped =
+        ["messages_ready", "messages_unacked", "message_bytes"].map(|name| of_queue(site, name));
+    assert_eq!(
+        scraped,
+        [ready, unacked, ready_bytes + unacked_bytes].map(f64::from)
+    );
+}
+
+#[tokio::test]
+async fn depth_and_bytes_follow_deliveries_requeues_and_a_restart() {
+    let mut site = Site::start();
+    let client = site.broker.client().await;
+    client.queue("q").await;
+    client
+        .publish("", "q", [1, 10, 100, 1000].map(|size| "x".repeat(size)))
+        .await;
+    await_depth(&site, [4, 0], [1111, 0]).await;
+    client.hold("q", 3).await;
+    await_depth(&site, [1, 3], [1000, 111]).await;
+    client.ack(1).await;
+    client.requeue(2).await;
+    await_depth(&site, [2, 1], [1010, 100]).await;
+    site.restart(Signal::TERM);
+    await_depth(&site, [3, 0], [1110, 0]).await;
+    site.guest
+        .post("queues/%2F/q/get", taking("ack_requeue_true"));
+    await_depth(&site, [3, 0], [1110, 0]).await;
+    site.guest
+        .post("queues/%2F/q/get", taking("reject_requeue_false"));
+    await_depth(&site, [2, 0], [1100, 0]).await;
+    site.guest.delete("queues/%2F/q/contents");
+    await_depth(&site, [0, 0], [0, 0]).await;
+}
+
+#[tokio::test]
+async fn totals_count_each_event_once() {
+    let site = Site::start();
+    let client = site.broker.client().await;
+    client.filled_queue("q", 5).await;
+    client.hold("q", 3).await;
+    client.requeue(3).await;
+    client.ack_through(2).await;
+    client.hold("q", 1).await;
+    for path in ["queues/%2F/q", "vhosts/%2F", "overview"] {
+        assert_fields(
+            &site.guest.get(path)["message_stats"],
+            json!({ "publish": 5, "deliver_get": 4, "redeliver": 1, "ack": 2 }),
+        );
+    }
+    let scraped = ["published", "delivered", "redelivered", "acked"]
+        .map(|name| of_queue(&site, &format!("{name}_total")));
+    assert_eq!(scraped, [5.0, 4.0, 1.0, 2.0]);
+    assert_eq!(metric(&site, "mq_connections"), 1.0);
+}
+
+#[tokio::test]
+async fn the_rates_that_autoscalers_read_rise_with_traffic() {
+    let site = Site::start();
+    let client = site.broker.client().await;
+    client.queue("q").await;
+    let rates = || {
+        let queue = site.guest.get("queues/%2F/q");
+        ["publish_details", "deliver_get_details"]
+            .map(|name| queue["message_stats"][name]["rate"].as_f64().unwrap())
+    };
+    assert_eq!(rates(), [0.0; 2]);
+    eventually("both rates show", async || {
+        client.publish("", "q", 0..5).await;
+        client.drain("q").await;
+        rates().iter().all(|&rate| rate > 0.0)
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_oldest_message_ages_across_a_restart_until_it_is_taken() {
+    let mut site = Site::start();
+    site.broker.client().await.filled_queue("q", 1).await;
+    eventually("it ages", async || {
+        of_queue(&site, "oldest_message_seconds") > 0.1
+    })
+    .await;
+    site.restart(Signal::TERM);
+    assert!((0.1..86_400.0).contains(&of_queue(&site, "oldest_message_seconds")));
+    site.broker.client().await.drain("q").await;
+    assert_eq!(of_queue(&site, "oldest_message_seconds"), 0.0);
+}
+
+#[tokio::test]
+async fn a_histogram_ends_with_the_infinite_bucket() {
+    let site = Site::start();
+    site.broker.client().await.filled_queue("q", 1).await;
+    for name in ["confirm", "sync"] {
+        assert!(metric(&site, &format!("mq_{name}_seconds_bucket{{le=\"+Inf\"}}")) > 0.0);
+    }
+}

@@ -1,0 +1,85 @@
+//! Paging, filtering, sorting and columns.
+
+use serde_json::json;
+
+use crate::site::*;
+
+async fn start() -> Site {
+    let site = Site::start();
+    let client = site.broker.client().await;
+    for (name, count) in [
+        ("job.2", 10),
+        ("mail", 2),
+        ("job.1", 9),
+        ("Jobless", 0),
+        ("job.3", 1),
+    ] {
+        client.filled_queue(name, count).await;
+    }
+    site
+}
+
+#[tokio::test]
+async fn pages_cut_the_filtered_list() {
+    let site = start().await;
+    let page = site
+        .guest
+        .get("queues/%2F?page=2&page_size=2&use_regex=true&name=%5Ejob%5C.");
+    assert_eq!(column(&page["items"], "name"), "job.3");
+    assert_fields(
+        &page,
+        json!({ "page": 2, "page_size": 2, "page_count": 2, "item_count": 1, "filtered_count": 3, "total_count": 5 }),
+    );
+    assert_fields(
+        &site.guest.get("queues?page=1&name=none"),
+        json!({ "items": [], "page_count": 0 }),
+    );
+    for query in [
+        "page=0",
+        "page=2",
+        "page=x",
+        "page=1&page_size=0",
+        "page=1&page_size=501",
+        "use_regex=true&name=(",
+        "use_regex=maybe",
+    ] {
+        assert_eq!(
+            site.guest.status("GET", &format!("queues?{query}")),
+            400,
+            "{query}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_list_is_filtered_and_sorted_as_the_query_says() {
+    let site = start().await;
+    for (query, names) in [
+        ("", "Jobless job.1 job.2 job.3 mail"),
+        ("name=JOB.&use_regex=", "job.1 job.2 job.3"),
+        ("sort=messages", "Jobless job.3 mail job.1 job.2"),
+        (
+            "sort=message_stats.publish&sort_reverse=True",
+            "job.2 job.1 mail job.3 Jobless",
+        ),
+    ] {
+        assert_eq!(
+            column(&site.guest.get(&format!("queues/?{query}")), "name"),
+            names
+        );
+    }
+}
+
+#[tokio::test]
+async fn columns_keep_only_the_fields_named() {
+    let site = start().await;
+    let (columns, wanted) = (
+        "columns=name,message_stats.publish,unknown",
+        json!({ "name": "mail", "message_stats": { "publish": 2 } }),
+    );
+    assert_eq!(
+        site.guest.get(&format!("queues/%2F/mail?{columns}")),
+        wanted
+    );
+    assert_eq!(site.guest.get(&format!("queues?{columns}"))[4], wanted);
+}

@@ -1,0 +1,15 @@
+//! Users, permissions, policies, the HTTP API and the metrics, against the real broker; a module per
+//! topic.
+#![cfg(test)]
+
+mod bad_input;
+mod definitions;
+mod figures;
+mod listings;
+mod logins;
+mod permissions;
+mod policies;
+mod revocation;
+mod scripts;
+mod site;
+mod tags;

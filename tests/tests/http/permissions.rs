@@ -1,0 +1,257 @@
+//! Each operation needs its permissions and no others, on each front end.
+
+use lapin::ExchangeKind;
+use mq_client::{Binding, DeleteIf, Exchange, Message, Queue};
+use mq_tests::{persistent, soon, table};
+use serde_json::json;
+
+use crate::site::*;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Operation {
+    DeclareQueue,
+    DeclareDeadLettering,
+    DeleteQueue,
+    DeclareExchange,
+    DeclareWithAlternate,
+    DeleteExchange,
+    Bind,
+    Unbind,
+    Link,
+    Publish,
+    PublishToDefault,
+    Get,
+    Consume,
+    Purge,
+}
+use Operation::*;
+
+/// The one name that each of configure, write and read must cover, if any.
+const NEEDS: [(Operation, [&str; 3]); 14] = [
+    (DeclareQueue, ["new", "", ""]),
+    (DeclareDeadLettering, ["new", "e", "new"]),
+    (DeleteQueue, ["q", "", ""]),
+    (DeclareExchange, ["new", "", ""]),
+    (DeclareWithAlternate, ["new", "e", "new"]),
+    (DeleteExchange, ["e", "", ""]),
+    (Bind, ["", "q", "e"]),
+    (Unbind, ["", "q", "e"]),
+    (Link, ["", "amq.fanout", "e"]),
+    (Publish, ["", "e", ""]),
+    (PublishToDefault, ["", "amq.default", ""]),
+    (Get, ["", "", "q"]),
+    (Consume, ["", "", "q"]),
+    (Purge, ["", "", "q"]),
+];
+
+/// `attempt` acts as `ann`, and gives the text of a refusal.
+async fn check_matrix(
+    lacking: Option<Operation>,
+    attempt: impl AsyncFn(&Site, Operation) -> Result<(), String>,
+) {
+    let site = Site::start();
+    site.user("ann", "management");
+    for (operation, needs) in NEEDS.into_iter().filter(|row| Some(row.0) != lacking) {
+        site.guest.status("DELETE", "queues/%2F/new");
+        site.guest.status("DELETE", "exchanges/%2F/new");
+        site.guest.put("queues/%2F/q", json!({}));
+        site.guest
+            .put("exchanges/%2F/e", json!({ "type": "direct" }));
+        site.guest
+            .post("bindings/%2F/e/e/q/q", json!({ "routing_key": "q" }));
+        let before = site.guest.get("definitions/%2F");
+        for (place, right) in ["configure", "write", "read"].into_iter().enumerate() {
+            if needs[place].is_empty() {
+                continue;
+            }
+            let (all_but_it, mut patterns) = (format!("^(?!{}$)", needs[place]), EVERYTHING);
+            patterns[place] = &all_but_it;
+            site.permit("ann", "/", patterns);
+            let refusal = attempt(&site, operation)
+                .await
+                .expect_err(&format!("{operation:?} without {right}"));
+            assert!(
+                refusal.contains(&format!("{right} access to")),
+                "{operation:?}: {refusal}"
+            );
+            assert_eq!(site.guest.get("definitions/%2F"), before);
+        }
+        let just_those = needs.map(|name| format!("^{name}$"));
+        site.permit("ann", "/", just_those.each_ref().map(String::as_str));
+        assert_eq!(attempt(&site, operation).await, Ok(()), "{operation:?}");
+    }
+}
+
+#[tokio::test]
+async fn each_amqp_operation_needs_exactly_its_permissions() {
+    check_matrix(None, async |site, operation| {
+        let client = site.client("ann").await;
+        let (channel, none) = (&client.channel, Default::default);
+        let outcome = async {
+            match operation {
+                DeclareQueue => client.try_queue_with("new", none()).await.map(drop),
+                DeclareDeadLettering => client
+                    .try_queue_with("new", table! { "x-dead-letter-exchange" => "e" })
+                    .await
+                    .map(drop),
+                DeleteQueue => channel
+                    .queue_delete("q".into(), Default::default())
+                    .await
+                    .map(drop),
+                DeclareExchange => {
+                    client
+                        .try_exchange("new", ExchangeKind::Direct, Default::default())
+                        .await
+                }
+                DeclareWithAlternate => {
+                    client
+                        .try_exchange_with("new", "direct", table! { "alternate-exchange" => "e" })
+                        .await
+                }
+                DeleteExchange => {
+                    channel
+                        .exchange_delete("e".into(), Default::default())
+                        .await
+                }
+                Bind => client.try_bind("q", "e", "other").await,
+                Unbind => {
+                    channel
+                        .queue_unbind("q".into(), "e".into(), "q".into(), none())
+                        .await
+                }
+                Link => {
+                    channel
+                        .exchange_bind(
+                            "amq.fanout".into(),
+                            "e".into(),
+                            "".into(),
+                            Default::default(),
+                            none(),
+                        )
+                        .await
+                }
+                Publish => client.offer("e", "q", "", persistent()).await.map(drop),
+                PublishToDefault => client.offer("", "q", "", persistent()).await.map(drop),
+                Get => channel
+                    .basic_get("q".into(), Default::default())
+                    .await
+                    .map(drop),
+                Consume => client.try_consume("q", Default::default()).await.map(drop),
+                Purge => channel
+                    .queue_purge("q".into(), Default::default())
+                    .await
+                    .map(drop),
+            }
+        };
+        soon(outcome).await.map_err(|error| error.to_string())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn each_native_operation_needs_exactly_its_permissions() {
+    check_matrix(Some(Link), async |site, operation| {
+        let channel = site.native("ann").await.unwrap().channel().await.unwrap();
+        let outcome = match operation {
+            DeclareQueue => channel.declare_queue(Queue::durable("new")).await.map(drop),
+            DeclareDeadLettering => channel
+                .declare_queue(Queue::durable("new").argument("x-dead-letter-exchange", "e"))
+                .await
+                .map(drop),
+            DeleteQueue => channel.delete_queue("q", DeleteIf::Always).await.map(drop),
+            DeclareExchange => channel.declare_exchange(Exchange::direct("new")).await,
+            DeclareWithAlternate => {
+                channel
+                    .declare_exchange(Exchange::direct("new").argument("alternate-exchange", "e"))
+                    .await
+            }
+            DeleteExchange => channel.delete_exchange("e").await,
+            Bind => channel.bind(Binding::new("e", "q", "other")).await,
+            Unbind => channel.unbind(Binding::new("e", "q", "q")).await,
+            Link => unreachable!("the protocol binds only queues"),
+            Publish => channel.send(Message::new("q", "").exchange("e")).await,
+            PublishToDefault => channel.send(Message::new("q", "")).await,
+            Get => channel.pull("q", 1, Default::default()).await.map(drop),
+            Consume => channel.consume("q").await.map(drop),
+            Purge => channel.purge("q").await.map(drop),
+        };
+        outcome.map_err(|error| error.to_string())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn each_http_operation_needs_exactly_its_permissions() {
+    check_matrix(Some(Consume), async |site, operation| {
+        let (method, path, body) = match operation {
+            DeclareQueue => ("PUT", "queues/%2F/new", json!({})),
+            DeclareDeadLettering => (
+                "PUT",
+                "queues/%2F/new",
+                json!({ "arguments": { "x-dead-letter-exchange": "e" } }),
+            ),
+            DeleteQueue => ("DELETE", "queues/%2F/q", json!({})),
+            DeclareExchange => ("PUT", "exchanges/%2F/new", json!({ "type": "direct" })),
+            DeclareWithAlternate => (
+                "PUT",
+                "exchanges/%2F/new",
+                json!({ "type": "direct", "arguments": { "alternate-exchange": "e" } }),
+            ),
+            DeleteExchange => ("DELETE", "exchanges/%2F/e", json!({})),
+            Bind => ("POST", "bindings/%2F/e/e/q/q", json!({})),
+            Unbind => ("DELETE", "bindings/%2F/e/e/q/q/q", json!({})),
+            Link => ("POST", "bindings/%2F/e/e/e/amq.fanout", json!({})),
+            Publish => ("POST", "exchanges/%2F/e/publish", message("q")),
+            PublishToDefault => ("POST", "exchanges/%2F/amq.default/publish", message("q")),
+            Get => ("POST", "queues/%2F/q/get", taking("ack_requeue_false")),
+            Consume => unreachable!("HTTP has no consumers"),
+            Purge => ("DELETE", "queues/%2F/q/contents", json!({})),
+        };
+        match site.guest.login("ann", PASSWORD).ask(method, path, &body) {
+            (200..300, _) => Ok(()),
+            (401, failure) => Err(failure.to_string()),
+            other => panic!("{operation:?}: {other:?}"),
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn empty_patterns_allow_nothing_even_to_an_administrator() {
+    let site = Site::start();
+    let ann = site.user("ann", "administrator");
+    site.permit("ann", "/", [""; 3]);
+    assert_eq!(ann.status("PUT", "queues/%2F/q"), 401);
+    assert_eq!(
+        ann.ask("POST", "exchanges/%2F/amq.default/publish", &message("q"))
+            .0,
+        401
+    );
+}
+
+#[tokio::test]
+async fn a_vhost_is_closed_and_unseen_without_permissions_in_it() {
+    let site = Site::start();
+    let ann = site.user("ann", "policymaker");
+    site.guest.put("vhosts/v", json!({}));
+    site.guest.put("queues/v/q", json!({}));
+    site.guest.put(
+        "policies/v/p",
+        json!({ "pattern": "", "definition": { "max-length": 1 } }),
+    );
+    assert_eq!(site.admits("ann", "v").await, [false; 3]);
+    assert_eq!(column(&ann.get("vhosts"), "name"), "/");
+    for list in ["queues", "exchanges", "bindings", "policies", "consumers"] {
+        assert!(!column(&ann.get(list), "vhost").contains('v'), "{list}");
+        assert_eq!(ann.status("GET", &format!("{list}/v")), 401, "{list}");
+    }
+    assert_eq!(ann.status("DELETE", "policies/v/p"), 401);
+    assert_eq!(ann.get("overview")["object_totals"]["queues"], 0);
+    assert_eq!(
+        column(&site.user("bob", "monitoring").get("queues"), "vhost"),
+        "v"
+    );
+
+    site.permit("ann", "v", [""; 3]);
+    assert_eq!(site.admits("ann", "v").await, [true; 3]);
+}

@@ -1,0 +1,128 @@
+//! Policies change queues and exchanges that are in use.
+
+use mq_tests::{Client, Signal, deaths, ok, persistent, summary, table};
+use serde_json::{Value, json};
+
+use crate::site::*;
+
+fn set(site: &Site, definition: Value) {
+    site.guest.put(
+        "policies/%2F/p",
+        json!({ "pattern": "^q$", "definition": definition }),
+    );
+}
+
+fn with_dead_letters(mut definition: Value) -> Value {
+    definition["dead-letter-exchange"] = "".into();
+    definition["dead-letter-routing-key"] = "dead".into();
+    definition
+}
+
+/// `q` holds the numbers below 5.
+async fn start() -> (Site, Client) {
+    let site = Site::start();
+    let client = site.broker.client().await;
+    client.filled_queue("q", 5).await;
+    client.queue("dead").await;
+    (site, client)
+}
+
+#[tokio::test]
+async fn a_length_limit_trims_a_backlog_and_holds_across_a_restart_until_it_is_deleted() {
+    for limit in [json!({ "max-length": 2 }), json!({ "max-length-bytes": 2 })] {
+        let (mut site, client) = start().await;
+        set(&site, with_dead_letters(limit));
+        client.await_ready("dead", 3).await;
+        site.restart(Signal::TERM);
+        let client = site.broker.client().await;
+        client.publish("", "q", [5]).await;
+        client.await_ready("dead", 4).await;
+        site.guest.delete("policies/%2F/p");
+        client.publish("", "q", [6]).await;
+        assert_eq!(summary(&client.drain("q").await).replace('*', ""), "4 5 6");
+        assert_eq!(deaths(&client.drain("dead").await[0]), "maxlen in q x1");
+    }
+}
+
+#[tokio::test]
+async fn a_ttl_expires_a_backlog_and_holds_across_a_kill_until_it_is_raised() {
+    let (mut site, client) = start().await;
+    set(
+        &site,
+        with_dead_letters(json!({ "message-ttl": 3_600_000 })),
+    );
+    assert_eq!(client.ready("q").await, 5);
+    set(&site, with_dead_letters(json!({ "message-ttl": 20 })));
+    client.await_ready("dead", 5).await;
+    assert_eq!(deaths(&client.drain("dead").await[0]), "expired in q x1");
+    client.close_connection().await;
+    site.restart(Signal::KILL);
+    let client = site.broker.client().await;
+    client.publish("", "q", [5]).await;
+    client.await_ready("q", 0).await;
+    set(&site, json!({ "message-ttl": 3_600_000 }));
+    client.publish("", "q", [6]).await;
+    client.outlast(60).await;
+    assert_eq!(summary(&client.drain("q").await), "6");
+}
+
+#[tokio::test]
+async fn dead_lettering_reaches_a_message_that_is_out_already() {
+    let (site, client) = start().await;
+    let held = client.hold("q", 1).await;
+    set(&site, with_dead_letters(json!({})));
+    client.reject(held[0].delivery_tag).await;
+    assert_eq!(deaths(&client.await_one("dead").await), "rejected in q x1");
+}
+
+#[tokio::test]
+async fn reject_publish_keeps_the_backlog_and_refuses_more() {
+    let (site, client) = start().await;
+    set(
+        &site,
+        json!({ "max-length": 2, "overflow": "reject-publish" }),
+    );
+    assert!(
+        ok(client.offer("", "q", "more", persistent()))
+            .await
+            .is_nack()
+    );
+    assert_eq!(client.ready("q").await, 5);
+}
+
+#[tokio::test]
+async fn an_alternate_exchange_holds_across_a_kill_until_it_is_deleted() {
+    let (mut site, client) = start().await;
+    client.exchange("q", lapin::ExchangeKind::Direct).await;
+    client.bound_queue("dead", "amq.fanout", "").await;
+    assert!(client.is_returned("q", "key").await);
+    set(&site, json!({ "alternate-exchange": "amq.fanout" }));
+    assert!(!client.is_returned("q", "key").await);
+    site.restart(Signal::KILL);
+    let client = site.broker.client().await;
+    assert!(!client.is_returned("q", "key").await);
+    site.guest.delete("policies/%2F/p");
+    assert!(client.is_returned("q", "key").await);
+    assert_eq!(client.ready("dead").await, 2);
+}
+
+#[tokio::test]
+async fn only_the_highest_priority_applies_and_the_lower_limit_wins() {
+    let site = Site::start();
+    for (name, scope, priority, limit) in [
+        ("low", "all", 1, 1),
+        ("high", "queues", 2, 3),
+        ("unfit", "exchanges", 3, 1),
+    ] {
+        site.guest.put(&format!("policies/%2F/{name}"), json!({ "pattern": "", "apply-to": scope, "priority": priority, "definition": { "max-length": limit } }));
+    }
+    let client = site.broker.client().await;
+    for (queue, own, kept) in [("tight", 2, 2), ("loose", 4, 3)] {
+        client
+            .queue_with(queue, table! { "x-max-length" => own })
+            .await;
+        client.publish("", queue, 0..5).await;
+        client.await_ready(queue, kept).await;
+    }
+    assert_eq!(column(&site.guest.get("queues"), "policy"), "high high");
+}
