@@ -117,13 +117,15 @@ impl Core {
             return;
         };
         self.evict(key, None, &format!("vhost '{name}' is deleted"));
-        for queue in self.vhosts[key]
+        // With those that were deleted before, and still had dead letters to move.
+        let queues = self
             .queues
-            .values()
-            .copied()
-            .collect::<Vec<_>>()
-        {
+            .iter()
+            .filter(|(_, queue)| queue.vhost == key)
+            .map(|(key, _)| key);
+        for queue in queues.collect::<Vec<_>>() {
             self.remove_queue(queue);
+            self.free_queue(queue);
         }
         for exchange in self
             .vhosts
