@@ -19,6 +19,11 @@ const MAX_PAGE_SIZE: usize = 500;
 pub(super) trait Row: Serialize + Send + 'static {
     /// Its virtual host and its name, which give the default order. Filters look at the name.
     fn key(&self) -> (&str, &str);
+
+    /// As much of its JSON as holds `field`. Building all of it, for each row, is most of a sort's cost.
+    fn part_with(&self, _field: &str) -> Value {
+        json!(self)
+    }
 }
 
 impl Row for Value {
@@ -80,7 +85,7 @@ impl Listing {
                 .into_iter()
                 .map(|row| {
                     (
-                        json!(row)
+                        row.part_with(&self.sort)
                             .pointer_mut(&pointer)
                             .map(Value::take)
                             .unwrap_or_default(),

@@ -2,7 +2,7 @@
 
 use axum::routing::{delete, get};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::call::put;
 use super::caller::Caller;
@@ -64,6 +64,20 @@ impl Queue {
 impl Row for Queue {
     fn key(&self) -> (&str, &str) {
         (&self.definition.vhost, &self.definition.name)
+    }
+
+    fn part_with(&self, field: &str) -> Value {
+        match field {
+            "name" => json!({ field: self.definition.name }),
+            "vhost" => json!({ field: self.definition.vhost }),
+            "consumers" => json!({ field: self.consumers }),
+            "message_bytes" => json!({ field: self.message_bytes }),
+            _ if field.starts_with("messages") => json!(self.depth),
+            _ if field.starts_with("message_stats") => {
+                json!({ "message_stats": self.message_stats })
+            }
+            _ => json!(self),
+        }
     }
 }
 

@@ -57,6 +57,12 @@ async fn a_list_is_filtered_and_sorted_as_the_query_says() {
     for (query, names) in [
         ("", "Jobless job.1 job.2 job.3 mail"),
         ("name=JOB.&use_regex=", "job.1 job.2 job.3"),
+        (
+            "sort=name&sort_reverse=true",
+            "mail job.3 job.2 job.1 Jobless",
+        ),
+        ("sort=message_bytes", "Jobless job.3 mail job.1 job.2"),
+        ("sort=message_bytes_ready", "Jobless job.3 mail job.1 job.2"),
         ("sort=messages", "Jobless job.3 mail job.1 job.2"),
         (
             "sort=message_stats.publish&sort_reverse=True",
