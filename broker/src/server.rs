@@ -292,11 +292,25 @@ mod tests {
     async fn a_publisher_is_unblocked_when_its_waiting_publish_is_refused() {
         let (folder, mut options) = (tempfile::tempdir().unwrap(), Options::default());
         options.reserve_bytes = 1 << 60;
-        let hub = open_data(folder.path(), options).unwrap();
+        let hub = open_data(&Config {
+            data_dir: folder.path().to_owned(),
+            storage: options,
+            ..Config::default()
+        })
+        .unwrap();
+        let address = ([127, 0, 0, 1], 0).into();
         let link = hub.connect(Client {
             dialect: Dialect::Native,
             user: "guest".into(),
+            peer: Peer {
+                remote: address,
+                local: address,
+                tls: false,
+            },
+            vhost: None,
             max_channels: 1,
+            heartbeat: None,
+            properties: Default::default(),
         });
         let offer = |command| {
             let request = Request {
