@@ -32,11 +32,13 @@ impl Process {
         native: &str,
         extra_args: &[String],
     ) -> Self {
+        let has_http = extra_args.iter().any(|argument| argument == "--http");
         Self::spawn_as(|command| {
             command
                 .arg("--data-dir")
                 .arg(data_dir)
-                .args(["--amqp", address, "--native", native, "--http", "off"])
+                .args(["--amqp", address, "--native", native])
+                .args((!has_http).then_some("--http=off"))
                 .args(extra_args)
         })
     }

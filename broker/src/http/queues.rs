@@ -2,11 +2,11 @@
 
 use axum::routing::{delete, get};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::call::put;
 use super::caller::Caller;
-use super::extract::{Body, Names, Query};
+use super::extract::{Body, Names, Query, switch};
 use super::failure::Result;
 use super::listing::{Listing, Row, extended, one};
 use super::overview::{Depth, MessageStats};
@@ -65,6 +65,20 @@ impl Row for Queue {
     fn key(&self) -> (&str, &str) {
         (&self.definition.vhost, &self.definition.name)
     }
+
+    fn part_with(&self, field: &str) -> Value {
+        match field {
+            "name" => json!({ field: self.definition.name }),
+            "vhost" => json!({ field: self.definition.vhost }),
+            "consumers" => json!({ field: self.consumers }),
+            "message_bytes" => json!({ field: self.message_bytes }),
+            _ if field.starts_with("messages") => json!(self.depth),
+            _ if field.starts_with("message_stats") => {
+                json!({ "message_stats": self.message_stats })
+            }
+            _ => json!(self),
+        }
+    }
 }
 
 fn queues(caller: &Caller, names: &[String]) -> Result<impl Iterator<Item = Queue> + use<>> {
@@ -97,7 +111,7 @@ async fn declare(caller: Caller, Names(names): Names, body: Body) -> Result {
         durable,
         auto_delete,
         arguments,
-    } = body.parse(&["vhost", "name"], &names)?;
+    } = body.declaration().parse(&["vhost", "name"], &names)?;
     let existed = queues(&caller, &names).is_ok();
     let declare = DeclareQueue {
         name: &name,
@@ -116,7 +130,9 @@ async fn declare(caller: Caller, Names(names): Names, body: Body) -> Result {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
 pub(super) struct Conditions {
+    #[serde(deserialize_with = "switch")]
     pub if_unused: bool,
+    #[serde(deserialize_with = "switch")]
     if_empty: bool,
 }
 
