@@ -1,14 +1,14 @@
 //! Turns frames into requests.
 
 use bytes::BytesMut;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use mq_proto::amqp::{Frame, FrameKind, Method, MethodId, ReplyCode};
 
 use super::content::{self, Address, Partial, Progress, unexpected};
 use super::handshake::Terms;
 use super::{methods, token};
 use crate::core::{
-    ChannelNumber, Command, Feedback, MAX_BODY_BYTES, Message, Refusal, Request, Tags, Token,
+    ChannelNumber, Command, Feedback, MAX_BODY_BYTES, Message, Refusal, Request, Tags,
 };
 use crate::session::{self, Decoded};
 
@@ -24,8 +24,8 @@ pub(super) struct Decoder {
 
 #[derive(Default)]
 struct Channels {
-    /// Those in confirm mode, with the number of their last publish.
-    confirming: HashMap<ChannelNumber, u64>,
+    /// Those in confirm mode.
+    confirming: HashSet<ChannelNumber>,
     /// Those in the middle of a message, with its `mandatory` flag.
     partial: HashMap<ChannelNumber, (Partial, bool)>,
     partial_bytes: usize,
@@ -85,8 +85,8 @@ struct Pass<'a> {
     channels: &'a mut Channels,
     rest: &'a [u8],
     requests: Vec<Request<'a>>,
-    /// The channel of the latest publishes and, in confirm mode, the number of the last.
-    publisher: Option<(ChannelNumber, Option<u64>)>,
+    /// The channel of the latest publishes, and whether it is in confirm mode.
+    publisher: Option<(ChannelNumber, bool)>,
     /// The method that is being read, for a refusal to name.
     method: MethodId,
     finished: bool,
@@ -184,9 +184,7 @@ impl<'a> Pass<'a> {
             self.end_publishes();
         }
         match method {
-            Method::ConfirmSelect { .. } => {
-                _ = self.channels.confirming.entry(channel).or_insert(0)
-            }
+            Method::ConfirmSelect { .. } => _ = self.channels.confirming.insert(channel),
             Method::ChannelOpen {} | Method::ChannelClose { .. } | Method::ChannelCloseOk {} => {
                 _ = self.channels.confirming.remove(&channel)
             }
@@ -224,7 +222,7 @@ impl<'a> Pass<'a> {
                 },
             };
             if let Some(body) = body.filter(|body| body.len() as u64 == size) {
-                let feedback = self.count_publish(channel, mandatory);
+                let feedback = self.note_publish(channel, mandatory);
                 self.push(
                     channel,
                     Command::Publish(Message { body, ..message }, feedback),
@@ -261,7 +259,7 @@ impl<'a> Pass<'a> {
                 partial
             }
             Progress::Complete(envelope) => {
-                let feedback = self.count_publish(channel, mandatory);
+                let feedback = self.note_publish(channel, mandatory);
                 self.push(channel, Command::PublishEnvelope(envelope, feedback), true);
                 return Ok(true);
             }
@@ -279,30 +277,23 @@ impl<'a> Pass<'a> {
     }
 
     #[inline]
-    fn count_publish(&mut self, channel: ChannelNumber, mandatory: bool) -> Feedback {
+    fn note_publish(&mut self, channel: ChannelNumber, mandatory: bool) -> Feedback {
         if self.publisher.is_some_and(|(latest, _)| latest != channel) {
             self.end_publishes();
         }
-        let (_, last) = self
+        let (_, confirm) = *self
             .publisher
-            .get_or_insert_with(|| (channel, self.channels.confirming.get(&channel).copied()));
-        *last = last.map(|last| last + 1);
+            .get_or_insert_with(|| (channel, self.channels.confirming.contains(&channel)));
         Feedback {
             return_unroutable: mandatory,
-            confirm: last.is_some(),
+            confirm,
         }
     }
 
-    /// Asks for one confirm for the latest publishes. Its token is the number of the last.
+    /// Asks for one confirm for the latest publishes.
     fn end_publishes(&mut self) {
-        if let Some((channel, Some(last))) = self.publisher.take() {
-            self.channels.confirming.insert(channel, last);
-            self.requests.push(Request {
-                channel,
-                token: Token(last),
-                quiet: false,
-                command: Command::Confirm,
-            });
+        if let Some((channel, true)) = self.publisher.take() {
+            self.push(channel, Command::Confirm, false);
         }
     }
 
