@@ -9,6 +9,11 @@ use crate::{Error, Options, QueueId, Result};
 
 const COPY_CHUNK_BYTES: usize = 1 << 20;
 
+/// An empty file that exists from a clean stop to the next start. A bit in the manifest would not do:
+/// a crash can tear one copy while the other says "stopped", just as damage would.
+const STOP_MARK: &str = "stopped";
+
+#[derive(Clone)]
 pub(crate) struct Layout {
     /// Holds the manifests, the reserve, and the folders below. Other names in it are the caller's.
     pub root: Folder,
@@ -18,7 +23,7 @@ pub(crate) struct Layout {
     /// The segments of transient queues.
     pub scratch: Folder,
     /// Copies of damaged bytes. The store never reads or removes them.
-    quarantine: Folder,
+    pub quarantine: Folder,
 }
 
 impl Layout {
@@ -43,11 +48,27 @@ impl Layout {
         }
     }
 
-    /// Creates the subfolders. They are durable once the root is synced.
-    pub(crate) fn create_subfolders(&self) -> Result<()> {
+    /// Creates the subfolders, and makes all of the root's entries durable.
+    pub(crate) fn establish(&self) -> Result<()> {
         [&self.wal, &self.queues, &self.scratch, &self.quarantine]
             .into_iter()
-            .try_for_each(Folder::create)
+            .try_for_each(Folder::create)?;
+        self.root.sync()
+    }
+
+    /// Says that no write is unfinished and the log is empty. Losing the mark only makes a check
+    /// more lenient, so it needs no sync.
+    pub(crate) fn mark_stopped(&self) -> Result<()> {
+        self.root.create_file(STOP_MARK).map(drop)
+    }
+
+    /// The caller syncs the root before it changes anything else.
+    pub(crate) fn unmark_stopped(&self) -> Result<()> {
+        self.root.remove(STOP_MARK)
+    }
+
+    pub(crate) fn is_marked_stopped(&self) -> Result<bool> {
+        Ok(self.root.list()?.iter().any(|name| name == STOP_MARK))
     }
 
     /// Makes the way to a new store durable.

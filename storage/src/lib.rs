@@ -58,6 +58,7 @@ mod lifetime;
 mod locked;
 mod maintenance;
 mod manifest;
+pub mod offline;
 mod options;
 mod pipeline;
 mod positions;

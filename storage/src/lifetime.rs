@@ -125,7 +125,8 @@ impl Engine {
             );
             checkpointed.and_then(|_| maintenance.sweep(engine, Sweep::Flags))?;
             // The flags of unlinked files were never flipped, so those files must not come back.
-            maintenance.sync_entries(engine)
+            maintenance.sync_entries(engine)?;
+            engine.layout.mark_stopped()
         });
         match tidied {
             Err(error) if error.is_shortage() => {

@@ -18,7 +18,7 @@ use crate::wal::Extent;
 use crate::{Attempts, CommitNumber, LaneId, Position, Positions, QueueId, Result, Sequence};
 
 const MAGIC: &Magic = b"mq-manif";
-const FILE_NAMES: [&str; 2] = ["manifest.0", "manifest.1"];
+pub(crate) const FILE_NAMES: [&str; 2] = ["manifest.0", "manifest.1"];
 
 #[derive(Default)]
 pub(crate) struct Manifest {
@@ -62,18 +62,9 @@ impl Manifest {
     pub(crate) fn load(layout: &Layout) -> Result<Option<(Self, Vec<u8>)>> {
         let (mut copies, mut unusable) = (Vec::new(), Vec::new());
         for name in FILE_NAMES {
-            let bytes = layout
-                .root
-                .open(name, Access::Read)?
-                .map(|file| file.read_whole())
-                .transpose()?;
-            let (bytes, path) = (bytes.unwrap_or_default(), layout.root.path().join(name));
-            let body = format::unwrap(MAGIC, &bytes, &path)?;
-            // Without the spare room behind it, which the other copy may lack.
-            let used = body.map_or(0, |body| format::ENVELOPE_BYTES + body.len());
-            match body.map(Self::decode) {
-                Some(Ok(manifest)) => copies.push((manifest, bytes[..used].to_vec())),
-                Some(Err(Malformed)) | None => unusable.push(path),
+            match Self::read_copy(layout, name)? {
+                Some(copy) => copies.push(copy),
+                None => unusable.push(layout.root.path().join(name)),
             }
         }
         if let [path] = &unusable[..] {
@@ -90,6 +81,21 @@ impl Manifest {
         Ok(copies
             .into_iter()
             .max_by_key(|(manifest, _)| manifest.generation))
+    }
+
+    /// One copy with its bytes; `None` if it is missing or damaged.
+    pub(crate) fn read_copy(layout: &Layout, name: &str) -> Result<Option<(Self, Vec<u8>)>> {
+        let Some(file) = layout.root.open(name, Access::Read)? else {
+            return Ok(None);
+        };
+        let bytes = file.read_whole()?;
+        Ok(
+            format::unwrap(MAGIC, &bytes, file.path())?.and_then(|body| {
+                // Without the spare room behind it, which the other copy may lack.
+                let used = &bytes[..format::ENVELOPE_BYTES + body.len()];
+                Some((Self::decode(body).ok()?, used.to_vec()))
+            }),
+        )
     }
 
     pub(crate) fn encode(&self) -> Vec<u8> {

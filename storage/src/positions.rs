@@ -123,6 +123,23 @@ impl Positions {
             .map(Position)
     }
 
+    /// All of the set, as rising ranges.
+    pub(crate) fn stretches(&self) -> impl Iterator<Item = Range<Position>> + '_ {
+        self.ranges(Position::MIN..Position::MAX)
+    }
+
+    /// Adds what `other` holds of `range`.
+    pub(crate) fn insert_from(&mut self, other: &Self, range: Range<Position>) {
+        other.ranges(range).for_each(|stretch| self.insert(stretch));
+    }
+
+    /// Takes out all that `other` holds.
+    pub(crate) fn subtract(&mut self, other: &Self) {
+        for stretch in other.stretches() {
+            self.remove(stretch);
+        }
+    }
+
     /// Picks the smallest representation, after many changes.
     pub(crate) fn shrink(&mut self) {
         self.older.optimize();

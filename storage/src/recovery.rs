@@ -18,7 +18,7 @@ use crate::pipeline::Pipeline;
 use crate::pressure::Pressure;
 use crate::segment::{FileKind, SegmentId};
 use crate::space::RESERVE_FILE;
-use crate::wal::{self, Boundary, Extent, OpenExtent, Replayed, Ring, WalFileId, Writer};
+use crate::wal::{self, Boundary, Extent, Frame, OpenExtent, Replayed, Ring, WalFileId, Writer};
 use crate::{CommitNumber, Options, Result, Sequence, format};
 
 /// The caller holds the folder's lock.
@@ -39,13 +39,16 @@ pub(crate) fn open(layout: Layout, options: Options) -> Result<Engine> {
         Index::from_manifest(&manifest),
         Pressure::new(options.memory_bytes),
     );
-    let replayed = replay(&layout, &manifest, &mut index, &mut pressure)?;
+    let replayed = wal::replay(&layout, &manifest, Access::Write, |frame| {
+        absorb(&mut index, &mut pressure, frame)
+    })?;
+    index.resume();
 
     // After a kill or a failed sync, the page cache can show bytes that are not on disk and that no
     // later sync would write. Writing them again is safe, and makes them dirty again.
     let files = ManifestFiles::restore(&layout, &manifest_bytes)?;
-    layout.create_subfolders()?;
-    layout.root.sync()?;
+    layout.unmark_stopped()?;
+    layout.establish()?;
     let (mut log, mut ring) = reopen_log(&layout, &mut manifest, replayed)?;
     tidy(&layout, &mut manifest, &log)?;
     let mut files_held: BTreeSet<_> = log.iter().map(|open| open.extent.file).collect();
@@ -101,29 +104,21 @@ pub(crate) fn open(layout: Layout, options: Options) -> Result<Engine> {
     Ok(engine)
 }
 
-fn replay(
-    layout: &Layout,
-    manifest: &Manifest,
-    index: &mut Index,
-    pressure: &mut Pressure,
-) -> Result<Replayed> {
-    let replayed = wal::replay(layout, manifest, |frame| {
-        let slots = frame.changes.lanes.iter().flat_map(|change| &change.slots);
-        let owed = slots
-            .clone()
-            .map(|slot| footprint(slot.length as usize, 1))
-            .sum();
-        let appends = slots
-            .map(|slot| u64::from(slot.order) + 1)
-            .max()
-            .unwrap_or(0);
-        let next_sequence = Sequence(frame.changes.first_sequence.0.saturating_add(appends));
-        index.next_sequence = index.next_sequence.max(next_sequence);
-        let payloads = pressure.charge(&frame.changes, frame.payloads.to_vec(), owed, true);
-        index.apply(frame.number, frame.changes, &payloads);
-    })?;
-    index.resume();
-    Ok(replayed)
+/// Applies a commit from the log.
+pub(crate) fn absorb(index: &mut Index, pressure: &mut Pressure, frame: Frame<'_>) {
+    let slots = frame.changes.lanes.iter().flat_map(|change| &change.slots);
+    let owed = slots
+        .clone()
+        .map(|slot| footprint(slot.length as usize, 1))
+        .sum();
+    let appends = slots
+        .map(|slot| u64::from(slot.order) + 1)
+        .max()
+        .unwrap_or(0);
+    let next_sequence = Sequence(frame.changes.first_sequence.0.saturating_add(appends));
+    index.next_sequence = index.next_sequence.max(next_sequence);
+    let payloads = pressure.charge(&frame.changes, frame.payloads.to_vec(), owed, true);
+    index.apply(frame.number, frame.changes, &payloads);
 }
 
 /// Closes the log where the replay ended, and salts the rest anew, so that no torn group behind that

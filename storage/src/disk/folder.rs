@@ -5,6 +5,8 @@ use std::io::{self, ErrorKind, IoSlice};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use super::{Access, Disk, DiskFile};
 use crate::error::{READ, SYNC};
 use crate::{Error, Result};
@@ -164,6 +166,13 @@ impl File {
 
     pub(crate) fn read_whole(&self) -> Result<Vec<u8>> {
         self.read(0, self.length()? as usize)
+    }
+
+    /// The whole of a file that nothing writes to, mapped if possible.
+    pub(crate) fn view(&self) -> Result<Bytes> {
+        self.inner
+            .map()
+            .map_or_else(|| self.read_whole().map(Bytes::from), Ok)
     }
 
     pub(crate) fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {

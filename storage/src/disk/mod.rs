@@ -11,6 +11,8 @@ use std::fmt::Debug;
 use std::io::{self, IoSlice};
 use std::path::Path;
 
+use bytes::Bytes;
+
 pub(crate) use folder::{File, Folder};
 pub use os::OsDisk;
 
@@ -58,6 +60,12 @@ pub enum Access {
 pub trait DiskFile: Send + Sync {
     /// Reads some bytes, and returns how many: 0 at the end of the file.
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize>;
+
+    /// The whole file without a copy, if the disk can do that. Only [`offline`](crate::offline) asks,
+    /// and lets go of the bytes before anything writes to the file.
+    fn map(&self) -> Option<Bytes> {
+        None
+    }
 
     /// Writes some of the bytes in `parts`, and returns how many.
     fn write_at(&self, parts: &[IoSlice<'_>], offset: u64) -> io::Result<usize>;

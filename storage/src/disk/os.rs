@@ -6,6 +6,8 @@ use std::io::{self, IoSlice};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::Path;
 
+use bytes::Bytes;
+
 use super::{Access, Disk, DiskFile};
 
 /// The operating system's file system.
@@ -71,6 +73,20 @@ struct OsFile(File);
 impl DiskFile for OsFile {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
         self.0.read_at(buffer, offset)
+    }
+
+    #[cfg(target_os = "linux")]
+    #[expect(
+        unsafe_code,
+        reason = "a mapping is only sound while the file stays as it is"
+    )]
+    fn map(&self) -> Option<Bytes> {
+        // SAFETY: the caller holds the folder's lock, which keeps every store away from the file,
+        // and drops the mapping before it changes the file itself.
+        let mapping = unsafe { memmap2::Mmap::map(&self.0) }.ok()?;
+        // A bad sector fails this call, where touching its page would kill the process.
+        mapping.advise(memmap2::Advice::PopulateRead).ok()?;
+        Some(Bytes::from_owner(mapping))
     }
 
     fn write_at(&self, parts: &[IoSlice<'_>], offset: u64) -> io::Result<usize> {

@@ -49,10 +49,10 @@ impl Maintenance {
             dead_bytes += header.record_bytes();
         }
         patch(&file, &mut flags)?;
-        match reader.save_summary(folder) {
-            Err(error) if !error.is_shortage() => return Err(error),
-            _ => {}
-        }
+        // It is durable before the manifest calls the flags true, so from then on a bad one is damage.
+        let summary = reader.save_summary(folder)?;
+        self.folder_changed |=
+            lane.queue.is_durable() && summary.is_none() && segment.may_have_summary();
 
         let positions = segment.positions.clone();
         stored.segments[place].dead_bytes += dead_bytes;
@@ -64,7 +64,10 @@ impl Maintenance {
         stored.flagged.shrink();
         if lane.queue.is_durable() {
             self.unpublished = true;
-            self.sync_later(file)?;
+            summary
+                .into_iter()
+                .chain([file])
+                .try_for_each(|file| self.sync_later(file))?;
         }
         Ok(())
     }

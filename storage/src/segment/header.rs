@@ -18,7 +18,7 @@ pub(crate) const FLAG_OFFSET: usize = COVERED_BYTES + 4;
 pub(crate) const HEADER_BYTES: usize = FLAG_OFFSET + 1;
 
 /// The two values differ in every bit, and any value but `FLAG_DEAD` reads as live.
-const FLAG_LIVE: u8 = 0xA5;
+pub(crate) const FLAG_LIVE: u8 = 0xA5;
 pub(crate) const FLAG_DEAD: u8 = 0x5A;
 
 #[derive(Clone, Copy, Debug)]

@@ -6,6 +6,7 @@
 //! ```
 
 mod header;
+mod label;
 mod reader;
 mod summary;
 mod writer;
@@ -16,13 +17,15 @@ use std::sync::Arc;
 use bytes::{Buf, BufMut};
 use parking_lot::Mutex;
 
-pub(crate) use header::{FLAG_DEAD, FLAG_OFFSET, HEADER_BYTES};
+pub(crate) use header::{FLAG_DEAD, FLAG_LIVE, FLAG_OFFSET, HEADER_BYTES};
+pub(crate) use label::Label;
 pub(crate) use reader::{Lookup, Reader};
 pub(crate) use writer::Writer;
 
 use crate::Position;
 use crate::format::{Magic, Malformed};
 use summary::Summary;
+pub(crate) use summary::is_intact as is_summary_intact;
 
 const MAGIC: &Magic = b"mq-queue";
 
@@ -84,6 +87,10 @@ pub(crate) struct Segment {
 impl Segment {
     pub(crate) fn record_bytes(&self) -> u64 {
         self.bytes.end - self.bytes.start
+    }
+
+    pub(crate) fn may_have_summary(&self) -> bool {
+        self.bytes.end > summary::STRIDE_BYTES
     }
 
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {

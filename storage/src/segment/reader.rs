@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::header::{HEADER_BYTES, Header};
+use super::header::{FLAG_OFFSET, HEADER_BYTES, Header};
 use super::summary::{Landmark, STRIDE_BYTES, Summary};
 use super::{FileKind, MAGIC, Segment};
 use crate::disk::{File, Folder};
@@ -77,25 +77,20 @@ impl<'a> Reader<'a> {
             Lookup::Found(found) => found,
             Lookup::Lost { end, bytes } => return Ok(Lookup::Lost { end, bytes }),
         };
-        let payload = self.load(bytes.start + HEADER_BYTES as u64, header.length as usize)?;
-        Ok(
-            match payload.filter(|payload| {
-                crc32fast::hash(&self.chunk[payload.clone()]) == header.payload_crc
-            }) {
-                Some(payload) => {
-                    let record = Record {
-                        position,
-                        sequence: header.sequence,
-                        payload: self.chunk.slice(payload),
-                    };
-                    Lookup::Found((record, header.payload_crc))
-                }
-                None => Lookup::Lost {
-                    end: position + 1,
-                    bytes,
-                },
+        Ok(match self.verified_payload(&header, bytes.start)? {
+            Some(payload) => {
+                let record = Record {
+                    position,
+                    sequence: header.sequence,
+                    payload: self.chunk.slice(payload),
+                };
+                Lookup::Found((record, header.payload_crc))
+            }
+            None => Lookup::Lost {
+                end: position + 1,
+                bytes,
             },
-        )
+        })
     }
 
     /// A record's header, and the bytes that the record takes.
@@ -151,14 +146,50 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Saves what is known of the file's landmarks, for the next start.
-    pub(crate) fn save_summary(&self, folder: &Folder) -> Result<()> {
-        match self.with_summary(|summary| summary.encode(self.segment)) {
-            Some(bytes) => folder
-                .create_file(&self.segment.id.file_name(FileKind::Summary))?
-                .write(0, &bytes),
-            None => Ok(()),
+    /// Saves what is known of the file's landmarks, for the next start. The caller syncs the file.
+    pub(crate) fn save_summary(&self, folder: &Folder) -> Result<Option<File>> {
+        let name = self.segment.id.file_name(FileKind::Summary);
+        let saved = self
+            .with_summary(|summary| summary.encode(self.segment))
+            .map(|bytes| {
+                let file = folder.create_file(&name)?;
+                file.write(0, &bytes).map(|()| file)
+            });
+        match saved {
+            Some(Ok(file)) => Ok(Some(file)),
+            Some(Err(error)) if !error.is_shortage() => Err(error),
+            // What this or an earlier attempt left half written would look like damage.
+            _ if self.segment.may_have_summary() => folder.remove(&name).map(|()| None),
+            _ => Ok(None),
         }
+    }
+
+    /// Has the reader use the file's contents, where they are in memory already.
+    pub(crate) fn preload(&mut self, contents: &Bytes) {
+        let end = contents.len().min(self.segment.bytes.end as usize);
+        (self.chunk, self.chunk_offset) = (contents.slice(..end), 0);
+    }
+
+    /// The next record that is intact, whatever its position: its header, its bytes and its flag.
+    #[inline]
+    pub(crate) fn next_intact(&mut self) -> Result<Option<(Header, Range<u64>, u8)>> {
+        while let Some(header) = self.next_header()? {
+            let flag = self.chunk[(self.offset - self.chunk_offset) as usize + FLAG_OFFSET];
+            let bytes = self.offset..self.offset + header.record_bytes();
+            self.offset = bytes.end;
+            if self.verified_payload(&header, bytes.start)?.is_some() {
+                return Ok(Some((header, bytes, flag)));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Where in the chunk the payload of the record at `offset` is, if it is intact.
+    #[inline]
+    fn verified_payload(&mut self, header: &Header, offset: u64) -> Result<Option<Range<usize>>> {
+        let payload = self.load(offset + HEADER_BYTES as u64, header.length as usize)?;
+        Ok(payload
+            .filter(|payload| crc32fast::hash(&self.chunk[payload.clone()]) == header.payload_crc))
     }
 
     fn with_summary<T>(&self, action: impl FnOnce(&mut Summary) -> T) -> T {

@@ -7,7 +7,7 @@ use bincode::config::{Config, standard};
 use bincode::{Decode, Encode};
 
 use super::{FileKind, Segment};
-use crate::disk::{Access, Folder};
+use crate::disk::{Access, File, Folder};
 use crate::format::{self, Magic};
 use crate::{Position, Result};
 
@@ -34,16 +34,29 @@ pub(super) struct Summary {
     pub resume: Landmark,
 }
 
+/// The landmarks in a file; `None` if it is damaged, or another segment's.
+fn read(file: &File, segment: &Segment) -> Result<Option<Vec<Landmark>>> {
+    let bytes = file.read_whole()?;
+    Ok(
+        format::unwrap(MAGIC, &bytes, file.path())?.and_then(|body| {
+            let ((salt, landmarks), _): ((u64, _), _) =
+                bincode::decode_from_slice(body, config()).ok()?;
+            (salt == segment.salt).then_some(landmarks)
+        }),
+    )
+}
+
+pub(crate) fn is_intact(file: &File, segment: &Segment) -> Result<bool> {
+    Ok(read(file, segment)?.is_some())
+}
+
 impl Summary {
     pub(super) fn load(folder: &Folder, segment: &Segment) -> Result<Self> {
         let mut summary = Self::default();
-        if segment.bytes.end > STRIDE_BYTES
+        if segment.may_have_summary()
             && let Some(file) =
                 folder.open(&segment.id.file_name(FileKind::Summary), Access::Read)?
-            && let Some(body) = format::unwrap(MAGIC, &file.read_whole()?, file.path())?
-            && let Ok(((salt, landmarks), _)) =
-                bincode::decode_from_slice::<(u64, Vec<Landmark>), _>(body, config())
-            && salt == segment.salt
+            && let Some(landmarks) = read(&file, segment)?
         {
             summary.landmarks = landmarks;
             // A crash may have cut the file back since.

@@ -1,14 +1,11 @@
 //! Appends records to a queue file.
 
 use std::io::IoSlice;
-use std::sync::Arc;
-
-use bytes::BufMut;
 
 use super::header::Header;
-use super::{FileKind, MAGIC, Segment, SegmentId};
+use super::{FileKind, Label, Segment, SegmentId};
 use crate::disk::{Access, File, Folder};
-use crate::format::{self, put_bytes};
+use crate::format;
 use crate::{LaneId, Position, Result, Sequence};
 
 const BUFFER_BYTES: usize = 256 << 10;
@@ -26,26 +23,13 @@ pub(crate) struct Writer {
 impl Writer {
     /// Starts an empty file.
     pub(crate) fn create(file: File, id: SegmentId, lane: LaneId, queue_name: &str) -> Self {
-        let salt = format::new_salt();
-        let label = format::wrap(MAGIC, |out| {
-            [id.0, salt, lane.queue.0]
-                .into_iter()
-                .for_each(|field| out.put_u64_le(field));
-            out.put_u16_le(lane.number);
-            put_bytes(out, queue_name.as_bytes());
-        });
-        let buffer = label.repeat(2);
-        let bytes = buffer.len() as u64..buffer.len() as u64;
-        let positions = Position::MIN..Position::MIN;
-        let segment = Segment {
+        let label = Label {
             id,
-            salt,
-            positions,
-            records: 0,
-            bytes,
-            dead_bytes: 0,
-            summary: Arc::default(),
+            salt: format::new_salt(),
+            lane,
+            queue_name: queue_name.to_owned(),
         };
+        let (buffer, segment) = (label.encode().repeat(2), label.empty_segment());
         Self {
             file,
             segment,

@@ -1,10 +1,12 @@
 //! Crashes a store again and again, and holds each recovery to what had been promised.
 
+use std::path::Path;
+
 use super::disk::{Machine, Site};
-use super::inspection;
+use super::inspection::{self, FOLDER};
 use super::run::Run;
 use super::workload::{self, pick};
-use super::{Tally, explore};
+use super::{Tally, explore, repairs};
 use crate::{CommitNumber, Error, Fsync, Store};
 
 const LIVES: usize = 12;
@@ -72,6 +74,13 @@ impl Crashes {
     }
 
     fn recover(&mut self) -> Store {
+        if self.promise.exists {
+            let findings = repairs::findings(Path::new(FOLDER), &self.run.options);
+            assert!(
+                findings.is_empty(),
+                "a crash looks like damage: {findings:?}"
+            );
+        }
         let store = loop {
             self.move_outsider();
             if self.run.random.u8(..4) == 0 {

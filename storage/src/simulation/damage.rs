@@ -17,22 +17,22 @@ const TRIALS: usize = 25;
 const BLOCK: usize = BLOCK_BYTES as usize;
 
 /// A store at rest, with all of its commits synced and sealed.
-struct Specimen {
-    run: Run,
-    intact: Media,
-    records: Vec<Stored>,
-    stopped_cleanly: bool,
+pub(super) struct Specimen {
+    pub run: Run,
+    pub intact: Media,
+    pub records: Vec<Stored>,
+    pub stopped_cleanly: bool,
 }
 
 /// What was done to which file.
 #[derive(Debug)]
-struct Harm {
-    action: &'static str,
-    paths: Vec<String>,
+pub(super) struct Harm {
+    pub action: &'static str,
+    pub paths: Vec<String>,
     bytes: Range<usize>,
 }
 
-fn snapshot(media: &Media) -> Vec<(String, Vec<u8>)> {
+pub(super) fn snapshot(media: &Media) -> Vec<(String, Vec<u8>)> {
     media
         .files()
         .map(|(path, bytes)| (path.to_owned(), bytes.to_vec()))
@@ -47,7 +47,7 @@ fn replace(media: &mut Media, path: &str, change: impl FnOnce(&mut Vec<u8>)) {
 }
 
 impl Specimen {
-    fn new(seed: u64, ignored_sync: Option<Site>) -> Self {
+    pub(super) fn new(seed: u64, ignored_sync: Option<Site>) -> Self {
         let mut run = Run::new(seed, ignored_sync);
         run.disk.machine().capacity = 1 << 30;
         let store = run.open().unwrap();
@@ -83,7 +83,7 @@ impl Specimen {
     }
 
     /// Puts the intact files back, and harms one or two of them.
-    fn harm(&mut self) -> Harm {
+    pub(super) fn harm(&mut self) -> Harm {
         let (mut media, random) = (self.intact.clone(), &mut self.run.random);
         let files: Vec<_> = self
             .intact

@@ -179,6 +179,13 @@ impl Media {
         }
     }
 
+    /// Lets everything reach the platter.
+    pub(super) fn settle(&mut self) {
+        self.contents.iter_mut().for_each(Content::sync);
+        self.unsynced.clear();
+        self.durable_names = self.names.clone();
+    }
+
     pub(super) fn cut_power(&mut self, random: &mut Rng) {
         let mut luck = Luck::new(random);
         for relink in self.unsynced.drain(..).filter(|_| luck.keeps()) {

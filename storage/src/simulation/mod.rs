@@ -10,7 +10,9 @@ mod inspection;
 mod media;
 mod model;
 mod mutation;
+mod repairs;
 mod run;
+mod survivors;
 mod workload;
 
 use std::collections::BTreeMap;

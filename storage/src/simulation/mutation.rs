@@ -6,7 +6,7 @@ use std::panic::catch_unwind;
 use std::path::Path;
 
 use super::disk::Site;
-use super::{coincidences, crashes, damage};
+use super::{coincidences, crashes, damage, repairs};
 
 const CALLS: [&str; 4] = [".sync()", ".sync_folder(", ".sync_file(", ".sync_log()"];
 const MOST_SEEDS: u64 = 2000;
@@ -42,6 +42,7 @@ fn within_crate(path: &str) -> String {
 fn simulate(seed: u64, ignored: Option<Site>) -> BTreeSet<Site> {
     let scenario = match seed % 4 {
         1 if seed < 8 => damage::simulate,
+        3 if seed % 8 == 3 => repairs::interrupt_repairs,
         2 => coincidences::outgrow_manifest,
         _ => crashes::simulate,
     };

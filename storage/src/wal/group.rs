@@ -97,12 +97,22 @@ pub(super) fn decode_frame<'a>(
         take(rest.get_u32_le() as usize)?,
         take(rest.get_u32_le() as usize)?,
     );
-    if crc.get_u32_le() != salted_crc(salt, offset, &[fields, changes, payloads]) {
+    // The checksum comes last, so that a search through damaged bytes seldom pays for it.
+    let decoded = Changes::decode(changes, payloads.len())?;
+    if decoded.encoded_bytes() != changes.len()
+        || crc.get_u32_le() != salted_crc(salt, offset, &[fields, changes, payloads])
+    {
         return Err(Malformed);
     }
     Ok(Frame {
         number,
-        changes: Changes::decode(changes, payloads.len())?,
+        changes: decoded,
         payloads,
     })
+}
+
+/// The salt of a group, or the number of a frame, should one start here.
+#[inline]
+pub(super) fn leading_field(bytes: &[u8]) -> Option<u64> {
+    bytes.first_chunk().copied().map(u64::from_le_bytes)
 }

@@ -7,12 +7,14 @@
 mod group;
 mod replay;
 mod ring;
+pub(crate) mod salvage;
 mod writer;
 
 use std::sync::Arc;
 
 use bytes::{Buf, BufMut};
 
+pub(crate) use group::Frame;
 pub(crate) use replay::{Replayed, replay};
 pub(crate) use ring::{Boundary, Ring};
 pub(crate) use writer::{Entry, Room, Writer};
@@ -97,6 +99,15 @@ pub(crate) struct OpenExtent {
 /// What a log file starts with.
 fn label(id: WalFileId) -> Vec<u8> {
     format::wrap(MAGIC, |out| out.put_u64_le(id.0))
+}
+
+/// Which log file this is by its own word; `None` if its label is damaged.
+pub(crate) fn read_label(file: &File) -> Result<Option<WalFileId>> {
+    let start = file.read(0, BLOCK_BYTES as usize)?;
+    let body = format::unwrap(MAGIC, &start, file.path())?;
+    Ok(body
+        .and_then(|mut body| body.try_get_u64_le().ok())
+        .map(WalFileId))
 }
 
 /// Creates a durable log file. It is written through, because a sync into space that was only

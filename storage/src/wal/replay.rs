@@ -47,12 +47,13 @@ pub(crate) struct Replayed {
 pub(crate) fn replay(
     layout: &Layout,
     manifest: &Manifest,
+    access: Access,
     mut apply: impl FnMut(Frame<'_>),
 ) -> Result<Replayed> {
     let extents = manifest
         .wal
         .iter()
-        .map(|extent| open(layout, extent))
+        .map(|extent| open(layout, extent, access))
         .collect::<Result<Vec<_>>>()?;
     let Some(first) = manifest.wal.first() else {
         return Ok(Replayed {
@@ -147,9 +148,9 @@ fn place_of_damage(
     Ok((last, head.offset))
 }
 
-fn open(layout: &Layout, extent: &Extent) -> Result<OpenExtent> {
+fn open(layout: &Layout, extent: &Extent, access: Access) -> Result<OpenExtent> {
     let name = extent.file.file_name();
-    let Some(file) = layout.wal.open(&name, Access::Write)? else {
+    let Some(file) = layout.wal.open(&name, access)? else {
         return Err(layout.needs_repair(&layout.wal.path().join(name), 0, "the file is missing"));
     };
     let length = file.length()?;

@@ -1,0 +1,69 @@
+//! The label that a queue file starts with, twice. It lets the file be understood on its own.
+
+use std::sync::Arc;
+
+use bytes::{Buf, BufMut};
+
+use super::{MAGIC, Segment, SegmentId};
+use crate::disk::File;
+use crate::format::{self, BLOCK_BYTES, ENVELOPE_BYTES, Malformed, get_text, put_bytes};
+use crate::{LaneId, Position, QueueId, Result};
+
+#[derive(Clone)]
+pub(crate) struct Label {
+    pub id: SegmentId,
+    pub salt: u64,
+    pub lane: LaneId,
+    pub queue_name: String,
+}
+
+impl Label {
+    /// One of the two copies.
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        format::wrap(MAGIC, |out| {
+            for field in [self.id.0, self.salt, self.lane.queue.0] {
+                out.put_u64_le(field);
+            }
+            out.put_u16_le(self.lane.number);
+            put_bytes(out, self.queue_name.as_bytes());
+        })
+    }
+
+    /// Reads whichever copy is intact.
+    pub(crate) fn read(file: &File) -> Result<Option<Self>> {
+        let start = file.read(0, BLOCK_BYTES as usize)?;
+        for offset in (0..start.len()).filter(|&offset| start[offset] == MAGIC[0]) {
+            // A label anywhere but right behind its twin is part of a payload.
+            let in_place = |length: usize| offset == 0 || offset == ENVELOPE_BYTES + length;
+            match format::unwrap(MAGIC, &start[offset..], file.path()) {
+                Ok(Some(body)) if in_place(body.len()) => return Ok(Self::decode(body).ok()),
+                Err(error) if offset == 0 => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+
+    fn decode(mut input: &[u8]) -> Result<Self, Malformed> {
+        Ok(Self {
+            id: SegmentId(input.try_get_u64_le()?),
+            salt: input.try_get_u64_le()?,
+            lane: QueueId::durable(input.try_get_u64_le()?).lane(input.try_get_u16_le()?),
+            queue_name: get_text(&mut input)?,
+        })
+    }
+
+    /// Describes a file that holds nothing but this label.
+    pub(crate) fn empty_segment(&self) -> Segment {
+        let start = 2 * self.encode().len() as u64;
+        Segment {
+            id: self.id,
+            salt: self.salt,
+            positions: Position::MIN..Position::MIN,
+            records: 0,
+            bytes: start..start,
+            dead_bytes: 0,
+            summary: Arc::default(),
+        }
+    }
+}
