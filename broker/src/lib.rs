@@ -21,6 +21,7 @@ mod http;
 mod hub;
 mod login;
 mod native;
+pub mod offline;
 mod server;
 mod session;
 

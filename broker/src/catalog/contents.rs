@@ -162,7 +162,7 @@ const BINDINGS: &str = "
     JOIN vhosts v ON v.id = source.vhost_id
     LEFT JOIN exchanges destination ON destination.id = b.exchange_id";
 
-fn rows<T>(
+pub(super) fn rows<T>(
     catalog: &Connection,
     query: &str,
     read: impl FnMut(&Row<'_>) -> Result<T>,

@@ -3,6 +3,8 @@
 
 mod change;
 mod contents;
+mod salvage;
+mod snapshot;
 mod writer;
 
 use std::path::{Path, PathBuf};
@@ -11,11 +13,16 @@ use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 pub(crate) use change::{BindingRow, Change, ChangeNumber, DestinationRow, ExchangeRow, QueueRow};
 pub(crate) use contents::Contents;
+pub(crate) use salvage::Salvage;
+pub(crate) use snapshot::Snapshot;
 pub(crate) use writer::CatalogWriter;
 
 use crate::Error;
 
-const FILE_NAME: &str = "catalog.sqlite";
+pub(crate) const FILE_NAME: &str = "catalog.sqlite";
+
+/// An empty file that tells a folder whose catalog is gone from a store that never had one.
+const BROKER_MARK: &str = "broker";
 
 /// "mqct", in SQLite's `application_id`.
 const APPLICATION_ID: u32 = 0x6d71_6374;
@@ -87,6 +94,7 @@ impl Catalog {
                 include_str!("schema.sql")
             );
             connection.execute_batch(&script).map_err(failed)?;
+            mark_folder(folder)?;
         }
         let contents = Contents::read(&connection).map_err(failed)?;
         if !has_store && !contents.queues.is_empty() {
@@ -109,4 +117,13 @@ impl Catalog {
             .try_for_each(|change| change.apply(&transaction))?;
         transaction.commit()
     }
+}
+
+fn mark_folder(folder: &Path) -> Result<(), Error> {
+    let path = folder.join(BROKER_MARK);
+    std::fs::write(&path, "").map_err(file_error("create", &path))
+}
+
+fn file_error(action: &str, path: &Path) -> impl FnOnce(std::io::Error) -> Error {
+    move |cause| Error::system(format_args!("{action} {}", path.display()), cause)
 }

@@ -9,6 +9,7 @@
 mod ack_timeout;
 mod administration;
 mod arguments;
+pub(crate) mod at_rest;
 mod backlog;
 mod binding;
 mod channel;

@@ -8,7 +8,7 @@ use mq_proto::native::{
 };
 
 use super::tokens::{Origin, Tokens};
-use crate::core::{Answer, Delivery, Event, EventKind, Mechanism, Refusal};
+use crate::core::{Answer, Delivery, Event, EventKind, Mechanism, Message, Refusal};
 use crate::session::{self, Output};
 
 /// A `Deliver` ends once it has this much, since a client can use none of a frame until it has all.
@@ -180,19 +180,7 @@ fn complete<'a>(
     let mut shared = Vec::new();
     for delivery in deliveries {
         let message = delivery.message();
-        let stored = StoredDelivery {
-            tag: delivery.tag,
-            redelivered: delivery.redelivered,
-            exchange: message.exchange,
-            routing_key: message.routing_key,
-            properties: message.properties,
-            body: message.body,
-            mechanism: match message.mechanism {
-                Mechanism::Both => native::Mechanism::Both,
-                Mechanism::Push => native::Mechanism::Push,
-                Mechanism::Pull => native::Mechanism::Pull,
-            },
-        };
+        let stored = stored_delivery(message, delivery.tag, delivery.redelivered);
         let copy = Output::copies(message.body);
         frame.push(&stored, copy);
         if !copy {
@@ -202,4 +190,25 @@ fn complete<'a>(
     let gaps = frame.finish().into_iter().zip(shared);
     gaps.map(|((offset, body), envelope)| (offset, envelope.slice_ref(body)))
         .collect()
+}
+
+#[inline]
+pub(crate) fn stored_delivery(
+    message: Message<'_>,
+    tag: u64,
+    redelivered: bool,
+) -> StoredDelivery<'_> {
+    StoredDelivery {
+        tag,
+        redelivered,
+        exchange: message.exchange,
+        routing_key: message.routing_key,
+        properties: message.properties,
+        body: message.body,
+        mechanism: match message.mechanism {
+            Mechanism::Both => native::Mechanism::Both,
+            Mechanism::Push => native::Mechanism::Push,
+            Mechanism::Pull => native::Mechanism::Pull,
+        },
+    }
 }

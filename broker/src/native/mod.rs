@@ -13,6 +13,8 @@ use mq_proto::amqp::ReplyCode;
 use mq_proto::native;
 use tokio::net::TcpStream;
 
+pub(crate) use encoder::stored_delivery;
+
 use crate::core::{Peer, Refusal};
 use crate::hub::Hub;
 use crate::session::Session;

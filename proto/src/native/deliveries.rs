@@ -4,7 +4,7 @@ use prost::Message as _;
 
 use super::fields::{bytes_len, number_len, put_bytes, put_header, put_number};
 use super::frame::{self, Buffer, Gap};
-use super::{Deliver, Mechanism, MessageRef, PullOk, message, operation, properties};
+use super::{Deliver, Mechanism, MessageRef, Properties, PullOk, message, operation, properties};
 
 // Field numbers in `mq.proto`.
 pub(super) const DELIVER_DELIVERIES: u32 = 4;
@@ -31,6 +31,33 @@ pub struct StoredDelivery<'a> {
     pub body: &'a [u8],
     /// How it may leave its queue.
     pub mechanism: Mechanism,
+}
+
+impl<'a> StoredDelivery<'a> {
+    /// Lends out the message as a native client would receive it.
+    pub fn with_message<T>(&self, take: impl FnOnce(MessageRef<'_>) -> T) -> T {
+        let mut nested = Vec::new();
+        let message = self.message(&mut nested);
+        let properties = Properties::decode(&nested[..]).ok();
+        take(MessageRef {
+            properties: properties.as_ref(),
+            ..message
+        })
+    }
+
+    /// The message, but for the properties, whose protobuf bytes are appended to `nested`.
+    #[inline]
+    fn message(&self, nested: &mut Vec<u8>) -> MessageRef<'a> {
+        let (message_id, delivery_mode) = properties::from_amqp(self.properties, nested);
+        MessageRef {
+            routing_key: self.routing_key,
+            body: self.body,
+            message_id,
+            delivery_mode,
+            mechanism: self.mechanism,
+            properties: None,
+        }
+    }
 }
 
 /// A `Deliver` or `PullOk` frame that is being appended to a buffer.
@@ -72,15 +99,7 @@ impl<'a, B: Buffer> DeliveryFrame<'a, B> {
     pub fn push(&mut self, delivery: &StoredDelivery<'a>, copy_body: bool) {
         let (out, nested) = (&mut *self.out, &mut self.properties);
         nested.clear();
-        let (message_id, delivery_mode) = properties::from_amqp(delivery.properties, nested);
-        let message = MessageRef {
-            routing_key: delivery.routing_key,
-            body: delivery.body,
-            message_id,
-            delivery_mode,
-            mechanism: delivery.mechanism,
-            properties: None,
-        };
+        let message = delivery.message(nested);
         let unless_empty = |bytes: &[u8]| usize::from(!bytes.is_empty()) * bytes_len(bytes.len());
         let message_len = unless_empty(nested) + message.encoded_len();
         let len = number_len(delivery.tag)

@@ -1,0 +1,205 @@
+//! Builds a sound catalog from what SQLite can still read of a damaged one, and from the store's labels.
+
+use std::path::Path;
+
+use mq_proto::amqp::{RawTable, Table};
+use rusqlite::types::Value;
+use rusqlite::{Connection, ErrorCode, OpenFlags, Result, Row, params, params_from_iter};
+use tempfile::TempDir;
+
+use super::contents::rows;
+use super::{Catalog, Change, Contents, ExchangeRow, QueueRow};
+use crate::Error;
+use crate::core::at_rest;
+
+/// How many row ids in a row are tried behind a damaged page, before the steps get longer.
+const PATIENCE: u32 = 4096;
+
+/// A new catalog in a temporary folder, inside one open transaction.
+pub(crate) struct Salvage {
+    catalog: Catalog,
+    folder: TempDir,
+}
+
+impl Salvage {
+    pub(super) fn new(damaged: &Path, folder: TempDir) -> Result<Self, Error> {
+        let (catalog, _) = Catalog::open(folder.path(), false)?;
+        let salvage = Self { catalog, folder };
+        salvage.run(|new| {
+            new.execute_batch("PRAGMA foreign_keys = OFF; BEGIN")?;
+            let Ok(old) = Connection::open_with_flags(damaged, OpenFlags::SQLITE_OPEN_READ_WRITE)
+            else {
+                return Ok(());
+            };
+            // Has SQLite go on despite a short file or a bad schema. If it cannot, no row is read.
+            let _ =
+                old.execute_batch("PRAGMA locking_mode = EXCLUSIVE; PRAGMA writable_schema = ON");
+            let tables =
+                "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%'";
+            for table in rows(new, tables, |row| row.get::<_, String>(0))? {
+                copy_table(&old, new, &table)?;
+            }
+            clear_bad_tables(new)
+        })?;
+        Ok(salvage)
+    }
+
+    /// Names the virtual host of a queue's row, should the host's own row be gone.
+    pub(crate) fn restore_vhost(&self, queue: u64, vhost: &str) -> Result<(), Error> {
+        let statement =
+            "INSERT OR IGNORE INTO vhosts (id, name) SELECT vhost_id, ?2 FROM queues WHERE id = ?1";
+        self.run(|new| {
+            new.execute(statement, params![queue.cast_signed(), vhost])
+                .map(drop)
+        })
+    }
+
+    /// Drops the rows that the broker would refuse, and reads the rest.
+    pub(crate) fn contents(&self) -> Result<Contents, Error> {
+        self.run(|new| {
+            drop_orphans(new)?;
+            at_rest::refused_rows(&Contents::read(new)?)
+                .try_for_each(|(_, removal)| removal.apply(new))?;
+            drop_orphans(new)?;
+            Contents::read(new)
+        })
+    }
+
+    /// Gives a queue's row, with its arguments and bindings, the id that the store has for it.
+    pub(crate) fn renumber_queue(&self, from: u64, to: u64) -> Result<(), Error> {
+        let ids = [from.cast_signed(), to.cast_signed()];
+        self.run(|new| {
+            new.execute("UPDATE queues SET id = ?2 WHERE id = ?1", ids)?;
+            new.execute("UPDATE bindings SET queue_id = ?2 WHERE queue_id = ?1", ids)
+                .map(drop)
+        })
+    }
+
+    /// Makes row `id` the queue of this name, unless another row has the name. Returns whether it did.
+    pub(crate) fn name_queue(&self, id: u64, vhost: &str, name: &str) -> Result<bool, Error> {
+        self.ensure_vhost(vhost)?;
+        self.run(|new| {
+            let rename = "UPDATE OR IGNORE queues SET vhost_id = (SELECT id FROM vhosts WHERE name = ?2), name = ?3 WHERE id = ?1";
+            let row = QueueRow { id, vhost: vhost.into(), name: name.into(), auto_delete: false, arguments: Table::new() };
+            Ok(new.execute(rename, params![id.cast_signed(), vhost, name])? > 0 || unless_refused(Change::AddQueue(row).apply(new))?)
+        })
+    }
+
+    /// Adds a virtual host and its built-in exchanges, where they are missing.
+    pub(crate) fn ensure_vhost(&self, vhost: &str) -> Result<(), Error> {
+        let mut exchanges = at_rest::builtin_exchanges().map(|(name, kind)| {
+            Change::AddExchange(ExchangeRow {
+                vhost: vhost.into(),
+                name: name.into(),
+                kind,
+                auto_delete: false,
+                internal: false,
+                arguments: Table::new(),
+            })
+        });
+        self.run(|new| {
+            new.execute("INSERT OR IGNORE INTO vhosts (name) VALUES (?1)", [vhost])?;
+            exchanges.try_for_each(|change| unless_refused(change.apply(new)).map(drop))
+        })
+    }
+
+    /// Closes the catalog, and returns the folder that holds it as one file.
+    pub(super) fn finish(self) -> Result<TempDir, Error> {
+        self.run(|new| new.execute_batch("COMMIT; PRAGMA wal_checkpoint(TRUNCATE)"))?;
+        Ok(self.folder)
+    }
+
+    fn run<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T, Error> {
+        work(&self.catalog.connection).map_err(|error| Error::CatalogWrite {
+            path: self.catalog.path.clone(),
+            cause: error.to_string(),
+        })
+    }
+}
+
+/// Copies the rows that can be read and that the schema accepts, also those behind a damaged page.
+fn copy_table(old: &Connection, new: &Connection, table: &str) -> Result<()> {
+    let columns = new
+        .prepare(&format!("SELECT * FROM {table}"))?
+        .column_count();
+    let mut insert = new.prepare(&format!(
+        "INSERT INTO {table} VALUES ({})",
+        vec!["?"; columns].join(", ")
+    ))?;
+    let query = format!("SELECT rowid, * FROM {table} NOT INDEXED WHERE rowid > ?1 ORDER BY rowid");
+    let Ok(mut select) = old.prepare(&query) else {
+        return Ok(());
+    };
+    let (mut after, mut misses) = (0_i64, 0);
+    loop {
+        let mut cursor = select.query([after])?;
+        loop {
+            let row = match cursor.next() {
+                Ok(Some(row)) => row,
+                Ok(None) => return Ok(()),
+                Err(_) => break,
+            };
+            if let Some(id) = row.get(0).ok().filter(|&id: &i64| id > after) {
+                (after, misses) = (id, 0);
+            }
+            if let Some(values) = (1..=columns)
+                .map(|column| value(row, column))
+                .collect::<Option<Vec<_>>>()
+            {
+                unless_refused(insert.execute(params_from_iter(values)).map(drop))?;
+            }
+        }
+        misses += 1;
+        let step = 2_i64.checked_pow(misses / PATIENCE * 4);
+        match step.and_then(|step| after.checked_add(step)) {
+            Some(next) => after = next,
+            None => return Ok(()),
+        }
+    }
+}
+
+/// `None` for text that is not UTF-8.
+fn value(row: &Row<'_>, column: usize) -> Option<Value> {
+    row.get_ref(column).ok()?.try_into().ok()
+}
+
+/// SQLite has no checksums, so a row that it reads may still hold a field table that is none.
+fn clear_bad_tables(new: &Connection) -> Result<()> {
+    for (table, column) in [
+        ("exchanges", "arguments"),
+        ("queues", "arguments"),
+        ("policies", "definition"),
+    ] {
+        let query = format!("SELECT rowid, {column} FROM {table}");
+        for (id, bytes) in rows(new, &query, |row| {
+            Ok((row.get::<_, i64>(0)?, row.get::<_, Vec<u8>>(1)?))
+        })? {
+            if RawTable::new(&bytes).decode().is_err() {
+                new.execute(
+                    &format!("UPDATE {table} SET {column} = x'' WHERE rowid = ?1"),
+                    [id],
+                )?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Drops the rows that refer to lost ones.
+fn drop_orphans(new: &Connection) -> Result<()> {
+    let orphan = |row: &Row<'_>| Ok((row.get::<_, String>(0)?, row.get::<_, i64>(1)?));
+    while let orphans @ [_, ..] = &rows(new, "PRAGMA foreign_key_check", orphan)?[..] {
+        for (table, id) in orphans {
+            new.execute(&format!("DELETE FROM {table} WHERE rowid = ?1"), [id])?;
+        }
+    }
+    Ok(())
+}
+
+/// Whether a statement went through, where the schema's refusal is no failure.
+fn unless_refused(outcome: Result<()>) -> Result<bool> {
+    match outcome.as_ref().map_err(rusqlite::Error::sqlite_error_code) {
+        Err(Some(ErrorCode::ConstraintViolation | ErrorCode::TypeMismatch)) => Ok(false),
+        _ => outcome.map(|()| true),
+    }
+}

@@ -1,0 +1,155 @@
+//! Examines a folder's catalog through a private copy, and puts a new catalog in its place.
+//!
+//! SQLite cannot read the changes in a `-wal` file without writing beside it, hence the copy.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use tempfile::TempDir;
+
+use super::{BROKER_MARK, Catalog, Contents, FILE_NAME, Salvage, file_error, mark_folder};
+use crate::Error;
+use crate::core::at_rest;
+
+const LOG_NAME: &str = "catalog.sqlite-wal";
+
+/// A complete replacement. It stands in for the catalog if a repair is killed between the two.
+const SUCCESSOR_NAME: &str = "catalog.new";
+const UNFINISHED_NAME: &str = "catalog.tmp";
+
+pub(crate) struct Snapshot {
+    folder: PathBuf,
+    /// The catalog, or else why the broker must not use it.
+    pub contents: Result<Contents, String>,
+}
+
+impl Snapshot {
+    /// Fails if the catalog cannot be copied, or is of an unknown version.
+    pub(crate) fn take(folder: &Path) -> Result<Self, Error> {
+        let copy = private_copy(folder, FILE_NAME)?;
+        let contents = match Catalog::open(copy.path(), true) {
+            _ if !copy.path().join(FILE_NAME).exists() => Err("it is missing".to_owned()),
+            Ok((catalog, contents)) => catalog.verify(&contents).map(|()| contents),
+            Err(Error::Catalog { problem, .. }) => Err(problem),
+            Err(Error::Storage(mq_storage::Error::UnknownVersion { version, .. })) => {
+                let path = folder.join(FILE_NAME);
+                return Err(mq_storage::Error::UnknownVersion { path, version }.into());
+            }
+            Err(error) => return Err(error),
+        };
+        Ok(Self {
+            folder: folder.to_owned(),
+            contents,
+        })
+    }
+
+    /// Whether a broker has made a catalog here, whatever became of it.
+    pub(crate) fn is_expected(&self) -> bool {
+        self.folder
+            .join(BROKER_MARK)
+            .metadata()
+            .is_ok_and(|mark| mark.is_file() && mark.len() == 0)
+    }
+
+    pub(crate) fn is_present(&self) -> bool {
+        self.folder.join(FILE_NAME).exists()
+    }
+
+    /// Starts a new catalog with every row that can still be read.
+    pub(crate) fn salvage(&self) -> Result<Salvage, Error> {
+        let name = if self.is_present() {
+            FILE_NAME
+        } else {
+            SUCCESSOR_NAME
+        };
+        Salvage::new(
+            &private_copy(&self.folder, name)?.path().join(FILE_NAME),
+            private_folder()?,
+        )
+    }
+
+    /// Moves the catalog to `quarantine`, and puts `new` in its place.
+    pub(crate) fn replace(&self, new: Salvage, quarantine: &Path) -> Result<(), Error> {
+        let (built, at) = (new.finish()?, |name| self.folder.join(name));
+        let unfinished = at(UNFINISHED_NAME);
+        fs::copy(built.path().join(FILE_NAME), &unfinished)
+            .map_err(file_error("write", &unfinished))?;
+        sync(&unfinished)?;
+        mark_folder(&self.folder)?;
+        fs::create_dir_all(quarantine).map_err(file_error("create", quarantine))?;
+        move_file(&unfinished, &at(SUCCESSOR_NAME))?;
+        // The catalog goes before its log, so that no broker can start on the one without the other.
+        let stamp = SystemTime::UNIX_EPOCH
+            .elapsed()
+            .unwrap_or_default()
+            .as_millis();
+        for name in [FILE_NAME, LOG_NAME] {
+            if at(name).exists() {
+                move_file(&at(name), &quarantine.join(format!("{stamp}.{name}")))?;
+            }
+        }
+        move_file(&at(SUCCESSOR_NAME), &at(FILE_NAME))
+    }
+}
+
+impl Catalog {
+    /// Looks for what opening does not notice.
+    fn verify(&self, contents: &Contents) -> Result<(), String> {
+        let first = |query| {
+            let answer = self
+                .connection
+                .query_row(query, [], |row| row.get::<_, String>(0));
+            rusqlite::OptionalExtension::optional(answer).map_err(|error| error.to_string())
+        };
+        if let Some(problem) = first("PRAGMA integrity_check(1)")?.filter(|answer| answer != "ok") {
+            return Err(problem);
+        }
+        if let Some(table) = first("PRAGMA foreign_key_check")? {
+            return Err(format!("a row of {table} refers to one that is gone"));
+        }
+        at_rest::refused_rows(contents)
+            .next()
+            .map_or(Ok(()), |(refusal, _)| Err(refusal.reason.into()))
+    }
+}
+
+fn private_folder() -> Result<TempDir, Error> {
+    use std::os::unix::fs::PermissionsExt;
+    let folder = tempfile::Builder::new()
+        .permissions(fs::Permissions::from_mode(0o700))
+        .tempdir();
+    folder.map_err(|cause| Error::system("create a temporary folder", cause))
+}
+
+/// A folder in which the file `name`, if there is one, is the catalog.
+fn private_copy(folder: &Path, name: &str) -> Result<TempDir, Error> {
+    let copy = private_folder()?;
+    let log = (name == FILE_NAME).then_some((LOG_NAME, LOG_NAME));
+    for (from, to) in [(name, FILE_NAME)].into_iter().chain(log) {
+        let from = folder.join(from);
+        // Not `fs::copy`, which would make the copy of a read-only file read-only.
+        let copied = match File::open(&from) {
+            Err(error) if error.kind() == ErrorKind::NotFound => break,
+            opened => opened
+                .and_then(|mut file| io::copy(&mut file, &mut File::create(copy.path().join(to))?)),
+        };
+        copied.map_err(file_error("make a temporary copy of", &from))?;
+    }
+    Ok(copy)
+}
+
+fn move_file(from: &Path, to: &Path) -> Result<(), Error> {
+    fs::rename(from, to).map_err(file_error("move", from))?;
+    [to, from]
+        .into_iter()
+        .filter_map(Path::parent)
+        .try_for_each(sync)
+}
+
+fn sync(path: &Path) -> Result<(), Error> {
+    File::open(path)
+        .and_then(|file| file.sync_all())
+        .map_err(file_error("sync", path))
+}

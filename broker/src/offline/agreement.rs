@@ -1,0 +1,119 @@
+//! Compares the catalog's queues with the store's, and makes them agree.
+//!
+//! Where they differ the store wins: its labels have checksums, and it has the messages.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use mq_storage::QueueId;
+use mq_storage::offline::{Cost, QueueReport};
+
+use crate::Error;
+use crate::catalog::{Contents, QueueRow, Salvage};
+use crate::core::at_rest;
+
+const DEFAULT_VHOST: &str = "/";
+
+/// The virtual host and name of a stored queue. One with no label of ours goes to the default host.
+pub(super) fn place_of(queue: &QueueReport) -> (&str, &str) {
+    at_rest::parse_label(&queue.name).unwrap_or((DEFAULT_VHOST, &queue.name))
+}
+
+pub(super) fn label_of(row: &QueueRow) -> String {
+    at_rest::label(&row.vhost, &row.name)
+}
+
+/// The name of a queue that has come back after another took its name.
+fn second_name(name: &str, id: u64) -> String {
+    let suffix = format!(".recovered-{id}");
+    let room = usize::from(u8::MAX) - suffix.len();
+    format!("{}{suffix}", &name[..name.floor_char_boundary(room)])
+}
+
+fn matches(row: &QueueRow, queue: &QueueReport) -> bool {
+    let (vhost, name) = place_of(queue);
+    *row.vhost == *vhost && (*row.name == *name || *row.name == second_name(name, row.id))
+}
+
+/// The stored queues that have not been deleted, each with its row if it has one.
+fn pair<'a>(
+    contents: &'a Contents,
+    stored: &'a [QueueReport],
+) -> impl DoubleEndedIterator<Item = (&'a QueueReport, Option<&'a QueueRow>)> {
+    let rows: BTreeMap<_, _> = contents.queues.iter().map(|row| (row.id, row)).collect();
+    let tombstones: BTreeSet<_> = contents.tombstones.iter().collect();
+    let paired = stored
+        .iter()
+        .map(move |queue| (queue, rows.get(&queue.id.number()).copied()));
+    paired.filter(move |(queue, row)| row.is_some() || !tombstones.contains(&queue.id.number()))
+}
+
+/// The rows whose queues the store does not have.
+pub(super) fn unstored<'a>(contents: &'a Contents, stored: &[QueueReport]) -> Vec<&'a QueueRow> {
+    let ids: BTreeSet<_> = stored.iter().map(|queue| queue.id.number()).collect();
+    contents
+        .queues
+        .iter()
+        .filter(|row| !ids.contains(&row.id))
+        .collect()
+}
+
+/// The queues that were deleted, and that the store has yet to drop.
+pub(super) fn deleted(contents: &Contents, stored: &[QueueReport]) -> Vec<QueueId> {
+    let wanted: BTreeSet<_> = pair(contents, stored).map(|(queue, _)| queue.id).collect();
+    stored
+        .iter()
+        .map(|queue| queue.id)
+        .filter(|id| !wanted.contains(id))
+        .collect()
+}
+
+/// What the catalog gets wrong about the stored queues.
+pub(super) fn faults(contents: &Contents, stored: &[QueueReport]) -> Vec<(String, Cost)> {
+    let fault = |(queue, row): (&QueueReport, Option<&QueueRow>)| {
+        let (vhost, name) = place_of(queue);
+        let (problem, cost) = match row {
+            Some(row) if matches(row, queue) => return None,
+            Some(_) => ("has another name in the catalog", Cost::Nothing),
+            None => (
+                "is not in the catalog",
+                Cost::Other("the queue's arguments and bindings"),
+            ),
+        };
+        Some((
+            format!("queue '{name}' of virtual host '{vhost}' {problem}"),
+            cost,
+        ))
+    };
+    pair(contents, stored).filter_map(fault).collect()
+}
+
+/// Gives every stored queue a row of its name, and returns the result.
+pub(super) fn reconcile(new: &Salvage, stored: &[QueueReport]) -> Result<Contents, Error> {
+    for queue in stored {
+        new.restore_vhost(queue.id.number(), place_of(queue).0)?;
+    }
+    let contents = new.contents()?;
+    for vhost in &contents.vhosts {
+        new.ensure_vhost(&vhost.name)?;
+    }
+    if contents.vhosts.is_empty() {
+        new.ensure_vhost(DEFAULT_VHOST)?;
+    }
+    let mut vacant: BTreeMap<_, _> = unstored(&contents, stored)
+        .into_iter()
+        .map(|row| (label_of(row), row.id))
+        .collect();
+    // Newest first: of two queues with one name, the older was deleted.
+    for (queue, row) in pair(&contents, stored).rev() {
+        let (id, (vhost, name)) = (queue.id.number(), place_of(queue));
+        match (row, vacant.remove(&queue.name)) {
+            (Some(row), _) if matches(row, queue) => continue,
+            (None, Some(namesake)) => new.renumber_queue(namesake, id)?,
+            _ => {}
+        }
+        if !new.name_queue(id, vhost, name)? {
+            new.name_queue(id, vhost, &second_name(name, id))?;
+        }
+    }
+    new.contents()
+}

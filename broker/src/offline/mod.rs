@@ -1,0 +1,281 @@
+//! Checks, reads, repairs and compacts a data folder that no broker has open.
+//!
+//! This adds the catalog and the message envelope to [`mq_storage::offline`]. It also takes the folder
+//! of a bare store, which has neither.
+
+mod agreement;
+mod messages;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use mq_storage::QueueId;
+use mq_storage::offline::{ClosedStore, Cost, Finding, Owner, QueueReport, Survey};
+
+use crate::catalog::{self, Contents, Snapshot};
+use crate::core::{Message, at_rest};
+
+/// Why a folder could not be worked on.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// Nothing in the folder was written by a broker or a store. It is untouched.
+    #[error("{} is not a data folder of mq", .0.display())]
+    NotOurs(PathBuf),
+    /// The store is in use or of an unknown version, or the disk has failed.
+    #[error(transparent)]
+    Storage(#[from] mq_storage::Error),
+    /// The same for the catalog.
+    #[error(transparent)]
+    Catalog(#[from] crate::Error),
+}
+
+/// A queue, under the name that its users know.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Queue {
+    /// `None` in a bare store.
+    pub vhost: Option<String>,
+    /// Its name.
+    pub name: String,
+    /// What the store holds for it.
+    pub stored: QueueReport,
+}
+
+/// A data folder after all of it has been verified.
+pub struct Inspection<'a> {
+    store: &'a ClosedStore,
+    survey: Survey<'a>,
+    stored: Vec<QueueReport>,
+    /// `None` for a bare store.
+    catalog: Option<Snapshot>,
+}
+
+/// What the broker can tell the store.
+struct Knowledge<'a> {
+    labels: BTreeMap<u64, String>,
+    has_envelopes: bool,
+    progress: &'a (dyn Fn(u64, u64) + Sync),
+}
+
+impl Owner for Knowledge<'_> {
+    fn name_of(&self, queue: QueueId) -> Option<String> {
+        self.labels.get(&queue.number()).cloned()
+    }
+
+    fn weigher(&self) -> Option<fn(&[u8]) -> u64> {
+        self.has_envelopes
+            .then_some(|envelope| Message::from_envelope(envelope).body.len() as u64)
+    }
+
+    fn note_progress(&self, bytes: u64, total: u64) {
+        (self.progress)(bytes, total);
+    }
+}
+
+impl<'a> Inspection<'a> {
+    /// Verifies everything, and changes nothing. `progress` hears how many more bytes are done, and
+    /// of how many.
+    pub fn new(
+        store: &'a ClosedStore,
+        progress: &(dyn Fn(u64, u64) + Sync),
+    ) -> Result<Self, Error> {
+        let catalog = Snapshot::take(store.path())?;
+        let had_broker =
+            catalog.contents.is_ok() || (catalog.is_expected() && catalog.is_present());
+        if !had_broker && !store.is_recognized()? {
+            return Err(Error::NotOurs(store.path().to_owned()));
+        }
+        let salvaged = match catalog.contents {
+            Err(_) if catalog.is_present() => Some(catalog.salvage()?.contents()?),
+            _ => None,
+        };
+        let rows = catalog
+            .contents
+            .iter()
+            .chain(&salvaged)
+            .flat_map(|contents| &contents.queues);
+        let labels = rows.map(|row| (row.id, agreement::label_of(row))).collect();
+        let survey = store.survey(&Knowledge {
+            labels,
+            has_envelopes: false,
+            progress,
+        })?;
+        let stored = survey.queues();
+        let is_labelled = |queue: &QueueReport| at_rest::parse_label(&queue.name).is_some();
+        let needs_catalog = catalog.is_present()
+            || catalog.is_expected()
+            || (!stored.is_empty() && stored.iter().all(is_labelled));
+        Ok(Self {
+            store,
+            survey,
+            stored,
+            catalog: needs_catalog.then_some(catalog),
+        })
+    }
+
+    /// The folder's absolute path.
+    pub fn path(&self) -> &Path {
+        self.store.path()
+    }
+
+    /// Whether this is a broker's folder, and not a bare store's.
+    pub fn has_catalog(&self) -> bool {
+        self.catalog.is_some()
+    }
+
+    /// Whether the folder was closed, and not left by a crash.
+    pub fn stopped_cleanly(&self) -> bool {
+        self.survey.stopped_cleanly()
+    }
+
+    /// The queues, by virtual host and name.
+    pub fn queues(&self) -> Vec<Queue> {
+        let rows = self
+            .contents()
+            .into_iter()
+            .flat_map(|contents| &contents.queues);
+        let rows: BTreeMap<_, _> = rows
+            .map(|row| (row.id, (&*row.vhost, &*row.name)))
+            .collect();
+        let deleted = self.deleted_queues();
+        let wanted = self
+            .stored
+            .iter()
+            .filter(|queue| !deleted.contains(&queue.id));
+        let mut queues: Vec<_> = wanted
+            .map(|stored| {
+                let row = rows.get(&stored.id.number()).copied();
+                let place = self
+                    .has_catalog()
+                    .then(|| row.unwrap_or_else(|| agreement::place_of(stored)));
+                Queue {
+                    vhost: place.map(|(vhost, _)| vhost.to_owned()),
+                    name: place.map_or(&*stored.name, |(_, name)| name).to_owned(),
+                    stored: stored.clone(),
+                }
+            })
+            .collect();
+        queues.sort_by(|a, b| (&a.vhost, &a.name).cmp(&(&b.vhost, &b.name)));
+        queues
+    }
+
+    /// What is wrong. With no finding, a broker starts and serves every message.
+    pub fn findings(&self) -> Vec<Finding> {
+        let lost = self.lost_queues().into_iter().map(|row| {
+            let problem = format!(
+                "queue '{}' of virtual host '{}' is gone from the store",
+                row.name, row.vhost
+            );
+            (problem, Cost::Other("any messages that the queue held"))
+        });
+        let others = self
+            .catalog_faults()
+            .into_iter()
+            .chain(lost)
+            .map(|(problem, cost)| Finding {
+                path: self.path().join(catalog::FILE_NAME),
+                offset: 0,
+                problem,
+                cost,
+            });
+        self.survey
+            .findings()
+            .iter()
+            .cloned()
+            .chain(others)
+            .collect()
+    }
+
+    /// Mends every finding. It may be killed, and run again.
+    pub fn repair(self) -> Result<(), Error> {
+        let successor = match &self.catalog {
+            Some(catalog) if !self.catalog_faults().is_empty() => {
+                let new = catalog.salvage()?;
+                Some((agreement::reconcile(&new, &self.stored)?, new))
+            }
+            _ => None,
+        };
+        let is_healthy = self.findings().is_empty();
+        let contents = successor
+            .as_ref()
+            .map(|(contents, _)| contents)
+            .or(self.contents());
+        let rows = contents
+            .filter(|_| !is_healthy)
+            .map(|contents| agreement::unstored(contents, &self.stored));
+        let missing = rows
+            .into_iter()
+            .flatten()
+            .map(|row| (QueueId::durable(row.id), agreement::label_of(row)));
+        let missing: Vec<_> = missing.collect();
+        let knowledge = Knowledge {
+            labels: BTreeMap::new(),
+            has_envelopes: self.has_catalog(),
+            progress: &|_, _| {},
+        };
+        self.survey.repair(&missing, &knowledge)?;
+        if let Some((catalog, (_, new))) = self.catalog.zip(successor) {
+            catalog.replace(new, self.store.quarantine_path())?;
+        }
+        Ok(())
+    }
+
+    /// Gives back the space of removed messages and deleted queues, and returns the size of the queue
+    /// files before and after. It refuses a folder with any finding.
+    pub fn compact(self) -> Result<(u64, u64), Error> {
+        if let Some(Finding {
+            path,
+            offset,
+            problem,
+            ..
+        }) = self.findings().into_iter().next()
+        {
+            let folder = self.path().to_owned();
+            return Err(mq_storage::Error::NeedsRepair {
+                folder,
+                path,
+                offset,
+                problem,
+            }
+            .into());
+        }
+        let deleted = self.deleted_queues();
+        Ok(self.survey.compact(&deleted)?)
+    }
+
+    fn contents(&self) -> Option<&Contents> {
+        self.catalog.as_ref()?.contents.as_ref().ok()
+    }
+
+    fn deleted_queues(&self) -> Vec<QueueId> {
+        self.contents().map_or_else(Vec::new, |contents| {
+            agreement::deleted(contents, &self.stored)
+        })
+    }
+
+    /// A row that is newer than every stored queue is none of these: a crash came between the two.
+    fn lost_queues(&self) -> Vec<&catalog::QueueRow> {
+        let mut rows = self.contents().map_or_else(Vec::new, |contents| {
+            agreement::unstored(contents, &self.stored)
+        });
+        rows.retain(|row| {
+            !self.survey.store_exists() || row.id < self.survey.next_queue_id().number()
+        });
+        rows
+    }
+
+    /// The reasons to replace the catalog.
+    fn catalog_faults(&self) -> Vec<(String, Cost)> {
+        match self.catalog.as_ref().map(|catalog| &catalog.contents) {
+            None => Vec::new(),
+            Some(Ok(contents)) => agreement::faults(contents, &self.stored),
+            Some(Err(problem)) => {
+                let cost = Cost::Other(
+                    "the users, permissions, policies, exchanges, bindings and queue arguments that SQLite cannot read; no message",
+                );
+                vec![(format!("the catalog is unusable: {problem}"), cost)]
+            }
+        }
+    }
+}
