@@ -18,6 +18,11 @@ pub fn mqctl() -> PathBuf {
     built("mqctl")
 }
 
+/// The path of an up-to-date `mq-fsck`.
+pub fn mq_fsck() -> PathBuf {
+    built("mq-fsck")
+}
+
 fn built(name: &str) -> PathBuf {
     static FOLDER: LazyLock<PathBuf> = LazyLock::new(build);
     FOLDER.join(name)
@@ -46,6 +51,8 @@ fn build() -> PathBuf {
             "mq-broker",
             "--bin",
             "mqctl",
+            "--bin",
+            "mq-fsck",
             "--test",
             "e2e",
         ])

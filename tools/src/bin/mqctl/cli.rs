@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, Parser, Subcommand};
 use mq_client::Value;
-use serde::{Deserialize, Serialize};
 
-use crate::fields;
+use mq_tools::fields;
+use mq_tools::record::Mechanism;
 
 /// Send and receive messages, and declare queues and exchanges, on an mq broker
 #[derive(Parser)]
@@ -191,23 +191,4 @@ pub(crate) struct Route {
     pub(crate) key: Option<String>,
     #[command(flatten)]
     pub(crate) arguments: Arguments,
-}
-
-/// A mechanism as options and JSON spell it.
-#[derive(Clone, Copy, ValueEnum, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Mechanism {
-    Push,
-    Pull,
-    Both,
-}
-
-impl From<Mechanism> for mq_client::Mechanism {
-    fn from(mechanism: Mechanism) -> Self {
-        match mechanism {
-            Mechanism::Push => Self::Push,
-            Mechanism::Pull => Self::Pull,
-            Mechanism::Both => Self::Both,
-        }
-    }
 }

@@ -38,3 +38,9 @@ fn hint(error: &mq_client::Error) -> &'static str {
         _ => "",
     }
 }
+
+impl From<mq_tools::record::BadRecord> for Error {
+    fn from(bad: mq_tools::record::BadRecord) -> Self {
+        Self::Json(bad.to_string())
+    }
+}

@@ -2,11 +2,9 @@
 
 mod cli;
 mod error;
-mod fields;
 mod lines;
 mod publish;
 mod receive;
-mod record;
 mod topology;
 
 use std::io::{self, Write};

@@ -7,11 +7,11 @@ use std::path::Path;
 use std::rc::Rc;
 
 use mq_client::{Channel, Confirm, MAX_MESSAGE_BYTES, Message, Properties, Table};
+use mq_tools::record::Record;
 
 use crate::cli::Publish;
 use crate::error::{Error, Result};
 use crate::lines;
-use crate::record::Record;
 
 /// How many messages may await their confirms: enough to keep sending while the broker syncs.
 const WINDOW: usize = 32_768;

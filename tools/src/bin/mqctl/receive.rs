@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use mq_client::{Channel, Connection, Delivery};
+use mq_tools::record::Record;
 use tokio::io::{AsyncWriteExt, Stdout};
 
 use crate::cli::Receive;
 use crate::error::{Error, Result};
-use crate::record::Record;
 
 /// The most messages held at once.
 const WINDOW: u16 = 1000;
@@ -103,7 +103,9 @@ impl Printer<'_> {
         let mut deliveries = deliveries.into_iter().peekable();
         while let Some(delivery) = deliveries.next() {
             if self.arguments.json {
-                Record::from(&delivery).write(&mut text)?;
+                Record::from(&delivery)
+                    .write(&mut text)
+                    .map_err(Error::Output)?;
             } else {
                 text.extend_from_slice(delivery.body());
             }

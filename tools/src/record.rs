@@ -1,22 +1,32 @@
 //! A message as one line of JSON, which `--json` both prints and reads.
 
+use std::io;
+
 use bytes::Bytes;
+use clap::ValueEnum;
 use mq_client::{Delivery, Message, Properties};
+use mq_proto::native::MessageRef;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-use crate::cli::Mechanism;
-use crate::error::{Error, Result};
 use crate::fields::{self, Blob};
+
+/// Why a line is not a message.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct BadRecord(String);
 
 /// Lists the properties that are plain bytes once, for the struct and both conversions.
 macro_rules! record {
     ($($short:ident)*) => {
+        /// A message, with the route that it took.
         #[derive(Serialize, Deserialize)]
         #[serde(deny_unknown_fields)]
-        pub(crate) struct Record {
-            pub(crate) exchange: Option<String>,
-            pub(crate) routing_key: Option<Blob>,
+        pub struct Record {
+            /// The exchange that it was published to.
+            pub exchange: Option<String>,
+            /// The key that it was published with.
+            pub routing_key: Option<Blob>,
             #[serde(default)]
             redelivered: bool,
             #[serde(skip_serializing_if = "Option::is_none")]
@@ -36,38 +46,38 @@ macro_rules! record {
             body: Blob,
         }
 
-        impl From<&Delivery> for Record {
-            fn from(delivery: &Delivery) -> Self {
+        impl Record {
+            /// Describes a message that was published to `exchange`.
+            pub fn new(exchange: &[u8], redelivered: bool, message: MessageRef<'_>) -> Self {
                 let copy = |bytes| Blob(Bytes::copy_from_slice(bytes));
-                let properties = delivery.properties();
+                let properties = message.properties;
                 Self {
-                    exchange: Some(String::from_utf8_lossy(delivery.exchange()).into()),
-                    routing_key: Some(copy(delivery.routing_key())),
-                    redelivered: delivery.redelivered(),
-                    mechanism: match delivery.mechanism() {
+                    exchange: Some(String::from_utf8_lossy(exchange).into()),
+                    routing_key: Some(copy(message.routing_key)),
+                    redelivered,
+                    mechanism: match message.mechanism {
                         mq_client::Mechanism::Push => Some(Mechanism::Push),
                         mq_client::Mechanism::Pull => Some(Mechanism::Pull),
                         mq_client::Mechanism::Both => None,
                     },
-                    message_id: delivery.id().map(copy),
-                    delivery_mode: delivery.delivery_mode(),
+                    message_id: message.message_id.map(copy),
+                    delivery_mode: message.delivery_mode,
                     $($short: properties.and_then(|p| p.$short.clone()).map(Blob),)*
                     priority: properties.and_then(|p| p.priority),
                     timestamp: properties.and_then(|p| p.timestamp),
                     headers: properties.and_then(|p| p.headers.as_ref()).map(fields::table_to_json),
-                    body: Blob(delivery.shared_body()),
+                    body: copy(message.body),
                 }
             }
-        }
 
-        impl Record {
-            pub(crate) fn properties(&self) -> Result<Option<Properties>> {
+            /// Its properties, if it has any.
+            pub fn properties(&self) -> Result<Option<Properties>, BadRecord> {
                 let headers = self.headers.as_ref().map(fields::table_from_json).transpose();
                 let properties = Properties {
                     $($short: self.$short.as_ref().map(|blob| blob.0.clone()),)*
                     priority: self.priority,
                     timestamp: self.timestamp,
-                    headers: headers.map_err(|error| Error::Json(format!("bad headers: {error}")))?,
+                    headers: headers.map_err(|error| BadRecord(format!("bad headers: {error}")))?,
                 };
                 Ok((properties != Properties::default()).then_some(properties))
             }
@@ -78,25 +88,24 @@ macro_rules! record {
 record!(content_type content_encoding correlation_id reply_to expiration r#type user_id app_id cluster_id);
 
 impl Record {
-    pub(crate) fn parse(line: &[u8]) -> Result<Self> {
+    /// Reads one line.
+    pub fn parse(line: &[u8]) -> Result<Self, BadRecord> {
         serde_json::from_slice(line).map_err(|error| {
             // The parser sees one line at a time, so its own line number would mislead.
             let reason = error
                 .to_string()
                 .replace(" at line 1 column ", " at column ");
-            Error::Json(format!("not a message in the --json format: {reason}"))
+            BadRecord(format!("not a message in the --json format: {reason}"))
         })
     }
 
-    pub(crate) fn write(&self, out: &mut Vec<u8>) -> Result<()> {
-        serde_json::to_writer(out, self).map_err(|error| Error::Output(error.into()))
+    /// Writes it, with no line ending.
+    pub fn write(&self, out: impl io::Write) -> io::Result<()> {
+        Ok(serde_json::to_writer(out, self)?)
     }
 
-    pub(crate) fn message<'a>(
-        &'a self,
-        key: &'a [u8],
-        properties: Option<&'a Properties>,
-    ) -> Message<'a> {
+    /// The message to publish, with the result of [`properties`](Self::properties).
+    pub fn message<'a>(&'a self, key: &'a [u8], properties: Option<&'a Properties>) -> Message<'a> {
         let mechanism = self.mechanism.unwrap_or(Mechanism::Both);
         let mut message = Message::new(key, &self.body.0).mechanism(mechanism.into());
         if let Some(id) = &self.message_id {
@@ -106,5 +115,39 @@ impl Record {
             message = message.delivery_mode(mode);
         }
         properties.map_or(message, |properties| message.properties(properties))
+    }
+}
+
+impl From<&Delivery> for Record {
+    fn from(delivery: &Delivery) -> Self {
+        let message = MessageRef {
+            routing_key: delivery.routing_key(),
+            body: delivery.body(),
+            message_id: delivery.id(),
+            delivery_mode: delivery.delivery_mode(),
+            mechanism: delivery.mechanism(),
+            properties: delivery.properties(),
+        };
+        Self::new(delivery.exchange(), delivery.redelivered(), message)
+    }
+}
+
+/// A mechanism as options and JSON spell it.
+#[derive(Clone, Copy, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[expect(missing_docs, reason = "clap would print them in the help")]
+pub enum Mechanism {
+    Push,
+    Pull,
+    Both,
+}
+
+impl From<Mechanism> for mq_client::Mechanism {
+    fn from(mechanism: Mechanism) -> Self {
+        match mechanism {
+            Mechanism::Push => Self::Push,
+            Mechanism::Pull => Self::Pull,
+            Mechanism::Both => Self::Both,
+        }
     }
 }

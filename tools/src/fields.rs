@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Error, Map, Result, Value as Json, json};
 
 /// Bytes: a string if they are UTF-8, and otherwise `{"base64": "..."}`.
-pub(crate) struct Blob(pub(crate) Bytes);
+pub struct Blob(pub Bytes);
 
 impl Serialize for Blob {
     fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
@@ -151,7 +151,7 @@ fn float(json: &Json) -> Result<f64> {
 }
 
 /// Parses `NAME=VALUE` from the command line. A value that is not JSON is text.
-pub(crate) fn parse_pair(pair: &str) -> Result<(String, Value)> {
+pub fn parse_pair(pair: &str) -> Result<(String, Value)> {
     let (name, value) = pair
         .split_once('=')
         .ok_or_else(|| Error::custom("write it as NAME=VALUE"))?;

@@ -1,0 +1,140 @@
+//! `repair` on a catalog that is damaged, or that disagrees with the store.
+
+use std::fs;
+use std::path::Path;
+
+use mq_tests::{Broker, Signal};
+
+use crate::folder::*;
+
+const CATALOG: &str = "catalog.sqlite";
+const PAGE_BYTES: usize = 4096;
+
+fn execute(folder: &Path, statements: &str) {
+    rusqlite::Connection::open(folder.join(CATALOG))
+        .unwrap()
+        .execute_batch(statements)
+        .unwrap();
+}
+
+/// Whether `news` still leads to `jobs`, which is empty.
+async fn is_bound(broker: &Broker) -> bool {
+    let client = broker.client().await;
+    client.publish("news", "", ["more"]).await;
+    client.ready("jobs").await == 1
+}
+
+#[tokio::test]
+async fn without_a_usable_catalog_messages_come_back_in_queues_of_their_names() {
+    for contents in [None, Some(&b""[..]), Some(&[0x55; 9000])] {
+        let mut broker = left_by(Signal::TERM).await;
+        let folder = broker.data_dir();
+        remove(folder, &[CATALOG]);
+        contents.inspect(|bytes| fs::write(folder.join(CATALOG), bytes).unwrap());
+        mend(folder);
+        let saved = files_in(&folder.join("quarantine"))
+            .pop()
+            .map(|path| fs::read(path).unwrap());
+        assert_eq!(saved.as_deref(), contents);
+        assert_eq!(served(&mut broker, "jobs").await, jobs(3..10));
+        let client = broker.client().await;
+        assert!(client.has_queue("idle").await && client.has_exchange("amq.topic").await);
+    }
+}
+
+#[test]
+fn a_lost_catalog_is_replaced_even_if_there_is_no_queue() {
+    let mut broker = Broker::start();
+    broker.stop(Signal::TERM);
+    remove(broker.data_dir(), &[CATALOG]);
+    mend(broker.data_dir());
+    broker.start_again(Broker::ANY_PORT);
+}
+
+#[tokio::test]
+async fn definitions_outlive_the_store() {
+    let mut broker = left_by(Signal::KILL).await;
+    remove(
+        broker.data_dir(),
+        &["manifest.0", "manifest.1", "wal", "queues"],
+    );
+    mend(broker.data_dir());
+    assert!(served(&mut broker, "jobs").await.is_empty());
+    assert!(is_bound(&broker).await);
+}
+
+#[tokio::test]
+async fn rows_that_are_wrong_are_set_right_and_bindings_stay() {
+    for statements in [
+        "DELETE FROM queues WHERE name = 'idle'",
+        "UPDATE queues SET name = 'jabs' WHERE name = 'jobs'",
+        "UPDATE queues SET arguments = x'ff' WHERE name = 'jobs'",
+        "UPDATE exchanges SET kind = 'tapic' WHERE name = 'amq.topic'",
+        "INSERT INTO queues VALUES (0, 1, 'old', 0, x''); UPDATE queues SET id = 90 WHERE name = 'jobs'; UPDATE bindings SET queue_id = 90",
+        "DELETE FROM vhosts",
+        "INSERT INTO policies VALUES (1, 'p', '(', 'all', 0, x'ff')",
+    ] {
+        let mut broker = left_by(Signal::TERM).await;
+        execute(
+            broker.data_dir(),
+            &format!("PRAGMA foreign_keys = OFF; {statements}"),
+        );
+        mend(broker.data_dir());
+        assert_eq!(
+            served(&mut broker, "jobs").await,
+            jobs(3..10),
+            "{statements}"
+        );
+        assert!(
+            is_bound(&broker).await && broker.client().await.has_queue("idle").await,
+            "{statements}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_row_whose_queue_the_store_lost_gets_an_empty_one() {
+    let mut broker = left_by(Signal::TERM).await;
+    let folder = broker.data_dir();
+    let store = mq_storage::Store::open(folder).unwrap();
+    let mut commit = mq_storage::Commit::new();
+    commit.drop_queue(store.queue("1:/:idle").unwrap().lane().queue);
+    store.commit(commit).unwrap();
+    drop(store);
+    mend(folder);
+    assert!(served(&mut broker, "idle").await.is_empty());
+    assert_eq!(broker.client().await.ready("jobs").await, 7);
+}
+
+#[tokio::test]
+async fn a_damaged_page_costs_only_its_own_rows() {
+    let mut broker = left_by(Signal::TERM).await;
+    let folder = broker.data_dir();
+    execute(
+        folder,
+        "WITH RECURSIVE n(i) AS (VALUES (1000) UNION ALL SELECT i + 1 FROM n WHERE i < 1999)
+         INSERT INTO exchanges SELECT NULL, 1, 'x' || i, 'direct', 0, 0, x'' FROM n",
+    );
+    edit(&folder.join(CATALOG), |bytes| {
+        let mut pages = bytes.chunks_mut(PAGE_BYTES);
+        pages
+            .find(|page| page.windows(11).any(|row| row == b"x1500direct"))
+            .unwrap()
+            .fill(0);
+    });
+    mend(folder);
+    assert_eq!(served(&mut broker, "jobs").await, jobs(3..10));
+    let client = broker.client().await;
+    assert!(client.has_exchange("x1000").await && client.has_exchange("x1999").await);
+    assert!(is_bound(&broker).await);
+}
+
+#[tokio::test]
+async fn a_repair_that_was_killed_between_two_catalogs_loses_no_binding() {
+    let mut broker = left_by(Signal::TERM).await;
+    let folder = broker.data_dir();
+    fs::rename(folder.join(CATALOG), folder.join("catalog.new")).unwrap();
+    mend(folder);
+    served(&mut broker, "jobs").await;
+    assert!(is_bound(&broker).await);
+}

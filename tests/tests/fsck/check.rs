@@ -1,0 +1,128 @@
+//! `check` and `compact`, and the folders that every command refuses.
+
+use std::fs;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use mq_storage::Store;
+use mq_tests::{Broker, Signal};
+use serde_json::json;
+
+use crate::folder::*;
+
+const NOBODY: u32 = 65534;
+
+#[tokio::test]
+async fn a_stop_and_a_kill_both_leave_a_healthy_folder_and_reading_it_changes_nothing() {
+    for signal in [Signal::TERM, Signal::KILL] {
+        let broker = left_by(signal).await;
+        let (folder, before) = (broker.data_dir(), broker.files());
+        let found = report("check", folder, 0);
+        assert_eq!(found["stopped_cleanly"], signal == Signal::TERM);
+        let jobs = &found["queues"][1];
+        assert_eq!(
+            json!([jobs["vhost"], jobs["name"], jobs["live"]]),
+            json!(["/", "jobs", 7])
+        );
+        assert!(text(&[], folder, 0).contains("is healthy"));
+        assert_eq!(
+            text(&["dump", "--queue", "jobs"], folder, 0)
+                .lines()
+                .count(),
+            7
+        );
+        assert!(broker.files() == before);
+    }
+}
+
+#[tokio::test]
+async fn an_unprivileged_user_can_check_a_read_only_folder() {
+    let broker = left_by(Signal::KILL).await;
+    let chmod = |mode| {
+        assert!(
+            Command::new("chmod")
+                .args(["-R", mode])
+                .arg(broker.data_dir())
+                .status()
+                .unwrap()
+                .success()
+        )
+    };
+    // The build folder may be closed to other users.
+    let home = tempfile::tempdir_in(std::env::temp_dir()).unwrap();
+    let program = home.path().join("mq-fsck");
+    assert!(
+        Command::new("install")
+            .arg(mq_tests::mq_fsck())
+            .arg(&program)
+            .status()
+            .unwrap()
+            .success()
+    );
+    let mut check = Command::new(program);
+    if rustix::process::geteuid().is_root() {
+        check.uid(NOBODY).gid(NOBODY);
+    }
+    chmod("a=rX");
+    let output = check.arg(broker.data_dir()).output().unwrap();
+    chmod("u+w");
+    assert!(output.status.success(), "{output:?}");
+}
+
+#[test]
+fn every_command_refuses_a_folder_in_use_and_one_that_is_not_ours() {
+    let (broker, foreign) = (Broker::start(), tempfile::tempdir().unwrap());
+    fs::write(foreign.path().join("manifest.0"), "a shipping list").unwrap();
+    for command in [
+        &["check"][..],
+        &["repair"],
+        &["compact"],
+        &["dump", "--queue", "jobs"],
+    ] {
+        assert!(text(command, broker.data_dir(), 2).contains("in use"));
+        assert!(text(command, foreign.path(), 2).contains("not a data folder"));
+        text(command, &foreign.path().join("absent"), 2);
+        assert_eq!(files_in(foreign.path()).len(), 1);
+    }
+}
+
+#[tokio::test]
+async fn a_newer_format_is_refused_untouched() {
+    let broker = left_by(Signal::TERM).await;
+    let catalog = rusqlite::Connection::open(broker.data_dir().join("catalog.sqlite")).unwrap();
+    catalog.pragma_update(None, "user_version", 99).unwrap();
+    drop(catalog);
+    let before = broker.files();
+    assert!(text(&["repair"], broker.data_dir(), 2).contains("format version 99"));
+    assert!(broker.files() == before);
+}
+
+#[test]
+fn a_bare_store_is_listed_with_control_characters_spelled_out() {
+    let folder = tempfile::tempdir().unwrap();
+    Store::open(&folder)
+        .unwrap()
+        .queue("a\x1b[2Jb\n")
+        .unwrap()
+        .push("x")
+        .unwrap();
+    let listed = text(&["check"], folder.path(), 0);
+    assert!(
+        listed.contains(r"a\u{1b}[2Jb\n") && !listed.contains('\x1b'),
+        "{listed}"
+    );
+}
+
+#[tokio::test]
+async fn compact_gives_back_what_check_calls_reclaimable() {
+    let mut broker = left_by(Signal::TERM).await;
+    let before = report("check", broker.data_dir(), 0)["queues"][1].clone();
+    assert_eq!(before["dead"], 3);
+    let done = report("compact", broker.data_dir(), 0);
+    assert_eq!(
+        done["compaction"]["reclaimed_bytes"],
+        before["reclaimable_bytes"]
+    );
+    assert_eq!(done["queues"][1]["reclaimable_bytes"], 0);
+    assert_eq!(served(&mut broker, "jobs").await, jobs(3..10));
+}

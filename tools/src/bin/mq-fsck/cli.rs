@@ -1,0 +1,54 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand};
+
+/// Verifies, repairs, compacts and exports a data folder while no broker has it open.
+///
+/// Exit status: 0 if the folder is healthy afterwards, 1 if it is damaged, 2 if the command could not run.
+#[derive(Parser)]
+#[command(
+    name = "mq-fsck",
+    version,
+    subcommand_negates_reqs = true,
+    arg_required_else_help = true
+)]
+#[command(override_usage = "mq-fsck [--json] [COMMAND] <DIR>")]
+pub(crate) struct Cli {
+    /// Short for `check DIR`
+    #[arg(required = true)]
+    pub dir: Option<PathBuf>,
+
+    /// Print the report as one JSON object
+    #[arg(long, global = true)]
+    pub json: bool,
+
+    #[command(subcommand)]
+    pub command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Verify everything, and change nothing
+    Check { dir: PathBuf },
+    /// Keep every intact message, and move damaged bytes to DIR/quarantine
+    Repair {
+        dir: PathBuf,
+        /// Only say what would be lost
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Give back the space of acknowledged messages
+    Compact { dir: PathBuf },
+    /// Print a queue's messages as JSON Lines, for `mqctl publish --json`
+    Dump {
+        dir: PathBuf,
+        /// The queue
+        #[arg(long, value_name = "NAME")]
+        queue: String,
+        /// Its virtual host, if several have a queue of that name
+        #[arg(long, value_name = "NAME")]
+        vhost: Option<String>,
+    },
+}

@@ -1,0 +1,34 @@
+//! The `dump` command: a queue's live messages as JSON Lines.
+
+use std::io::{self, BufWriter, Write};
+
+use mq_broker::offline::Inspection;
+use mq_tools::record::Record;
+
+use crate::Error;
+
+pub(crate) fn run(
+    inspection: &Inspection<'_>,
+    name: &str,
+    vhost: Option<&str>,
+) -> Result<(), Error> {
+    let mut queues = inspection.queues();
+    queues
+        .retain(|queue| queue.name == name && (vhost.is_none() || queue.vhost.as_deref() == vhost));
+    // Of namesakes in one virtual host, the newest is the one that the name leads to.
+    let newest = queues.iter().max_by_key(|queue| queue.stored.id);
+    let queue = newest.ok_or_else(|| Error::NoSuchQueue(name.to_owned()))?;
+    if queues.iter().any(|other| other.vhost != queue.vhost) {
+        return Err(Error::AmbiguousQueue(name.to_owned()));
+    }
+    let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    inspection.for_each_message(queue, |stored| {
+        let record = stored
+            .with_message(|message| Record::new(stored.exchange, stored.redelivered, message));
+        record
+            .write(&mut out)
+            .and_then(|()| writeln!(out))
+            .map_err(Error::Output)
+    })?;
+    Ok(out.flush()?)
+}
