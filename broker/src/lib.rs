@@ -24,6 +24,7 @@ mod limits;
 mod listener;
 mod login;
 mod native;
+pub mod offline;
 mod server;
 mod session;
 mod tls;

@@ -13,6 +13,8 @@ use mq_proto::amqp::ReplyCode;
 use mq_proto::native;
 
 use crate::core::Refusal;
+pub(crate) use encoder::stored_delivery;
+
 use crate::hub::Hub;
 use crate::session::{Arrival, Session, Socket};
 
