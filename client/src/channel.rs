@@ -72,9 +72,12 @@ impl Channel {
     /// ```
     pub async fn publish(&self, message: Message<'_>) -> Result<Confirm> {
         check_name("exchange name", message.exchange)?;
-        message.content.check()?;
+        let overridden = message.overridden_properties();
+        let mut content = message.content;
+        content.properties = overridden.as_deref().or(content.properties);
+        content.check()?;
         self.link()
-            .admit(|state| state.publish(self.id(), &message))
+            .admit(|state| state.publish(self.id(), message.exchange, &content))
             .await
     }
 

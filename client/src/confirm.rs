@@ -11,6 +11,8 @@ use crate::{Error, Result};
 /// Resolves when the broker has stored a message, or with the reason that it has not:
 /// [`Error::Unroutable`], [`Error::Refused`] or [`Error::Unknown`].
 ///
+/// In a [transaction](crate::Channel::enable_transactions), success means only that it was taken.
+///
 /// The time-out runs from the publish, polled or not, and is noticed at most a tenth late. Dropping
 /// this does not stop the message.
 #[derive(Debug)]
@@ -51,20 +53,39 @@ impl Confirm {
         }
     }
 
+    /// A second handle, for one message of each batch.
+    pub(crate) fn if_first_of_batch(&self) -> Option<Self> {
+        (self.index == 0).then(|| Self::new(self.verdict.clone(), 0))
+    }
+
+    /// The first failure in its batch, or success, once that is known.
+    pub(crate) fn batch_outcome(&self) -> Option<Result<()>> {
+        Some(match self.verdict.outcome.get()? {
+            Ok(not_stored) => not_stored
+                .first()
+                .map_or(Ok(()), |entry| Err(failure(entry))),
+            Err(error) => Err(error.clone()),
+        })
+    }
+
+    #[inline]
     fn outcome(&self) -> Option<Result<()>> {
         let not_stored = match self.verdict.outcome.get()? {
             Ok(not_stored) => not_stored,
             Err(error) => return Some(Err(error.clone())),
         };
         let found = not_stored.binary_search_by_key(&self.index, |entry| entry.index);
-        Some(match found.map(|at| &not_stored[at]) {
-            Err(_) => Ok(()),
-            Ok(entry) if entry.code == code::NO_ROUTE => Err(Error::Unroutable),
-            Ok(entry) => Err(Error::Refused {
-                code: entry.code,
-                reason: entry.reason.clone(),
-            }),
-        })
+        Some(found.map_or(Ok(()), |at| Err(failure(&not_stored[at]))))
+    }
+}
+
+fn failure(entry: &NotStored) -> Error {
+    match entry.code {
+        code::NO_ROUTE => Error::Unroutable,
+        code => Error::Refused {
+            code,
+            reason: entry.reason.clone(),
+        },
     }
 }
 

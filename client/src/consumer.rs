@@ -9,7 +9,11 @@ use tokio::sync::mpsc;
 
 use crate::delivery::Deliveries;
 use crate::link::Parcel;
-use crate::{Channel, Delivery, Result, Table};
+use crate::{Channel, Delivery, Result, Table, Value, arguments};
+
+/// The [`reply_to`](crate::Message::reply_to) of a request whose reply is to reach the same channel's
+/// [`Subscription::direct_replies`].
+pub const DIRECT_REPLY_TO: &str = "amq.rabbitmq.reply-to";
 
 /// What to consume, and how. A queue's name converts to the plain kind.
 #[derive(Debug, Clone)]
@@ -24,6 +28,12 @@ impl Subscription {
             consumer_tag: "consumer".into(),
             ..Consume::default()
         })
+    }
+
+    /// Receives the replies to this channel's requests that name [`DIRECT_REPLY_TO`], through no
+    /// queue. They are not stored, so those to requests from before a reconnect never come.
+    pub fn direct_replies() -> Self {
+        Self::new(DIRECT_REPLY_TO).auto_ack()
     }
 
     /// Starts the consumer's tag, which operators see. A number is added to keep it unique.
@@ -44,7 +54,13 @@ impl Subscription {
         self
     }
 
-    /// Sets the arguments, such as `x-priority`.
+    /// Sets an argument by its name.
+    pub fn argument(mut self, name: &str, value: impl Into<Value>) -> Self {
+        arguments::set(&mut self.0.arguments, name, value);
+        self
+    }
+
+    /// Replaces all its arguments.
     pub fn arguments(mut self, arguments: Table) -> Self {
         self.0.arguments = Some(arguments);
         self

@@ -7,7 +7,7 @@ use mq_proto::native::{
 };
 
 use crate::message::Uuids;
-use crate::{Channel, Error, Result, Table, Value};
+use crate::{Channel, Error, Result, Table, Value, arguments};
 
 /// A queue to declare.
 #[derive(Debug, Clone)]
@@ -56,9 +56,9 @@ impl Queue {
         self
     }
 
-    /// Adds an argument, such as `x-message-ttl`.
+    /// Sets an argument by its name, such as `x-queue-type`.
     pub fn argument(mut self, name: &str, value: impl Into<Value>) -> Self {
-        add_argument(&mut self.0.arguments, name, value);
+        arguments::set(&mut self.0.arguments, name, value);
         self
     }
 }
@@ -107,6 +107,16 @@ impl Exchange {
         Self::new(name, "topic")
     }
 
+    /// Routes by comparing a message's headers with each binding's arguments.
+    pub fn headers(name: impl Into<String>) -> Self {
+        Self::new(name, "headers")
+    }
+
+    /// Spreads routing keys over its bindings, whose keys are their weights.
+    pub fn consistent_hash(name: impl Into<String>) -> Self {
+        Self::new(name, "x-consistent-hash")
+    }
+
     /// Creates nothing, but fails with 404 unless the exchange exists.
     pub fn existing(name: impl Into<String>) -> Self {
         Self(DeclareExchange {
@@ -133,14 +143,14 @@ impl Exchange {
         self
     }
 
-    /// Adds an argument, such as `x-strict-keys`.
+    /// Sets an argument by its name, such as `hash-header`.
     pub fn argument(mut self, name: &str, value: impl Into<Value>) -> Self {
-        add_argument(&mut self.0.arguments, name, value);
+        arguments::set(&mut self.0.arguments, name, value);
         self
     }
 }
 
-/// A route from an exchange to a queue.
+/// A route from an exchange to a queue, or to another exchange.
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Binding(native::Binding);
@@ -156,18 +166,32 @@ impl Binding {
             exchange: exchange.into(),
             queue: queue.into(),
             key: Bytes::copy_from_slice(key.as_ref()),
-            arguments: None,
+            ..Default::default()
         })
     }
 
-    /// Adds an argument. Unbinding must give the same ones.
+    /// Hands what matches `key` from the exchange `source` to the exchange `destination`, which
+    /// routes it further. Cycles are safe: a queue gets a message once.
+    pub fn between_exchanges(
+        source: impl Into<String>,
+        destination: impl Into<String>,
+        key: impl AsRef<[u8]>,
+    ) -> Self {
+        Self(native::Binding {
+            destination_exchange: destination.into(),
+            ..Self::new(source, "", key).0
+        })
+    }
+
+    /// Sets an argument. Unbinding must give the same ones.
     pub fn argument(mut self, name: &str, value: impl Into<Value>) -> Self {
-        add_argument(&mut self.0.arguments, name, value);
+        arguments::set(&mut self.0.arguments, name, value);
         self
     }
 
     fn checked(self) -> Result<Option<native::Binding>> {
         check_name("exchange name", &self.0.exchange)?;
+        check_name("exchange name", &self.0.destination_exchange)?;
         check_name("binding key", &self.0.key)?;
         check("queue name", &self.0.queue, &self.0.arguments)?;
         Ok(Some(self.0))
@@ -277,10 +301,6 @@ impl Channel {
         };
         self.call(request).await.map(drop)
     }
-}
-
-fn add_argument(arguments: &mut Option<Table>, name: &str, value: impl Into<Value>) {
-    *arguments = Some(arguments.take().unwrap_or_default().with(name, value));
 }
 
 fn check(what: &'static str, name: &str, arguments: &Option<Table>) -> Result<()> {

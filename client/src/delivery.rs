@@ -136,6 +136,16 @@ impl Delivery {
         self.spans.properties.as_deref()
     }
 
+    /// The routing key for a reply, which goes through the default exchange.
+    pub fn reply_to(&self) -> Option<&[u8]> {
+        self.properties()?.reply_to.as_deref()
+    }
+
+    /// What ties a request and its reply together.
+    pub fn correlation_id(&self) -> Option<&[u8]> {
+        self.properties()?.correlation_id.as_deref()
+    }
+
     /// The value of a header.
     pub fn header(&self, name: &str) -> Option<&Value> {
         self.properties()?.headers.as_ref()?.get(name)

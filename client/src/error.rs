@@ -13,7 +13,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[non_exhaustive]
 pub enum Error {
     /// The URL cannot be used. It is not repeated here, as it may hold a password.
-    #[error("bad URL: {0}; write it as mq://user:password@host:port/vhost")]
+    #[error("bad URL: {0}; write it as mq://user:password@host:port/vhost, or with mqs:// for TLS")]
     Url(String),
     /// The broker could not be reached, or did not answer the login.
     #[error("cannot connect to {address}: {cause}")]
@@ -43,6 +43,10 @@ pub enum Error {
     /// The delivery's channel has been lost or closed since, so the broker has requeued it.
     #[error("the delivery is from before its channel was lost or closed, and has been requeued")]
     StaleDelivery,
+    /// The open transaction can take no effect. Publishes fail with this until a commit has
+    /// reported it, or a rollback has been made; then a new transaction starts.
+    #[error("the transaction is lost, and none of it takes effect: {0}")]
+    TransactionLost(String),
     /// The connection, channel or consumer has ended for good.
     #[error("{0}")]
     Closed(String),

@@ -40,7 +40,14 @@
 //!
 //! The broker requeues what was unacknowledged, so settling a delivery from before the loss fails
 //! with [`Error::StaleDelivery`]. A consumer that cannot be restored ends with an error. A refused
-//! login closes the connection for good.
+//! login closes the connection for good. A [transaction](Channel::enable_transactions) is never
+//! carried over: it ends as [`Error::TransactionLost`], or as unknown if its commit was under way.
+//!
+//! # TLS
+//!
+//! An `mqs://` URL connects through TLS, by default to port 5681. The broker's certificate is always
+//! verified, against the system's authorities or those of [`Options::ca_file`]. This needs the cargo
+//! feature `tls`, which is on by default.
 //!
 //! # Limits
 //!
@@ -59,6 +66,7 @@
 //! A broker that is short of disk stops reading a connection at its next publish, and so misses the
 //! acks behind it. A busy program should publish and consume on separate connections.
 
+mod arguments;
 mod channel;
 mod confirm;
 mod connection;
@@ -69,11 +77,13 @@ mod error;
 mod link;
 mod message;
 mod options;
+mod transaction;
 
+pub use arguments::Overflow;
 pub use channel::Channel;
 pub use confirm::Confirm;
 pub use connection::{Connection, Status};
-pub use consumer::{Consumer, Subscription};
+pub use consumer::{Consumer, DIRECT_REPLY_TO, Subscription};
 pub use declare::{Binding, DeleteIf, Exchange, Queue, QueueInfo};
 pub use delivery::Delivery;
 pub use error::{Error, Result};

@@ -1,10 +1,13 @@
 //! A message to publish, and the ids given to those that have none.
 
 use std::hash::{BuildHasher, RandomState};
+use std::time::Duration;
 
+use bytes::Bytes;
 use mq_proto::native::MessageRef;
 use uuid::fmt::Hyphenated;
 
+use crate::arguments::whole_millis;
 use crate::{Mechanism, Properties};
 
 /// A message to publish. It borrows its parts, which are copied once, into the outgoing batch.
@@ -24,6 +27,16 @@ use crate::{Mechanism, Properties};
 pub struct Message<'a> {
     pub(crate) exchange: &'a str,
     pub(crate) content: MessageRef<'a>,
+    overrides: Option<Overrides<'a>>,
+}
+
+/// The properties that have setters of their own.
+#[derive(Debug, Clone, Copy, Default)]
+struct Overrides<'a> {
+    priority: Option<u8>,
+    expiration_ms: Option<i64>,
+    reply_to: Option<&'a [u8]>,
+    correlation_id: Option<&'a [u8]>,
 }
 
 impl<'a> Message<'a> {
@@ -36,6 +49,7 @@ impl<'a> Message<'a> {
         let (routing_key, body) = (routing_key.as_ref(), body.as_ref());
         Self {
             exchange: "",
+            overrides: None,
             content: MessageRef {
                 routing_key,
                 body,
@@ -73,10 +87,56 @@ impl<'a> Message<'a> {
         self
     }
 
-    /// Gives it headers and the other AMQP properties.
+    /// Puts it ahead of lower priorities, in a queue with a
+    /// [`max_priority`](crate::Queue::max_priority).
+    pub fn priority(mut self, priority: u8) -> Self {
+        self.overrides.get_or_insert_default().priority = Some(priority);
+        self
+    }
+
+    /// Has it dropped or dead-lettered once it has waited this long in a queue.
+    pub fn expiration(mut self, ttl: Duration) -> Self {
+        self.overrides.get_or_insert_default().expiration_ms = Some(whole_millis(ttl));
+        self
+    }
+
+    /// Names the queue for its reply, or [`DIRECT_REPLY_TO`](crate::DIRECT_REPLY_TO).
+    pub fn reply_to(mut self, queue: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
+        self.overrides.get_or_insert_default().reply_to = Some(queue.as_ref());
+        self
+    }
+
+    /// Ties a request and its reply together.
+    pub fn correlation_id(mut self, id: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
+        self.overrides.get_or_insert_default().correlation_id = Some(id.as_ref());
+        self
+    }
+
+    /// Gives it headers and the other AMQP properties. The setters above win over these.
     pub fn properties(mut self, properties: &'a Properties) -> Self {
         self.content.properties = Some(properties);
         self
+    }
+
+    /// All its properties, if a setter has changed any.
+    #[inline]
+    pub(crate) fn overridden_properties(&self) -> Option<Box<Properties>> {
+        Some(self.overrides.as_ref()?.apply(self.content.properties))
+    }
+}
+
+impl Overrides<'_> {
+    fn apply(&self, base: Option<&Properties>) -> Box<Properties> {
+        let base = base.cloned().unwrap_or_default();
+        let expiration = self.expiration_ms.map(|ms| ms.to_string().into());
+        Box::new(Properties {
+            priority: self.priority.map(u32::from).or(base.priority),
+            expiration: expiration.or(base.expiration),
+            reply_to: self.reply_to.map(Bytes::copy_from_slice).or(base.reply_to),
+            correlation_id: (self.correlation_id.map(Bytes::copy_from_slice))
+                .or(base.correlation_id),
+            ..base
+        })
     }
 }
 

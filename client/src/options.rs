@@ -1,6 +1,7 @@
 //! Where to connect, and the connection's settings.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -28,6 +29,9 @@ const LONGEST: Duration = Duration::from_millis(u32::MAX as u64);
 #[must_use]
 pub struct Options {
     pub(crate) address: String,
+    /// With TLS, the name that the certificate must have.
+    pub(crate) tls_host: Option<String>,
+    pub(crate) ca_file: Option<PathBuf>,
     pub(crate) vhost: String,
     pub(crate) login: Login,
     pub(crate) timeout: Duration,
@@ -39,18 +43,25 @@ impl Options {
     /// Parses `mq://user:password@host:port/vhost`, whose parts are percent-encoded.
     ///
     /// Only the host is needed. The others default to `guest`, `guest`, 5680 and `/`.
+    ///
+    /// `mqs://` is TLS, on port 5681 by default. It may end with `?ca_file=PATH`, which stands for
+    /// [`ca_file`](Self::ca_file).
     pub fn new(url: &str) -> Result<Self> {
         let url = Url::parse(url).map_err(bad_url)?;
-        if url.scheme() != "mq" {
-            return Err(bad_url("it does not start with mq://"));
-        }
-        if url.query().is_some() || url.fragment().is_some() {
-            return Err(bad_url("a ? or # must be percent-encoded"));
+        let (tls, default_port) = match url.scheme() {
+            "mq" => (false, native::DEFAULT_PORT),
+            "mqs" => (true, native::DEFAULT_TLS_PORT),
+            _ => return Err(bad_url("it does not start with mq:// or mqs://")),
+        };
+        if url.fragment().is_some() {
+            return Err(bad_url("a # must be percent-encoded"));
         }
         let host = url.host_str().ok_or_else(|| bad_url("it has no host"))?;
         let path = url.path();
         Ok(Self {
-            address: format!("{host}:{}", url.port().unwrap_or(native::DEFAULT_PORT)),
+            address: format!("{host}:{}", url.port().unwrap_or(default_port)),
+            tls_host: tls.then(|| host.trim_matches(['[', ']']).into()),
+            ca_file: url.query().map(ca_file_in).transpose()?,
             vhost: decode_or(path.strip_prefix('/').unwrap_or(path), "/")?,
             login: Login {
                 protocol_version: native::PROTOCOL_VERSION,
@@ -69,6 +80,13 @@ impl Options {
     /// The name that operators see for this connection.
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.login.client_name = name.into();
+        self
+    }
+
+    /// Trusts only the certificate authorities in this PEM file, in place of the system's. The URL
+    /// must start with `mqs://`.
+    pub fn ca_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.ca_file = Some(path.into());
         self
     }
 
@@ -100,6 +118,10 @@ impl Options {
 
     /// Connects and logs in. This first attempt is not repeated, so a wrong address fails at once.
     pub async fn connect(self) -> Result<Connection> {
+        // Whoever names an authority expects TLS, and must not have the password sent in the clear.
+        if self.ca_file.is_some() && self.tls_host.is_none() {
+            return Err(bad_url("a CA file needs mqs://"));
+        }
         native::check_name("user name", &self.login.user)?;
         native::check_name("client name", &self.login.client_name)?;
         Connection::start(self).await
@@ -120,6 +142,15 @@ pub(crate) fn millis(duration: Duration) -> u32 {
 
 fn bad_url(reason: impl fmt::Display) -> Error {
     Error::Url(reason.to_string())
+}
+
+fn ca_file_in(query: &str) -> Result<PathBuf> {
+    match query.strip_prefix("ca_file=") {
+        Some(path) if !path.is_empty() && !path.contains('&') => Ok(decode_or(path, "")?.into()),
+        _ => Err(bad_url(
+            "only ca_file=PATH may follow a ?, and any other ? must be percent-encoded",
+        )),
+    }
 }
 
 fn decode_or(part: &str, default: &str) -> Result<String> {
@@ -149,6 +180,17 @@ mod tests {
                 ..
             } = Options::new(url).unwrap();
             assert_eq!([login.user, login.password, address, vhost], parts);
+        }
+    }
+
+    #[test]
+    fn a_tls_url_has_its_own_port_and_may_name_an_authority() {
+        let options = Options::new("mqs://[::1]/v?ca_file=/a%20b+c.pem").unwrap();
+        assert_eq!(options.address, "[::1]:5681");
+        assert_eq!(options.tls_host.as_deref(), Some("::1"));
+        assert_eq!(options.ca_file, Some("/a b+c.pem".into()));
+        for query in ["verify=false", "ca_file=", "ca_file=a&b=c"] {
+            assert!(Options::new(&format!("mqs://h?{query}")).is_err());
         }
     }
 

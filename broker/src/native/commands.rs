@@ -5,7 +5,7 @@ use mq_proto::native::{self, Request, TagRange, check_name};
 
 use crate::core::{
     Administration, Bind, ChannelNumber, Command, Consume, DeclareExchange, DeclareQueue, Pull,
-    Refusal, Settlement, Tags, Target,
+    Refusal, Settlement, Tags, Target, Transact,
 };
 use crate::definitions::VhostDefinition;
 
@@ -78,6 +78,9 @@ fn channel_command(request: &Request) -> Result<Command<'_>, Refusal> {
             count: count("a prefetch", prefetch.count, 0)?,
             whole_channel: false,
         },
+        Request::EnableTransactions(_) => Command::Transact(Transact::Select),
+        Request::Commit(_) => Command::Transact(Transact::Commit),
+        Request::Rollback(_) => Command::Transact(Transact::Rollback),
         Request::OpenChannel(open) => Command::OpenChannel {
             vhost: name(VHOST, &open.vhost)?,
         },
@@ -142,13 +145,22 @@ fn table(arguments: &Option<native::Table>) -> Result<Table, native::Error> {
     arguments.as_ref().map_or(Ok(Table::new()), Table::try_from)
 }
 
-fn binding(binding: &Option<native::Binding>) -> Result<Box<Bind<'_>>, native::Error> {
+fn binding(binding: &Option<native::Binding>) -> Result<Box<Bind<'_>>, Refusal> {
     let binding = binding.as_ref();
     let binding = binding.ok_or(native::Error::OutOfRange("binding"))?;
     check_name("binding key", &binding.key)?;
+    let destination = match (&*binding.queue, &*binding.destination_exchange) {
+        (queue, "") => Target::Queue(name(QUEUE, queue)?),
+        ("", exchange) => Target::Exchange(name(EXCHANGE, exchange)?),
+        _ => {
+            return Err(Refusal::precondition(
+                "a binding leads to a queue or to an exchange, not to both",
+            ));
+        }
+    };
     Ok(Box::new(Bind {
         source: name(EXCHANGE, &binding.exchange)?,
-        destination: Target::Queue(name(QUEUE, &binding.queue)?),
+        destination,
         key: &binding.key,
         arguments: table(&binding.arguments)?,
     }))

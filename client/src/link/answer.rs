@@ -92,6 +92,7 @@ impl State {
     fn note_effect(&mut self, id: u32, request: Request, answer: &Result<Response>) {
         match (request, answer) {
             (Request::CloseConnection(_), _) => self.finish(answer.clone().map(drop)),
+            (Request::Commit(_), _) => self.note_commit_answer(id, answer.is_ok()),
             (Request::Cancel(cancel), _) => drop(self.end_consumer(id, &cancel.consumer_tag, None)),
             (Request::Consume(consume), Err(_)) => {
                 drop(self.end_consumer(id, &consume.consumer_tag, None))

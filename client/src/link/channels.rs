@@ -9,6 +9,7 @@ use tokio::sync::mpsc;
 
 use super::outbox::{Outbox, Settlement};
 use super::state::{Stage, State};
+use super::transaction::Transactions;
 use crate::{Error, Result};
 
 /// Counts the times a channel was lost or closed. A delivery tag holds only within one epoch.
@@ -49,6 +50,7 @@ pub(super) struct ChannelState {
     pub(super) prefetch: u32,
     pub(super) consumers: BTreeMap<String, ConsumerState>,
     pub(super) refused_ack: Option<Error>,
+    pub(super) transactions: Option<Box<Transactions>>,
 }
 
 pub(super) struct ConsumerState {
@@ -121,7 +123,7 @@ impl State {
         self.channels.remove(&id);
     }
 
-    fn broker_knows(&mut self, id: u32) -> bool {
+    pub(super) fn broker_knows(&mut self, id: u32) -> bool {
         matches!(self.stage, Stage::Online | Stage::Resuming)
             && usable(&mut self.channels, id).is_ok()
     }
@@ -264,10 +266,22 @@ impl State {
     }
 
     pub(crate) fn requeue(&mut self, id: u32, epoch: Option<u64>, deliveries: &[DeliverySpans]) {
-        let Some(epoch) = epoch else { return };
-        for delivery in deliveries {
-            // A stale one has been requeued already.
-            let _ = self.settle(id, epoch, delivery.tag, Settlement::Requeue);
+        // Stale ones have been requeued already.
+        let channel = self.channels.get_mut(&id);
+        let Some(channel) = channel.filter(|channel| Some(channel.epoch.get()) == epoch) else {
+            return;
+        };
+        for &DeliverySpans { tag, .. } in deliveries {
+            match &mut channel.transactions {
+                Some(transactions) => transactions.note_orphan(tag),
+                None => {
+                    channel.mark_dirty(id, &mut self.dirty);
+                    channel
+                        .outbox
+                        .settle(&mut self.wire, tag, Settlement::Requeue);
+                }
+            }
         }
+        self.requeue_orphans(id);
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use mq_proto::native::{Heartbeat, MAX_FRAME_BYTES, Received, Request, code};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, MissedTickBehavior};
 
@@ -60,6 +60,8 @@ impl Driver {
             };
             tracing::warn!(%cause, address = self.link.options.address, "connection lost");
             self.link.update(|state| state.lose(&cause));
+            // A commit that waits for its publishes can now report the loss.
+            self.link.room.notify_waiters();
             // A broker that accepts logins and then drops them must not be dialled in a tight loop.
             if since.elapsed() > MAX_BACKOFF {
                 self.backoff = FIRST_BACKOFF;
@@ -115,15 +117,16 @@ async fn redial(link: &Link, backoff: &mut Duration) -> Result<Socket> {
 /// Serves one socket until the connection is closed, or the socket fails.
 async fn serve(link: &Link, socket: Socket) -> io::Result<()> {
     let Socket {
-        mut stream,
+        stream,
         mut input,
         terms,
     } = socket;
-    let (mut reader, mut writer) = stream.split();
+    let (mut reader, mut writer) = tokio::io::split(stream);
     let mut clock = Clock::new(terms.heartbeat_ms);
     let mut ticks = tokio::time::interval(clock.tick_period(link.options.timeout));
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let (mut output, mut written) = (Vec::new(), 0);
+    let mut flushed = true;
     loop {
         receive(link, &mut input)?;
         let (closed, may_read) = link.update(|state| {
@@ -144,7 +147,8 @@ async fn serve(link: &Link, socket: Socket) -> io::Result<()> {
         }
         // Reading goes on while a write is stuck, or each side could wait for the other.
         tokio::select! {
-            count = writer.write(&output[written..]), if written < output.len() => {
+            count = transmit(&mut writer, &output[written..]), if written < output.len() || !flushed => {
+                flushed = written == output.len();
                 written += count?;
                 clock.spoke = true;
             }
@@ -161,6 +165,14 @@ async fn serve(link: &Link, socket: Socket) -> io::Result<()> {
                 link.update(|state| clock.tick(state))?;
             }
         }
+    }
+}
+
+/// Writes some of `bytes`, or flushes if there are none. Dropping it loses nothing.
+async fn transmit(writer: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> io::Result<usize> {
+    match bytes {
+        [] => writer.flush().await.map(|()| 0),
+        _ => writer.write(bytes).await,
     }
 }
 

@@ -10,7 +10,10 @@ mod outbox;
 mod recovery;
 mod socket;
 mod state;
+#[cfg(feature = "tls")]
+mod tls;
 mod topology;
+mod transaction;
 mod wire;
 
 use std::sync::{Mutex, PoisonError};

@@ -11,7 +11,7 @@ use crate::Confirm;
 /// A batch is full at either of these, so that the broker works on one while the next is filled.
 const BATCH_BYTES: usize = 64 << 10;
 const BATCH_MESSAGES: usize = 512;
-const BATCH_RANGES: usize = 4096;
+pub(super) const BATCH_RANGES: usize = 4096;
 
 /// What becomes of a delivery.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -86,13 +86,7 @@ impl Outbox {
             self.seal(wire);
         }
         self.settlement = how;
-        match self.ranges.last_mut() {
-            Some(range) if range.last.checked_add(1) == Some(tag) => range.last = tag,
-            _ => self.ranges.push(TagRange {
-                first: tag,
-                last: tag,
-            }),
-        }
+        add_tag(&mut self.ranges, tag);
     }
 
     /// Turns all that is gathered into frames. Publishes go first, so that a worker's ack never
@@ -125,5 +119,16 @@ impl Outbox {
         };
         self.head.request_id = wire.expect(Pending::Publish(batch));
         self.messages.finish(&self.head, &mut wire.out);
+    }
+}
+
+#[inline]
+pub(super) fn add_tag(ranges: &mut Vec<TagRange>, tag: u64) {
+    match ranges.last_mut() {
+        Some(range) if range.last.checked_add(1) == Some(tag) => range.last = tag,
+        _ => ranges.push(TagRange {
+            first: tag,
+            last: tag,
+        }),
     }
 }

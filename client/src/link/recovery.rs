@@ -3,7 +3,9 @@
 use std::io;
 use std::time::Duration;
 
-use mq_proto::native::{CloseChannel, LoginOk, OpenChannel, Request, Response, SetPrefetch, code};
+use mq_proto::native::{
+    CloseChannel, EnableTransactions, LoginOk, OpenChannel, Request, Response, SetPrefetch, code,
+};
 use tokio::time::Instant;
 
 use super::state::{Stage, State};
@@ -28,8 +30,11 @@ impl State {
             _ => self.stage = Stage::Offline,
         }
         let mut abandoned = Vec::new();
-        for (&id, channel) in &self.channels {
+        for (&id, channel) in &mut self.channels {
             channel.epoch.advance();
+            if let Some(transactions) = &mut channel.transactions {
+                transactions.disconnect(&self.last_fault);
+            }
             let consumers = channel.consumers.iter();
             let dropped = consumers.filter(|(_, consumer)| consumer.inbox.is_closed());
             abandoned.extend(dropped.map(|(tag, _)| (id, tag.clone())));
@@ -110,6 +115,9 @@ impl State {
                 }
                 .into(),
             ));
+            if channel.transactions.is_some() {
+                requests.push((id, EnableTransactions::default().into()));
+            }
             let started = channel
                 .consumers
                 .values()
@@ -133,7 +141,7 @@ impl State {
             }
             tracing::warn!(%error, request = request.type_name(), "not restored after reconnecting");
             match request {
-                Request::OpenChannel(_) => {
+                Request::OpenChannel(_) | Request::EnableTransactions(_) => {
                     let reason = format!("the channel could not be opened again: {error}");
                     self.end_channel(id, Some(Error::Closed(reason)));
                 }

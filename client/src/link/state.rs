@@ -15,7 +15,7 @@ use super::outbox::Settlement;
 use super::topology::Topology;
 use super::wire::{Pending, Wire};
 use crate::message::Uuids;
-use crate::{Confirm, Error, Message, Options, Result, Status};
+use crate::{Confirm, Error, Options, Result, Status};
 
 const MAX_UNCONFIRMED: usize = 65_536;
 /// Less than a full batch, so that each is on its way before the next is begun.
@@ -59,7 +59,7 @@ pub(crate) struct State {
     /// Whether the driver has been woken since it last took the frames.
     woken: bool,
     /// The channels that may have something in their outboxes.
-    dirty: Vec<u32>,
+    pub(super) dirty: Vec<u32>,
     timeout: Duration,
     uuids: Uuids,
 }
@@ -90,9 +90,17 @@ impl State {
 
     /// Adds a message to its channel's batch, or gives `None` if it must wait.
     #[inline]
-    pub(crate) fn publish(&mut self, id: u32, message: &Message<'_>) -> Result<Option<Confirm>> {
+    pub(crate) fn publish(
+        &mut self,
+        id: u32,
+        exchange: &str,
+        message: &MessageRef<'_>,
+    ) -> Result<Option<Confirm>> {
         let online = self.is_online()?;
         let channel = channels::usable(&mut self.channels, id)?;
+        if let Some(transactions) = &mut channel.transactions {
+            transactions.check()?;
+        }
         // Holding publishes back while blocked keeps the broker reading this connection's acks. The
         // bound on `out` makes a publisher that never awaits anything else yield to the driver.
         if !online
@@ -104,13 +112,13 @@ impl State {
             return Ok(None);
         }
         let mut uuid = [0; Hyphenated::LENGTH];
-        let message_id = match message.content.message_id {
+        let message_id = match message.message_id {
             Some(id) => id,
             None => self.uuids.generate().encode_lower(&mut uuid).as_bytes(),
         };
         let content = MessageRef {
             message_id: Some(message_id),
-            ..message.content
+            ..*message
         };
         let (bytes, body_bytes) = (content.encoded_len(), content.body.len());
         Error::check_limit(
@@ -121,13 +129,11 @@ impl State {
         Error::check_limit("bytes of properties", bytes - body_bytes, METADATA_BYTES)?;
         channel.mark_dirty(id, &mut self.dirty);
         let outbox = &mut channel.outbox;
-        Ok(Some(outbox.publish(
-            &mut self.wire,
-            message.exchange,
-            &content,
-            bytes,
-            self.timeout,
-        )))
+        let confirm = outbox.publish(&mut self.wire, exchange, &content, bytes, self.timeout);
+        if let Some(transactions) = &mut channel.transactions {
+            transactions.note_publish(&confirm);
+        }
+        Ok(Some(confirm))
     }
 
     #[inline]
@@ -137,8 +143,15 @@ impl State {
             .get_mut(&id)
             .filter(|c| c.epoch.get() == epoch);
         let Some(channel) = channel else {
+            // What was published for this delivery must not be committed without its ack.
+            if let Some(transactions) = self.transactions(id) {
+                transactions.lose(Error::StaleDelivery.to_string());
+            }
             return Err(Error::StaleDelivery);
         };
+        if let Some(transactions) = &mut channel.transactions {
+            transactions.note_settlement(tag);
+        }
         channel.mark_dirty(id, &mut self.dirty);
         channel.outbox.settle(&mut self.wire, tag, how);
         Ok(())
@@ -155,11 +168,13 @@ impl State {
         if let Some(topology) = &self.topology {
             topology.check_room(request)?;
         }
-        if !online || self.wire.pending.len() >= MAX_UNANSWERED {
+        let early = matches!(request, Request::Commit(_)) && !self.may_commit(id)?;
+        if early || !online || self.wire.pending.len() >= MAX_UNANSWERED {
             return Ok(None);
         }
         let (caller, answer) = oneshot::channel();
         self.send(id, request.clone(), Some(caller));
+        self.note_transaction_step(id, request);
         if let Request::CloseChannel(_) = request {
             self.end_channel(id, None);
         }

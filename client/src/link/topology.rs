@@ -57,14 +57,9 @@ impl Topology {
                 ..
             }) => {
                 vhost.bindings.remove(&binding.encode_to_vec());
-                vhost.forget_if_auto_deleted(&binding.exchange);
+                vhost.forget_auto_deleted(vec![binding.exchange]);
             }
-            Request::DeleteExchange(exchange) => {
-                vhost.exchanges.remove(&exchange.name);
-                vhost
-                    .bindings
-                    .retain(|_, binding| binding.exchange != exchange.name);
-            }
+            Request::DeleteExchange(exchange) => vhost.forget_exchange(&exchange.name),
             Request::DeleteQueue(queue) => vhost.forget_queue(&queue.name),
             _ => {}
         }
@@ -112,25 +107,37 @@ impl Vhost {
 
     fn forget_queue(&mut self, name: &str) {
         self.queues.remove(name);
-        let unbound = self
-            .bindings
-            .extract_if(.., |_, binding| binding.queue == name);
-        for (_, binding) in unbound.collect::<Vec<_>>() {
-            self.forget_if_auto_deleted(&binding.exchange);
-        }
+        let sources = self.unbind(|b| b.queue == name && b.destination_exchange.is_empty());
+        self.forget_auto_deleted(sources);
     }
 
-    fn forget_if_auto_deleted(&mut self, exchange: &str) {
-        if self
-            .exchanges
-            .get(exchange)
-            .is_some_and(|exchange| exchange.auto_delete)
-            && !self
-                .bindings
-                .values()
-                .any(|binding| binding.exchange == exchange)
-        {
-            self.exchanges.remove(exchange);
+    fn forget_exchange(&mut self, name: &str) {
+        let sources = self.remove_exchange(name);
+        self.forget_auto_deleted(sources);
+    }
+
+    /// Gives the exchanges that have lost a binding by it.
+    fn remove_exchange(&mut self, name: &str) -> Vec<String> {
+        self.exchanges.remove(name);
+        self.unbind(|b| {
+            b.exchange == name || (b.destination_exchange == name && b.queue.is_empty())
+        })
+    }
+
+    /// Gives the sources of the bindings that it removes.
+    fn unbind(&mut self, goes: impl Fn(&Binding) -> bool) -> Vec<String> {
+        let unbound = self.bindings.extract_if(.., |_, binding| goes(binding));
+        unbound.map(|(_, binding)| binding.exchange).collect()
+    }
+
+    /// `sources` have each lost a binding. One that goes for that may take others along.
+    fn forget_auto_deleted(&mut self, mut sources: Vec<String>) {
+        while let Some(name) = sources.pop() {
+            if self.exchanges.get(&name).is_some_and(|e| e.auto_delete)
+                && !self.bindings.values().any(|b| b.exchange == name)
+            {
+                sources.extend(self.remove_exchange(&name));
+            }
         }
     }
 }

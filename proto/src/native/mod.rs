@@ -60,6 +60,8 @@ pub use received::{Batch, DeliverySpans, Received, Span};
 pub const PROTOCOL_VERSION: u32 = 1;
 /// The TCP port that a broker listens on unless told otherwise.
 pub const DEFAULT_PORT: u16 = 5680;
+/// The TCP port for the protocol within TLS.
+pub const DEFAULT_TLS_PORT: u16 = 5681;
 /// The largest frame before the login is answered.
 pub const MAX_LOGIN_FRAME_BYTES: usize = 4096;
 /// The largest message body.

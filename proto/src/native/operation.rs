@@ -92,6 +92,7 @@ direction! {
     /// A frame from a client to the broker.
     Request {
         with_ids: Publish Ack Nack Pull Consume Cancel SetPrefetch
+            Commit Rollback EnableTransactions
             DeclareExchange DeleteExchange DeclareQueue DeleteQueue Purge Bind Unbind
             OpenChannel CloseChannel DeclareVhost DeleteVhost Login CloseConnection;
         without: Heartbeat;

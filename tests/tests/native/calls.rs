@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::time::Duration;
 
 use mq_client::*;
-use mq_tests::{Broker, soon};
+use mq_tests::{Broker, Signal, eventually, soon};
 
 /// A wait that no passing test sits out.
 pub(crate) const LONG: Duration = Duration::from_secs(50);
@@ -40,6 +40,15 @@ pub(crate) async fn declare(channel: &Channel, queue: &str) {
 
 pub(crate) async fn inspect(channel: &Channel, queue: &str) -> Result<QueueInfo> {
     channel.declare_queue(Queue::existing(queue)).await
+}
+
+/// Kills and starts the broker, and waits until `channel` works again. The queue `q` must exist.
+pub(crate) async fn crash(broker: &mut Broker, channel: &Channel) {
+    broker.restart(Signal::KILL);
+    eventually("the client is back", async || {
+        inspect(channel, "q").await.is_ok()
+    })
+    .await;
 }
 
 /// Stores a message in `q` for each item.

@@ -3,9 +3,11 @@
 //! Where a test compares bodies as one line, a `*` marks a redelivered message.
 #![cfg(test)]
 
+mod arguments;
 mod bad_frames;
 mod calls;
 mod crossing;
+mod exchange_bindings;
 mod keys;
 mod mechanisms;
 mod mqctl;
@@ -13,5 +15,7 @@ mod pulls;
 mod recovery;
 mod requests;
 mod scenarios;
+mod tls;
+mod transactions;
 mod vhosts;
 mod wire;

@@ -1,0 +1,136 @@
+//! Typed forms of the arguments of queues, exchanges and consumers.
+
+use std::time::Duration;
+
+use crate::{Exchange, Queue, Subscription, Table, Value};
+
+/// What a queue at its length limit does with one more message.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Overflow {
+    /// Takes it, and drops or dead-letters the oldest.
+    #[default]
+    DropHead,
+    /// Turns it down, so that its publisher gets [`Error::Refused`](crate::Error::Refused).
+    RejectPublish,
+    /// Turns it down, and dead-letters it too.
+    RejectPublishAndDeadLetter,
+}
+
+impl Queue {
+    /// Drops or dead-letters a message that has waited this long.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use mq_client::Queue;
+    ///
+    /// // What is published here reaches the queue `jobs` half a minute later.
+    /// let retries = Queue::durable("retries")
+    ///     .message_ttl(Duration::from_secs(30))
+    ///     .dead_letter_queue("jobs");
+    /// ```
+    pub fn message_ttl(self, ttl: Duration) -> Self {
+        self.argument("x-message-ttl", whole_millis(ttl))
+    }
+
+    /// Has the queue deleted once it has gone unused for this long.
+    pub fn expires(self, unused: Duration) -> Self {
+        self.argument("x-expires", whole_millis(unused))
+    }
+
+    /// Limits the number of ready messages.
+    pub fn max_length(self, messages: u64) -> Self {
+        self.argument("x-max-length", signed(messages))
+    }
+
+    /// Limits the size of the ready messages' bodies.
+    pub fn max_length_bytes(self, bytes: u64) -> Self {
+        self.argument("x-max-length-bytes", signed(bytes))
+    }
+
+    /// Says what happens at either length limit.
+    pub fn overflow(self, overflow: Overflow) -> Self {
+        let mode = match overflow {
+            Overflow::DropHead => "drop-head",
+            Overflow::RejectPublish => "reject-publish",
+            Overflow::RejectPublishAndDeadLetter => "reject-publish-dlx",
+        };
+        self.argument("x-overflow", mode)
+    }
+
+    /// Publishes rejected, expired and dropped messages to this exchange.
+    pub fn dead_letter_exchange(self, exchange: &str) -> Self {
+        self.argument("x-dead-letter-exchange", exchange)
+    }
+
+    /// Gives dead letters this routing key in place of their own.
+    pub fn dead_letter_routing_key(self, key: &str) -> Self {
+        self.argument("x-dead-letter-routing-key", key)
+    }
+
+    /// Sends dead letters straight to this queue, through the default exchange.
+    pub fn dead_letter_queue(self, queue: &str) -> Self {
+        self.dead_letter_exchange("").dead_letter_routing_key(queue)
+    }
+
+    /// Drops or dead-letters a message that is requeued more often than this.
+    pub fn delivery_limit(self, requeues: u32) -> Self {
+        self.argument("x-delivery-limit", signed(requeues))
+    }
+
+    /// Orders messages by their [`priority`](crate::Message::priority), up to this one.
+    pub fn max_priority(self, priority: u8) -> Self {
+        self.argument("x-max-priority", signed(priority))
+    }
+
+    /// Delivers to one consumer at a time; the others stand by.
+    pub fn single_active_consumer(self) -> Self {
+        self.argument("x-single-active-consumer", true)
+    }
+
+    /// Closes the channel of a consumer that leaves a delivery unsettled for this long.
+    pub fn consumer_timeout(self, timeout: Duration) -> Self {
+        self.argument(CONSUMER_TIMEOUT, whole_millis(timeout))
+    }
+}
+
+impl Exchange {
+    /// Hands the messages that match no binding to this other exchange.
+    pub fn alternate(self, exchange: &str) -> Self {
+        self.argument("alternate-exchange", exchange)
+    }
+
+    /// Allows only `A-Z`, `a-z`, `0-9` and `_` in the words of keys.
+    pub fn strict_keys(self) -> Self {
+        self.argument("x-strict-keys", true)
+    }
+}
+
+impl Subscription {
+    /// Is served before consumers of a lower priority, while it has room. The default is 0.
+    pub fn priority(self, priority: i32) -> Self {
+        self.argument("x-priority", priority)
+    }
+
+    /// Has the broker close the channel if a delivery stays unsettled for this long.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        self.argument(CONSUMER_TIMEOUT, whole_millis(timeout))
+    }
+}
+
+const CONSUMER_TIMEOUT: &str = "x-consumer-timeout";
+
+/// Replaces any earlier value, since a table may hold a name twice.
+pub(crate) fn set(arguments: &mut Option<Table>, name: &str, value: impl Into<Value>) {
+    let mut table = arguments.take().unwrap_or_default();
+    table.fields.retain(|field| field.name != name);
+    *arguments = Some(table.with(name, value));
+}
+
+/// Rounds up, because 0 has a meaning of its own.
+pub(crate) fn whole_millis(duration: Duration) -> i64 {
+    signed(duration.as_nanos().div_ceil(1_000_000))
+}
+
+fn signed(number: impl TryInto<i64>) -> i64 {
+    number.try_into().unwrap_or(i64::MAX)
+}
