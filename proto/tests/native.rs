@@ -202,6 +202,33 @@ fn a_message_that_is_read_and_written_in_place_is_the_one_that_prost_sees() {
 }
 
 #[test]
+fn tags_of_every_width_are_written_and_read_in_place() {
+    let tags: Vec<u64> = (0..64)
+        .flat_map(|bit| [1 << bit, u64::MAX >> bit])
+        .collect();
+    let mut wire = Vec::new();
+    let mut frame = DeliveryFrame::deliver(&Deliver::default(), &mut wire);
+    for &tag in &tags {
+        frame.push(
+            &StoredDelivery {
+                tag,
+                ..StoredDelivery::default()
+            },
+            true,
+        );
+    }
+    assert!(frame.finish().is_empty());
+    let by_prost = Response::decode(&mut wire[..].into(), MAX_FRAME_BYTES);
+    let Ok(Some(Response::Deliver(by_prost))) = by_prost else {
+        panic!("{by_prost:?}");
+    };
+    assert!(by_prost.deliveries.iter().map(|d| &d.tag).eq(&tags));
+    let in_place = Received::decode(&mut wire[..].into(), MAX_FRAME_BYTES);
+    let in_place = in_place.unwrap().unwrap().batch;
+    assert!(in_place.deliveries.iter().map(|d| &d.tag).eq(&tags));
+}
+
+#[test]
 fn only_bodies_may_make_a_request_large() {
     let large = Message {
         body: vec![0; 2 * MAX_METADATA_BYTES].into(),

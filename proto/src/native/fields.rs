@@ -2,8 +2,7 @@
 
 use bytes::BufMut;
 use prost::encoding::{
-    DecodeContext, WireType, decode_key, decode_varint, encode_varint, encoded_len_varint,
-    skip_field,
+    DecodeContext, WireType, decode_key, decode_varint, encoded_len_varint, skip_field,
 };
 
 use super::Error;
@@ -59,6 +58,8 @@ pub(super) fn each<'a>(
             [key @ 8..0x80, low, high @ ..0x80, ref tail @ ..] => {
                 Some((key, usize::from(low & 0x7f) | usize::from(high) << 7, tail))
             }
+            // Delivery tags soon take more.
+            [key @ 8..0x80, ref tail @ ..] => long_number(tail).map(|(n, tail)| (key, n, tail)),
             _ => None,
         };
         let (field, value);
@@ -74,6 +75,19 @@ pub(super) fn each<'a>(
         visit(field, value)?;
     }
     Ok(())
+}
+
+/// The varint at the front of `bytes` and what follows it, unless it might overflow.
+#[inline(always)]
+fn long_number(bytes: &[u8]) -> Option<(usize, &[u8])> {
+    let mut number = 0;
+    for (at, &byte) in bytes.iter().take(size_of::<usize>()).enumerate() {
+        number |= usize::from(byte & 0x7f) << (7 * at);
+        if byte < 0x80 {
+            return Some((number, &bytes[at + 1..]));
+        }
+    }
+    None
 }
 
 /// The first field's number and value, and what follows it.
@@ -111,9 +125,13 @@ fn put_key_and(out: &mut impl BufMut, field: u32, wire_type: WireType, number: u
         ..0x80 => out.put_slice(&[key, number as u8]),
         0x80..0x4000 => out.put_slice(&[key, number as u8 | 0x80, (number >> 7) as u8]),
         _ => {
-            let mut bytes = [key; 11];
-            encode_varint(number, &mut &mut bytes[1..]);
-            out.put_slice(&bytes[..number_len(number)]);
+            out.put_slice(&[key, number as u8 | 0x80, (number >> 7) as u8 | 0x80]);
+            let mut rest = number >> 14;
+            while rest >= 0x80 {
+                out.put_slice(&[rest as u8 | 0x80]);
+                rest >>= 7;
+            }
+            out.put_slice(&[rest as u8]);
         }
     }
 }

@@ -22,6 +22,7 @@ mod fields;
 mod frame;
 mod message;
 mod operation;
+mod plain;
 mod properties;
 mod received;
 mod table;

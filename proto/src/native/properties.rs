@@ -4,7 +4,7 @@
 use prost::Message as _;
 
 use super::fields::{self, put_bytes, put_number};
-use super::{Error, MAX_MESSAGE_BYTES, MAX_PROPERTY_BYTES, MessageRef, Table, check_name};
+use super::{Error, MAX_MESSAGE_BYTES, MAX_PROPERTY_BYTES, MessageRef, Table, check_name, plain};
 use crate::amqp::{self, RawTable};
 
 // Field numbers in `mq.proto`.
@@ -32,14 +32,27 @@ fn strings<'p, 'a>(
 
 /// Reads and checks a message's protobuf bytes, and appends all its properties to `out` as AMQP
 /// encodes them. The result's own `properties` is `None`. After an error, `out` is as it was.
-#[inline]
+#[inline(always)]
 pub fn to_amqp<'a>(bytes: &'a [u8], out: &mut Vec<u8>) -> Result<MessageRef<'a>, Error> {
-    let (mut list, mut headers) = (amqp::Properties::default(), None);
-    let message = MessageRef::decode(bytes, |nested| merge(nested, &mut list, &mut headers))?;
+    let mut has_properties = false;
+    let message = MessageRef::decode(bytes, |_| {
+        has_properties = true;
+        Ok(())
+    })?;
     message.check()?;
     if message.body.len() > MAX_MESSAGE_BYTES {
         return Err(Error::TooLarge("body", MAX_MESSAGE_BYTES));
     }
+    match message.message_id {
+        Some(id) if !has_properties => plain::encode(id, message.delivery_mode, out),
+        _ => encode_any(bytes, out)?,
+    }
+    Ok(message)
+}
+
+fn encode_any(bytes: &[u8], out: &mut Vec<u8>) -> Result<(), Error> {
+    let (mut list, mut headers) = (amqp::Properties::default(), None);
+    let message = MessageRef::decode(bytes, |nested| merge(nested, &mut list, &mut headers))?;
     let headers = match &headers {
         Some(table) => Some(amqp::Table::try_from(table)?.to_bytes()),
         None => None,
@@ -56,7 +69,7 @@ pub fn to_amqp<'a>(bytes: &'a [u8], out: &mut Vec<u8>) -> Result<MessageRef<'a>,
         out.truncate(start);
         return Err(Error::TooLarge("property list", MAX_PROPERTY_BYTES));
     }
-    Ok(message)
+    Ok(())
 }
 
 fn merge<'a>(
@@ -89,6 +102,13 @@ fn merge<'a>(
 /// out, since failing here would stop its queue for good.
 #[inline]
 pub(super) fn from_amqp<'a>(list: &'a [u8], out: &mut Vec<u8>) -> (Option<&'a [u8]>, Option<u8>) {
+    match plain::decode(list) {
+        Some((id, delivery_mode)) => (Some(id), delivery_mode),
+        None => decode_any(list, out),
+    }
+}
+
+fn decode_any<'a>(list: &'a [u8], out: &mut Vec<u8>) -> (Option<&'a [u8]>, Option<u8>) {
     let mut list = amqp::Properties::decode(list).unwrap_or_default();
     for (field, _, value) in strings(&mut list) {
         if let Some(value) = value {

@@ -15,6 +15,8 @@ use super::{
 
 /// Its field number in `mq.proto`.
 const CONSUMER_TAG: u32 = 3;
+/// The most deliveries that room is made for on a guess.
+const MAX_RESERVED: usize = 1024;
 
 /// A frame from the broker, with its deliveries, if it has any, kept apart.
 #[derive(Debug)]
@@ -97,7 +99,14 @@ impl Received {
         fields::each(&payload, |field, value| {
             match (field, &mut response) {
                 _ if field == deliveries_field => {
-                    deliveries.push(DeliverySpans::decode(value.bytes()?, &payload)?)
+                    let bytes = value.bytes()?;
+                    if deliveries.is_empty() {
+                        // A frame's messages tend to be of one size.
+                        deliveries.reserve((payload.len() / (bytes.len() + 1)).min(MAX_RESERVED));
+                    }
+                    deliveries
+                        .push_mut(DeliverySpans::default())
+                        .merge(bytes, &payload)?;
                 }
                 (CHANNEL_ID, Response::Deliver(head)) => head.channel_id = value.number()? as u32,
                 (CONSUMER_TAG, Response::Deliver(head)) => head.consumer_tag = value.text()?.into(),
@@ -116,29 +125,28 @@ impl Received {
 }
 
 impl DeliverySpans {
+    /// Fills it in where it lies, since moving what was just written stalls the processor.
     #[inline]
-    fn decode(bytes: &[u8], whole: &Bytes) -> Result<Self, Error> {
-        let mut delivery = Self::default();
+    fn merge(&mut self, bytes: &[u8], whole: &Bytes) -> Result<(), Error> {
         fields::each(bytes, |field, value| {
             match field {
-                TAG => delivery.tag = value.number()?,
-                REDELIVERED => delivery.redelivered = value.number()? != 0,
-                EXCHANGE => delivery.exchange = Span::of(value.bytes()?, whole),
+                TAG => self.tag = value.number()?,
+                REDELIVERED => self.redelivered = value.number()? != 0,
+                EXCHANGE => self.exchange = Span::of(value.bytes()?, whole),
                 MESSAGE => {
                     let message = MessageRef::decode(value.bytes()?, |nested| {
-                        let properties = delivery.properties.get_or_insert_default();
+                        let properties = self.properties.get_or_insert_default();
                         Ok(properties.merge(whole.slice_ref(nested))?)
                     })?;
-                    delivery.routing_key = Span::of(message.routing_key, whole);
-                    delivery.body = Span::of(message.body, whole);
-                    delivery.message_id = message.message_id.map(|id| Span::of(id, whole));
-                    delivery.delivery_mode = message.delivery_mode;
-                    delivery.mechanism = message.mechanism;
+                    self.routing_key = Span::of(message.routing_key, whole);
+                    self.body = Span::of(message.body, whole);
+                    self.message_id = message.message_id.map(|id| Span::of(id, whole));
+                    self.delivery_mode = message.delivery_mode;
+                    self.mechanism = message.mechanism;
                 }
                 _ => {}
             }
             Ok(())
-        })?;
-        Ok(delivery)
+        })
     }
 }
