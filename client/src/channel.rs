@@ -70,14 +70,31 @@ impl Channel {
     /// }
     /// # Ok(()) }
     /// ```
+    #[inline]
     pub async fn publish(&self, message: Message<'_>) -> Result<Confirm> {
-        check_name("exchange name", message.exchange)?;
-        let overridden = message.overridden_properties();
-        let mut content = message.content;
-        content.properties = overridden.as_deref().or(content.properties);
-        content.check()?;
+        match self.publish_at_once(&message) {
+            Some(confirm) => Ok(confirm),
+            // Boxed, so that the usual case does not pay for a future with a timer in it.
+            None => Box::pin(self.publish_with_patience(&message)).await,
+        }
+    }
+
+    /// The usual case, whose result fits in registers. It leaves every error to be found again.
+    fn publish_at_once(&self, message: &Message<'_>) -> Option<Confirm> {
+        let (id, exchange, content) = (self.id(), message.exchange, &message.content);
+        if message.has_overrides() || message.check().is_err() {
+            return None;
+        }
         self.link()
-            .admit(|state| state.publish(self.id(), message.exchange, &content))
+            .update(|state| state.publish(id, exchange, content).ok()?)
+    }
+
+    async fn publish_with_patience(&self, message: &Message<'_>) -> Result<Confirm> {
+        let (overridden, mut message) = (message.overridden_properties(), *message);
+        message.content.properties = overridden.as_ref().or(message.content.properties);
+        message.check()?;
+        self.link()
+            .admit(|state| state.publish(self.id(), message.exchange, &message.content))
             .await
     }
 
@@ -125,14 +142,17 @@ impl Channel {
         Ok(call.await?.0.response)
     }
 
+    #[inline]
     pub(crate) fn link(&self) -> &Link {
         self.0.connection.link()
     }
 
+    #[inline]
     pub(crate) fn id(&self) -> u32 {
         self.0.id
     }
 
+    #[inline]
     pub(crate) fn epoch(&self) -> u64 {
         self.0.epoch.get()
     }

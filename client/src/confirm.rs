@@ -1,5 +1,6 @@
 //! The future of one publish, and the verdict that a whole batch of them shares.
 
+use std::collections::BTreeMap;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::task::{Context, Poll, Waker};
@@ -20,14 +21,13 @@ use crate::{Error, Result};
 pub struct Confirm {
     verdict: Arc<Verdict>,
     index: u32,
-    /// Its place among the verdict's wakers, so that polling again replaces rather than adds.
-    waker_slot: Option<usize>,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Verdict {
     outcome: OnceLock<Result<Vec<NotStored>>>,
-    wakers: Mutex<Vec<Waker>>,
+    /// By message, so that polling again replaces rather than adds.
+    wakers: Mutex<BTreeMap<u32, Waker>>,
 }
 
 impl Verdict {
@@ -35,22 +35,19 @@ impl Verdict {
     pub(crate) fn give(&self, outcome: Result<Vec<NotStored>>) {
         if self.outcome.set(outcome).is_ok() {
             let wakers = std::mem::take(&mut *self.wakers());
-            wakers.into_iter().for_each(Waker::wake);
+            wakers.into_values().for_each(Waker::wake);
         }
     }
 
-    fn wakers(&self) -> MutexGuard<'_, Vec<Waker>> {
+    fn wakers(&self) -> MutexGuard<'_, BTreeMap<u32, Waker>> {
         self.wakers.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Confirm {
+    #[inline]
     pub(crate) fn new(verdict: Arc<Verdict>, index: u32) -> Self {
-        Self {
-            verdict,
-            index,
-            waker_slot: None,
-        }
+        Self { verdict, index }
     }
 
     /// A second handle, for one message of each batch.
@@ -68,7 +65,16 @@ impl Confirm {
         })
     }
 
-    #[inline]
+    fn poll_outcome(&self, context: &Context<'_>) -> Poll<Result<()>> {
+        // Looking under the lock, since the verdict takes the wakers only once.
+        let mut wakers = self.verdict.wakers();
+        let Some(outcome) = self.outcome() else {
+            wakers.insert(self.index, context.waker().clone());
+            return Poll::Pending;
+        };
+        Poll::Ready(outcome)
+    }
+
     fn outcome(&self) -> Option<Result<()>> {
         let not_stored = match self.verdict.outcome.get()? {
             Ok(not_stored) => not_stored,
@@ -92,23 +98,11 @@ fn failure(entry: &NotStored) -> Error {
 impl Future for Confirm {
     type Output = Result<()>;
 
+    #[inline]
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
-        let this = self.get_mut();
-        if let Some(outcome) = this.outcome() {
-            return Poll::Ready(outcome);
+        match self.verdict.outcome.get() {
+            Some(Ok(not_stored)) if not_stored.is_empty() => Poll::Ready(Ok(())),
+            _ => self.poll_outcome(context),
         }
-        let mut wakers = this.verdict.wakers();
-        // The verdict may have come, and taken the wakers, before the lock was had.
-        if let Some(outcome) = this.outcome() {
-            return Poll::Ready(outcome);
-        }
-        match this.waker_slot {
-            Some(slot) => wakers[slot].clone_from(context.waker()),
-            None => {
-                this.waker_slot = Some(wakers.len());
-                wakers.push(context.waker().clone());
-            }
-        }
-        Poll::Pending
     }
 }

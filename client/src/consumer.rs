@@ -108,8 +108,22 @@ pub struct Consumer {
 
 impl Consumer {
     /// Waits, with no time-out, for the next delivery; `None` is the end. Safe in `select!`.
+    #[inline]
     pub async fn recv(&mut self) -> Result<Option<Delivery>> {
-        self.try_next().await
+        match self.next_of_batch() {
+            Some(delivery) => Ok(Some(delivery)),
+            None => self.try_next().await,
+        }
+    }
+
+    #[inline]
+    fn next_of_batch(&mut self) -> Option<Delivery> {
+        let current = self.current.as_mut()?;
+        // The broker has requeued stale deliveries, so handing them out would only double work.
+        match current.epoch() {
+            Some(epoch) if epoch != self.channel.epoch() => None,
+            _ => current.next(),
+        }
     }
 
     /// Stops the flow. Deliveries that were on their way can still be read and settled.
@@ -133,13 +147,7 @@ impl Stream for Consumer {
     fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let this = self.get_mut();
         loop {
-            // The broker has requeued stale deliveries, so handing them out would only double work.
-            if let Some(current) = &mut this.current
-                && current
-                    .epoch()
-                    .is_none_or(|epoch| epoch == this.channel.epoch())
-                && let Some(delivery) = current.next()
-            {
+            if let Some(delivery) = this.next_of_batch() {
                 return Poll::Ready(Some(Ok(delivery)));
             }
             this.current = None;

@@ -6,7 +6,7 @@ use mq_proto::native::{
     Response, Unbind, check_name,
 };
 
-use crate::message::Uuids;
+use crate::uuids::Uuids;
 use crate::{Channel, Error, Result, Table, Value, arguments};
 
 /// A queue to declare.
@@ -216,7 +216,7 @@ impl Channel {
     pub async fn declare_queue(&self, Queue(mut queue): Queue) -> Result<QueueInfo> {
         if queue.name.is_empty() && !queue.passive {
             // A name made up by the broker would change at each reconnect, under the caller's feet.
-            queue.name = format!("mq.gen-{}", Uuids::new().generate());
+            queue.name = format!("mq.gen-{}", Uuids::new().generate().escape_ascii());
         }
         check("queue name", &queue.name, &queue.arguments)?;
         match self.call(queue).await? {

@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::vec;
 
 use bytes::Bytes;
 use mq_proto::native::{Batch, DeliverySpans, Span};
@@ -19,29 +18,29 @@ use crate::{Channel, Mechanism, Properties, Result, Value};
 ///
 /// It shares memory with its whole batch, so copy a small body that you keep for long.
 pub struct Delivery {
-    spans: DeliverySpans,
     source: Arc<Source>,
+    index: usize,
 }
 
-/// What the deliveries of a batch share, so that each costs one reference count.
+/// What the deliveries of a batch share, so that each costs one reference count and two words.
 struct Source {
-    bytes: Bytes,
+    batch: Batch,
     /// The channel to settle on, and its epoch at the time. `None` if auto-ack has done so.
     origin: Option<(Channel, u64)>,
 }
 
 /// The deliveries of a batch that have yet to be handed out.
 pub(crate) struct Deliveries {
-    rest: vec::IntoIter<DeliverySpans>,
+    next: usize,
     source: Arc<Source>,
 }
 
 impl Deliveries {
     pub(crate) fn new(batch: Batch, channel: &Channel, epoch: Option<u64>) -> Self {
         Self {
-            rest: batch.deliveries.into_iter(),
+            next: 0,
             source: Arc::new(Source {
-                bytes: batch.bytes,
+                batch,
                 origin: epoch.map(|epoch| (channel.clone(), epoch)),
             }),
         }
@@ -52,8 +51,9 @@ impl Deliveries {
         self.source.origin.as_ref().map(|(_, epoch)| *epoch)
     }
 
+    #[inline]
     pub(crate) fn unread(&self) -> &[DeliverySpans] {
-        self.rest.as_slice()
+        &self.source.batch.deliveries[self.next..]
     }
 }
 
@@ -62,20 +62,21 @@ impl Iterator for Deliveries {
 
     #[inline]
     fn next(&mut self) -> Option<Delivery> {
-        Some(Delivery {
-            spans: self.rest.next()?,
-            source: self.source.clone(),
-        })
+        let index = self.next;
+        self.source.batch.deliveries.get(index)?;
+        self.next += 1;
+        let source = self.source.clone();
+        Some(Delivery { source, index })
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
-        self.rest.size_hint()
+        self.unread().iter().size_hint()
     }
 }
 
 impl fmt::Debug for Deliveries {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} deliveries", self.rest.len())
+        write!(f, "{} deliveries", self.unread().len())
     }
 }
 
@@ -91,49 +92,54 @@ impl fmt::Debug for Delivery {
 
 impl Delivery {
     #[inline]
+    fn spans(&self) -> &DeliverySpans {
+        &self.source.batch.deliveries[self.index]
+    }
+
+    #[inline]
     fn part(&self, span: Span) -> &[u8] {
-        &self.source.bytes[span.range()]
+        &self.source.batch.bytes[span.range()]
     }
 
     /// The body.
     #[inline]
     pub fn body(&self) -> &[u8] {
-        self.part(self.spans.body)
+        self.part(self.spans().body)
     }
 
     /// The body as a handle that outlives this delivery, with no copy.
     pub fn shared_body(&self) -> Bytes {
-        self.source.bytes.slice(self.spans.body.range())
+        self.source.batch.bytes.slice(self.spans().body.range())
     }
 
     /// The key it was published with.
     pub fn routing_key(&self) -> &[u8] {
-        self.part(self.spans.routing_key)
+        self.part(self.spans().routing_key)
     }
 
     /// The exchange it was published to.
     pub fn exchange(&self) -> &[u8] {
-        self.part(self.spans.exchange)
+        self.part(self.spans().exchange)
     }
 
     /// The message's id.
     pub fn id(&self) -> Option<&[u8]> {
-        self.spans.message_id.map(|id| self.part(id))
+        self.spans().message_id.map(|id| self.part(id))
     }
 
     /// 1 if it was published as transient, and 2 if as persistent.
     pub fn delivery_mode(&self) -> Option<u8> {
-        self.spans.delivery_mode
+        self.spans().delivery_mode
     }
 
     /// How its publisher let it leave the queue.
     pub fn mechanism(&self) -> Mechanism {
-        self.spans.mechanism
+        self.spans().mechanism
     }
 
     /// Its headers and other AMQP properties, if it has any.
     pub fn properties(&self) -> Option<&Properties> {
-        self.spans.properties.as_deref()
+        self.spans().properties.as_deref()
     }
 
     /// The routing key for a reply, which goes through the default exchange.
@@ -153,15 +159,16 @@ impl Delivery {
 
     /// Whether it may have been delivered before.
     pub fn redelivered(&self) -> bool {
-        self.spans.redelivered
+        self.spans().redelivered
     }
 
     /// Its number on the channel. Numbers start again after a reconnect.
     pub fn tag(&self) -> u64 {
-        self.spans.tag
+        self.spans().tag
     }
 
     /// Removes the message from its queue.
+    #[inline]
     pub fn ack(self) -> Result<()> {
         self.settle(Settlement::Ack)
     }

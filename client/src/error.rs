@@ -81,6 +81,7 @@ impl Error {
         Self::Unknown(format!("the broker answered with {}", answer.type_name()))
     }
 
+    #[inline]
     pub(crate) fn check_limit(what: &'static str, amount: usize, limit: usize) -> Result<()> {
         if amount > limit {
             return Err(Self::Limit { what, limit });

@@ -78,6 +78,7 @@ mod link;
 mod message;
 mod options;
 mod transaction;
+mod uuids;
 
 pub use arguments::Overflow;
 pub use channel::Channel;

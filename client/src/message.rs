@@ -1,11 +1,9 @@
-//! A message to publish, and the ids given to those that have none.
+//! A message to publish.
 
-use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use bytes::Bytes;
-use mq_proto::native::MessageRef;
-use uuid::fmt::Hyphenated;
+use mq_proto::native::{self, MessageRef, check_name};
 
 use crate::arguments::whole_millis;
 use crate::{Mechanism, Properties};
@@ -118,44 +116,34 @@ impl<'a> Message<'a> {
         self
     }
 
-    /// All its properties, if a setter has changed any.
     #[inline]
-    pub(crate) fn overridden_properties(&self) -> Option<Box<Properties>> {
+    pub(crate) fn check(&self) -> Result<(), native::Error> {
+        check_name("exchange name", self.exchange)?;
+        self.content.check()
+    }
+
+    #[inline]
+    pub(crate) fn has_overrides(&self) -> bool {
+        self.overrides.is_some()
+    }
+
+    /// All its properties, if a setter has changed any.
+    pub(crate) fn overridden_properties(&self) -> Option<Properties> {
         Some(self.overrides.as_ref()?.apply(self.content.properties))
     }
 }
 
 impl Overrides<'_> {
-    fn apply(&self, base: Option<&Properties>) -> Box<Properties> {
+    fn apply(&self, base: Option<&Properties>) -> Properties {
         let base = base.cloned().unwrap_or_default();
         let expiration = self.expiration_ms.map(|ms| ms.to_string().into());
-        Box::new(Properties {
+        Properties {
             priority: self.priority.map(u32::from).or(base.priority),
             expiration: expiration.or(base.expiration),
             reply_to: self.reply_to.map(Bytes::copy_from_slice).or(base.reply_to),
             correlation_id: (self.correlation_id.map(Bytes::copy_from_slice))
                 .or(base.correlation_id),
             ..base
-        })
-    }
-}
-
-/// Makes version 4 UUIDs with no system call. They are unique, but not secret.
-///
-/// One generator has only 64 bits of state, so busy processes would in time run into each other's
-/// sequences. Two, seeded apart from the system's randomness, make that negligible.
-pub(crate) struct Uuids([fastrand::Rng; 2]);
-
-impl Uuids {
-    pub(crate) fn new() -> Self {
-        Self([0, 1].map(|n| fastrand::Rng::with_seed(RandomState::new().hash_one(n))))
-    }
-
-    pub(crate) fn generate(&mut self) -> Hyphenated {
-        let [high, low] = &mut self.0;
-        let bits = u128::from(high.u64(..)) << 64 | u128::from(low.u64(..));
-        uuid::Builder::from_random_bytes(bits.to_ne_bytes())
-            .into_uuid()
-            .hyphenated()
+        }
     }
 }

@@ -19,6 +19,7 @@ use crate::{Error, Result};
 pub(crate) struct Epoch(Arc<AtomicU64>);
 
 impl Epoch {
+    #[inline]
     pub(crate) fn get(&self) -> u64 {
         self.0.load(Ordering::Relaxed)
     }

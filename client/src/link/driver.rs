@@ -4,12 +4,12 @@ use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use bytes::BytesMut;
-use mq_proto::native::{Heartbeat, MAX_FRAME_BYTES, Received, Request, code};
+use mq_proto::native::{Heartbeat, Request, code};
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, MissedTickBehavior};
 
+use super::input::Input;
 use super::socket::{self, Socket};
 use super::state::{Stage, State};
 use super::{Link, runtime_stopped};
@@ -17,7 +17,9 @@ use crate::{Error, Options, Result};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const MAX_BACKOFF: Duration = Duration::from_secs(5);
-const READ_BYTES: usize = 256 << 10;
+/// After a read of this much, consumers get a turn while the bytes are in the processor's cache, and
+/// their acks are on the way while the rest is read.
+const TURN_BYTES: usize = 64 << 10;
 /// A buffer that a large message has grown beyond this is not kept.
 const KEPT_BYTES: usize = 2 << 20;
 
@@ -118,9 +120,10 @@ async fn redial(link: &Link, backoff: &mut Duration) -> Result<Socket> {
 async fn serve(link: &Link, socket: Socket) -> io::Result<()> {
     let Socket {
         stream,
-        mut input,
+        input,
         terms,
     } = socket;
+    let (mut input, mut read) = (Input::new(&input), 0);
     let (mut reader, mut writer) = tokio::io::split(stream);
     let mut clock = Clock::new(terms.heartbeat_ms);
     let mut ticks = tokio::time::interval(clock.tick_period(link.options.timeout));
@@ -128,7 +131,14 @@ async fn serve(link: &Link, socket: Socket) -> io::Result<()> {
     let (mut output, mut written) = (Vec::new(), 0);
     let mut flushed = true;
     loop {
-        receive(link, &mut input)?;
+        // Decoding is outside the lock, so that publishers and consumers are not held up by it.
+        while let Some(received) = input.next_frame()? {
+            link.update(|state| state.receive(received))?;
+        }
+        if read >= TURN_BYTES {
+            read = 0;
+            tokio::task::yield_now().await;
+        }
         let (closed, may_read) = link.update(|state| {
             if written == output.len() {
                 output.clear();
@@ -142,9 +152,6 @@ async fn serve(link: &Link, socket: Socket) -> io::Result<()> {
             return Ok(());
         }
         link.room.notify_waiters();
-        if input.capacity() - input.len() < READ_BYTES / 8 {
-            input.reserve(READ_BYTES);
-        }
         // Reading goes on while a write is stuck, or each side could wait for the other.
         tokio::select! {
             count = transmit(&mut writer, &output[written..]), if written < output.len() || !flushed => {
@@ -152,8 +159,9 @@ async fn serve(link: &Link, socket: Socket) -> io::Result<()> {
                 written += count?;
                 clock.spoke = true;
             }
-            count = reader.read_buf(&mut input), if may_read => {
-                if count? == 0 {
+            count = reader.read_buf(input.room()), if may_read => {
+                read = count?;
+                if read == 0 {
                     return Err(io::Error::other("the broker hung up"));
                 }
                 clock.heard = true;
@@ -162,6 +170,7 @@ async fn serve(link: &Link, socket: Socket) -> io::Result<()> {
             _ = ticks.tick() => {
                 // Silence proves nothing while we are not listening.
                 clock.heard |= !may_read;
+                input.drop_spares();
                 link.update(|state| clock.tick(state))?;
             }
         }
@@ -173,22 +182,6 @@ async fn transmit(writer: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> io::R
     match bytes {
         [] => writer.flush().await.map(|()| 0),
         _ => writer.write(bytes).await,
-    }
-}
-
-/// Decodes outside the lock, so that publishers and consumers are not held up by it.
-fn receive(link: &Link, input: &mut BytesMut) -> io::Result<()> {
-    loop {
-        let before = input.len();
-        let Some(received) = Received::decode(input, MAX_FRAME_BYTES).map_err(io::Error::other)?
-        else {
-            return Ok(());
-        };
-        let frame_bytes = before - input.len();
-        link.update(|state| state.receive(received))?;
-        if frame_bytes > KEPT_BYTES {
-            *input = BytesMut::from(&input[..]);
-        }
     }
 }
 

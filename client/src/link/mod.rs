@@ -6,6 +6,7 @@
 mod answer;
 mod channels;
 mod driver;
+mod input;
 mod outbox;
 mod recovery;
 mod socket;
@@ -54,19 +55,7 @@ impl Link {
     }
 
     /// Repeats `attempt` until it gives a value or fails, for at most the time-out.
-    #[inline]
     pub(crate) async fn admit<T>(
-        &self,
-        mut attempt: impl FnMut(&mut State) -> Result<Option<T>>,
-    ) -> Result<T> {
-        match self.update(&mut attempt)? {
-            Some(admitted) => Ok(admitted),
-            // Boxed, so that the usual case does not pay for a future with a timer in it.
-            None => Box::pin(self.wait_for_room(attempt)).await,
-        }
-    }
-
-    async fn wait_for_room<T>(
         &self,
         mut attempt: impl FnMut(&mut State) -> Result<Option<T>>,
     ) -> Result<T> {

@@ -43,7 +43,7 @@ impl Outbox {
     }
 
     /// Adds a message, whose encoded size is `bytes`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn publish(
         &mut self,
         wire: &mut Wire,

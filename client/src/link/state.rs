@@ -8,13 +8,12 @@ use mq_proto::native::{
 };
 use tokio::sync::oneshot;
 use tokio::time::Instant;
-use uuid::fmt::Hyphenated;
 
 use super::channels::{self, ChannelState};
 use super::outbox::Settlement;
 use super::topology::Topology;
 use super::wire::{Pending, Wire};
-use crate::message::Uuids;
+use crate::uuids::Uuids;
 use crate::{Confirm, Error, Options, Result, Status};
 
 const MAX_UNCONFIRMED: usize = 65_536;
@@ -89,7 +88,7 @@ impl State {
     }
 
     /// Adds a message to its channel's batch, or gives `None` if it must wait.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn publish(
         &mut self,
         id: u32,
@@ -111,11 +110,7 @@ impl State {
         {
             return Ok(None);
         }
-        let mut uuid = [0; Hyphenated::LENGTH];
-        let message_id = match message.message_id {
-            Some(id) => id,
-            None => self.uuids.generate().encode_lower(&mut uuid).as_bytes(),
-        };
+        let message_id = message.message_id.unwrap_or_else(|| self.uuids.generate());
         let content = MessageRef {
             message_id: Some(message_id),
             ..*message

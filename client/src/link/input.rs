@@ -1,0 +1,75 @@
+//! The memory that the socket is read into, and that deliveries then share.
+
+use std::collections::VecDeque;
+use std::io;
+
+use bytes::BytesMut;
+use mq_proto::native::{MAX_FRAME_BYTES, Received};
+
+const BLOCK_BYTES: usize = 256 << 10;
+const MIN_READ_BYTES: usize = BLOCK_BYTES / 8;
+const MAX_SPARE_BLOCKS: usize = 8;
+
+pub(super) struct Input {
+    block: BytesMut,
+    /// Whether a large frame has grown `block`, which is then not worth keeping.
+    grown: bool,
+    /// Earlier blocks, oldest first, each free again once its deliveries are dropped. Left to the
+    /// allocator, they would go back to the system and return a page fault at a time.
+    spare: VecDeque<BytesMut>,
+}
+
+impl Input {
+    pub(super) fn new(unread: &[u8]) -> Self {
+        let mut block = BytesMut::with_capacity(BLOCK_BYTES);
+        block.extend_from_slice(unread);
+        Self {
+            block,
+            grown: false,
+            spare: VecDeque::new(),
+        }
+    }
+
+    pub(super) fn next_frame(&mut self) -> io::Result<Option<Received>> {
+        Received::decode(&mut self.block, MAX_FRAME_BYTES).map_err(io::Error::other)
+    }
+
+    /// The buffer to append to, with room for a worthwhile read.
+    pub(super) fn room(&mut self) -> &mut BytesMut {
+        let cramped = self.block.capacity() - self.block.len() < MIN_READ_BYTES;
+        if self.block.len() > BLOCK_BYTES / 2 {
+            if cramped {
+                self.block.reserve(BLOCK_BYTES);
+                self.grown = true;
+            }
+        } else if self.grown || !self.rewind() && cramped {
+            self.change_block();
+        }
+        &mut self.block
+    }
+
+    pub(super) fn drop_spares(&mut self) {
+        self.spare.clear();
+    }
+
+    /// The start of a block that nothing shares any more is still in the processor's cache.
+    fn rewind(&mut self) -> bool {
+        self.block.is_empty() && self.block.try_reclaim(BLOCK_BYTES)
+    }
+
+    fn change_block(&mut self) {
+        let free = self
+            .spare
+            .pop_front_if(|block| block.try_reclaim(BLOCK_BYTES));
+        let mut next = free.unwrap_or_else(|| BytesMut::with_capacity(BLOCK_BYTES));
+        next.extend_from_slice(&self.block);
+        let mut last = std::mem::replace(&mut self.block, next);
+        if !std::mem::take(&mut self.grown) {
+            last.clear();
+            self.spare.push_back(last);
+        }
+        if self.spare.len() > MAX_SPARE_BLOCKS {
+            self.spare.pop_front();
+        }
+    }
+}
