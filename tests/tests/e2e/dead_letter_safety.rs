@@ -9,10 +9,7 @@ async fn a_kill_amid_rejects_neither_loses_nor_doubles_a_message() {
     const COUNT: u32 = 500;
     let mut broker = Broker::start();
     let client = broker.client().await;
-    client.queue("dead").await;
-    client
-        .queue_with("q", dead_letters_to("dead", table! {}))
-        .await;
+    client.q_and_dead(table! {}).await;
     client.publish("", "q", 0..COUNT).await;
     let held = take(&mut client.consume("q").await, COUNT as usize).await;
     for (index, delivery) in held.iter().enumerate() {
@@ -38,13 +35,7 @@ async fn a_kill_amid_expiries_neither_loses_nor_doubles_a_message() {
     const COUNT: u32 = 500;
     let mut broker = Broker::start();
     let client = broker.client().await;
-    client.queue("dead").await;
-    client
-        .queue_with(
-            "q",
-            dead_letters_to("dead", table! { "x-message-ttl" => 50 }),
-        )
-        .await;
+    client.q_and_dead(table! { "x-message-ttl" => 50 }).await;
     client.publish("", "q", 0..COUNT).await;
     client.await_one("dead").await;
     broker.restart(Signal::KILL);
@@ -103,6 +94,31 @@ async fn an_expired_message_waits_for_its_full_target_through_a_restart() {
     let before = async |client: &Client| {
         crowd(client, table! { "x-message-ttl" => 1 }).await;
         client.outlast(20).await;
+    };
+    across_restart(before, assert_all_three_arrive).await;
+}
+
+#[tokio::test]
+async fn a_rejected_message_outlives_its_queue_until_it_has_moved() {
+    let broker = Broker::start();
+    let client = broker.client().await;
+    crowd(&client, table! {}).await;
+    for delivery in client.hold("q", 3).await {
+        client.reject(delivery.delivery_tag).await;
+    }
+    client.delete_queue("q").await;
+    client.queue("q").await;
+    assert_all_three_arrive(&client).await;
+}
+
+#[tokio::test]
+async fn a_reject_that_waits_for_its_target_holds_through_a_restart() {
+    let before = async |client: &Client| {
+        crowd(client, table! {}).await;
+        for delivery in client.hold("q", 3).await {
+            client.reject(delivery.delivery_tag).await;
+        }
+        client.close_channel().await;
     };
     across_restart(before, assert_all_three_arrive).await;
 }

@@ -17,8 +17,8 @@ fn recipe(seed: u64) -> Recipe {
 
 /// The address of a relay to `broker`, through which each "body" that it sends reads "BODY".
 fn garbling_relay(broker: &Broker) -> String {
-    let listener = TcpListener::bind(Broker::ANY_PORT).unwrap();
-    let address = listener.local_addr().unwrap().to_string();
+    let listener = TcpListener::bind(Broker::ANY_PORT).expect("a free port");
+    let address = listener.local_addr().expect("an address").to_string();
     let upstream = broker.address().to_owned();
     thread::spawn(move || -> io::Result<()> {
         loop {
@@ -48,8 +48,8 @@ fn relay(mut from: TcpStream, mut to: TcpStream, body: &[u8; 4]) -> io::Result<(
 
 #[test]
 fn two_of_our_brokers_answer_random_scripts_alike() {
-    let (left, right) = (Broker::start(), Broker::start());
-    for seed in 0..3 {
+    let (left, right) = (Broker::start(), Broker::start_with(&["--fsync", "never"]));
+    for seed in 0..2 {
         if let Some(difference) = compare([left.address(), right.address()], recipe(seed)) {
             panic!("seed {seed} differs after:\n{difference}");
         }

@@ -22,7 +22,12 @@ async fn ask(client: &Client) -> String {
         .publish_with("", "requests", "question", properties)
         .await;
     let request = client.drain("requests").await.remove(0);
-    request.properties.reply_to().as_ref().unwrap().to_string()
+    request
+        .properties
+        .reply_to()
+        .as_ref()
+        .expect("an address")
+        .to_string()
 }
 
 #[tokio::test]
@@ -87,4 +92,24 @@ async fn asking_needs_exactly_one_reply_consumer_that_does_not_acknowledge() {
             listen(c).await
         })
         .await;
+}
+
+#[tokio::test]
+async fn a_reply_does_not_show_its_blind_copies() {
+    let broker = Broker::start();
+    let client = broker.client().await;
+    let mut consumer = ok(listen(&client)).await;
+    let address = ask(&client).await;
+    let mut headers = lapin::types::FieldTable::default();
+    headers.insert(
+        "BCC".into(),
+        lapin::types::AMQPValue::FieldArray(Default::default()),
+    );
+    client
+        .publish_with("", &address, "reply", persistent().with_headers(headers))
+        .await;
+    assert_eq!(
+        mq_tests::header(&take(&mut consumer, 1).await[0], "BCC"),
+        None
+    );
 }
