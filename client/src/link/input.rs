@@ -73,3 +73,59 @@ impl Input {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use mq_proto::native::{Batch, Deliver, DeliveryFrame, StoredDelivery};
+
+    use super::*;
+
+    /// Reads a frame with `body` in it, in pieces as large as the room allows.
+    fn pass(input: &mut Input, body: &[u8]) -> Batch {
+        let mut wire = Vec::new();
+        let mut frame = DeliveryFrame::deliver(&Deliver::default(), &mut wire);
+        frame.push(
+            &StoredDelivery {
+                body,
+                ..StoredDelivery::default()
+            },
+            true,
+        );
+        assert!(frame.finish().is_empty());
+        let mut rest = &wire[..];
+        while !rest.is_empty() {
+            let room = input.room();
+            let count = rest.len().min(room.capacity() - room.len());
+            room.extend_from_slice(rest.split_off(..count).unwrap());
+        }
+        input.next_frame().unwrap().unwrap().batch
+    }
+
+    #[test]
+    fn deliveries_that_are_held_stay_intact_whatever_comes_after() {
+        let mut input = Input::new(&[]);
+        let sizes = [1, 60_000, 200_000, 100, BLOCK_BYTES, 3 << 20, 60_000];
+        let bodies: Vec<_> = (0..28).map(|n| vec![n as u8; sizes[n % 7]]).collect();
+        let held: Vec<_> = bodies.iter().map(|body| pass(&mut input, body)).collect();
+        for (batch, body) in held.iter().zip(&bodies) {
+            assert!(batch.bytes[batch.deliveries[0].body.range()] == *body);
+        }
+        assert!(input.spare.len() <= MAX_SPARE_BLOCKS);
+    }
+
+    #[test]
+    fn a_steady_flow_goes_round_a_few_blocks() {
+        let (mut input, mut held) = (Input::new(&[]), VecDeque::new());
+        let mut ends = HashSet::new();
+        for _ in 0..200 {
+            held.push_back(pass(&mut input, &[0; 60_000]));
+            if held.len() > 8 {
+                held.pop_front();
+            }
+            ends.insert(input.block.as_ptr().addr() + input.block.capacity());
+        }
+        assert!(ends.len() < MAX_SPARE_BLOCKS && input.spare.len() < MAX_SPARE_BLOCKS);
+    }
+}

@@ -77,7 +77,7 @@ pub(super) fn each<'a>(
     Ok(())
 }
 
-/// The varint at the front of `bytes` and what follows it, unless it might overflow.
+/// The varint at the front of `bytes` and what follows it, unless it is long enough to overflow.
 #[inline(always)]
 fn long_number(bytes: &[u8]) -> Option<(usize, &[u8])> {
     let mut number = 0;

@@ -19,6 +19,12 @@ async fn a_failed_request_leaves_its_channel_and_connection_working() {
     let (q, long) = (|| String::from("q"), || "n".repeat(256));
     let one = || vec![message("q", "")];
     let wide = Some(Table::default().with("n", Value::U8(256)));
+    let forked = Some(Binding {
+        exchange: "amq.direct".into(),
+        queue: q(),
+        destination_exchange: "amq.topic".into(),
+        ..Binding::default()
+    });
     for (channel, request, code) in [
         (0, guest().into(), 503),
         (1, request!(OpenChannel, vhost: "/".into()), 504),
@@ -40,6 +46,7 @@ async fn a_failed_request_leaves_its_channel_and_connection_working() {
         (1, request!(DeclareQueue, name: "amq.q".into()), 403),
         (1, request!(DeclareExchange, name: q(), r#type: q()), 406),
         (1, request!(Bind), 406),
+        (1, request!(Bind, binding: forked), 406),
         (1, request!(Consume, queue: "none".into()), 404),
         (1, request!(SetPrefetch, count: 65_536), 406),
         (1, request!(Pull, queue: q()), 406),
