@@ -1,10 +1,11 @@
-//! A message to publish, and the ids given to those that have none.
+//! A message to publish.
 
-use std::hash::{BuildHasher, RandomState};
+use std::time::Duration;
 
-use mq_proto::native::MessageRef;
-use uuid::fmt::Hyphenated;
+use bytes::Bytes;
+use mq_proto::native::{self, MessageRef, check_name};
 
+use crate::arguments::whole_millis;
 use crate::{Mechanism, Properties};
 
 /// A message to publish. It borrows its parts, which are copied once, into the outgoing batch.
@@ -24,6 +25,16 @@ use crate::{Mechanism, Properties};
 pub struct Message<'a> {
     pub(crate) exchange: &'a str,
     pub(crate) content: MessageRef<'a>,
+    overrides: Option<Overrides<'a>>,
+}
+
+/// The properties that have setters of their own.
+#[derive(Debug, Clone, Copy, Default)]
+struct Overrides<'a> {
+    priority: Option<u8>,
+    expiration_ms: Option<i64>,
+    reply_to: Option<&'a [u8]>,
+    correlation_id: Option<&'a [u8]>,
 }
 
 impl<'a> Message<'a> {
@@ -36,6 +47,7 @@ impl<'a> Message<'a> {
         let (routing_key, body) = (routing_key.as_ref(), body.as_ref());
         Self {
             exchange: "",
+            overrides: None,
             content: MessageRef {
                 routing_key,
                 body,
@@ -73,29 +85,65 @@ impl<'a> Message<'a> {
         self
     }
 
-    /// Gives it headers and the other AMQP properties.
+    /// Puts it ahead of lower priorities, in a queue with a
+    /// [`max_priority`](crate::Queue::max_priority).
+    pub fn priority(mut self, priority: u8) -> Self {
+        self.overrides.get_or_insert_default().priority = Some(priority);
+        self
+    }
+
+    /// Has it dropped or dead-lettered once it has waited this long in a queue.
+    pub fn expiration(mut self, ttl: Duration) -> Self {
+        self.overrides.get_or_insert_default().expiration_ms = Some(whole_millis(ttl));
+        self
+    }
+
+    /// Names the queue for its reply, or [`DIRECT_REPLY_TO`](crate::DIRECT_REPLY_TO).
+    pub fn reply_to(mut self, queue: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
+        self.overrides.get_or_insert_default().reply_to = Some(queue.as_ref());
+        self
+    }
+
+    /// Ties a request and its reply together.
+    pub fn correlation_id(mut self, id: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
+        self.overrides.get_or_insert_default().correlation_id = Some(id.as_ref());
+        self
+    }
+
+    /// Gives it headers and the other AMQP properties. The setters above win over these.
     pub fn properties(mut self, properties: &'a Properties) -> Self {
         self.content.properties = Some(properties);
         self
     }
-}
 
-/// Makes version 4 UUIDs with no system call. They are unique, but not secret.
-///
-/// One generator has only 64 bits of state, so busy processes would in time run into each other's
-/// sequences. Two, seeded apart from the system's randomness, make that negligible.
-pub(crate) struct Uuids([fastrand::Rng; 2]);
-
-impl Uuids {
-    pub(crate) fn new() -> Self {
-        Self([0, 1].map(|n| fastrand::Rng::with_seed(RandomState::new().hash_one(n))))
+    #[inline]
+    pub(crate) fn check(&self) -> Result<(), native::Error> {
+        check_name("exchange name", self.exchange)?;
+        self.content.check()
     }
 
-    pub(crate) fn generate(&mut self) -> Hyphenated {
-        let [high, low] = &mut self.0;
-        let bits = u128::from(high.u64(..)) << 64 | u128::from(low.u64(..));
-        uuid::Builder::from_random_bytes(bits.to_ne_bytes())
-            .into_uuid()
-            .hyphenated()
+    #[inline]
+    pub(crate) fn has_overrides(&self) -> bool {
+        self.overrides.is_some()
+    }
+
+    /// All its properties, if a setter has changed any.
+    pub(crate) fn overridden_properties(&self) -> Option<Properties> {
+        Some(self.overrides.as_ref()?.apply(self.content.properties))
+    }
+}
+
+impl Overrides<'_> {
+    fn apply(&self, base: Option<&Properties>) -> Properties {
+        let base = base.cloned().unwrap_or_default();
+        let expiration = self.expiration_ms.map(|ms| ms.to_string().into());
+        Properties {
+            priority: self.priority.map(u32::from).or(base.priority),
+            expiration: expiration.or(base.expiration),
+            reply_to: self.reply_to.map(Bytes::copy_from_slice).or(base.reply_to),
+            correlation_id: (self.correlation_id.map(Bytes::copy_from_slice))
+                .or(base.correlation_id),
+            ..base
+        }
     }
 }
