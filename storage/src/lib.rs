@@ -70,6 +70,7 @@ mod recovery;
 mod segment;
 #[cfg(test)]
 mod simulation;
+mod snapshot;
 mod space;
 mod statistics;
 mod store;
@@ -89,5 +90,6 @@ pub use pressure::Admission;
 pub use queue::Queue;
 pub use receipt::Receipt;
 pub use record::{Budget, Record};
+pub use snapshot::{Snapshot, SnapshotFile};
 pub use statistics::{Latencies, Statistics};
 pub use store::{QueueStatus, Store};

@@ -57,7 +57,7 @@ impl Lifetime {
         })
     }
 
-    pub(crate) fn while_open(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    pub(crate) fn while_open<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         self.running
             .lock()
             .as_ref()
@@ -116,6 +116,7 @@ impl Engine {
         self.drain_pipeline()?;
         self.sync_log()?;
         let tidied = self.maintain(|maintenance, engine| {
+            maintenance.pins.revoke();
             let checkpointed = maintenance.checkpoint(
                 engine,
                 Scope {

@@ -18,7 +18,7 @@ use crate::wal::Extent;
 use crate::{Attempts, CommitNumber, LaneId, Position, Positions, QueueId, Result, Sequence};
 
 const MAGIC: &Magic = b"mq-manif";
-const FILE_NAMES: [&str; 2] = ["manifest.0", "manifest.1"];
+pub(crate) const FILE_NAMES: [&str; 2] = ["manifest.0", "manifest.1"];
 
 #[derive(Default)]
 pub(crate) struct Manifest {

@@ -255,7 +255,10 @@ impl Store {
     }
 
     /// Runs a job on the caller's thread, and keeps the folder locked until it is done.
-    fn maintain(&self, job: impl FnOnce(&mut Maintenance, &Engine) -> Result<()>) -> Result<()> {
+    pub(crate) fn maintain<T>(
+        &self,
+        job: impl FnOnce(&mut Maintenance, &Engine) -> Result<T>,
+    ) -> Result<T> {
         self.lifetime.while_open(|| self.engine.maintain(job))
     }
 

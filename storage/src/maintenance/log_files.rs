@@ -55,7 +55,8 @@ impl Maintenance {
             .map(|extent| Extent::whole(extent.file, extent.file_bytes))
             .collect();
 
-        if self.unpublished || moved || !withdrawn.is_empty() {
+        let unpinned = self.manifest.garbage.iter().any(|&id| !self.pins.hold(id));
+        if self.unpublished || moved || unpinned || !withdrawn.is_empty() {
             if let Err(error) = self.publish_log(engine, kept, &recycled, start.next) {
                 engine
                     .state

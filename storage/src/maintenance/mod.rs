@@ -8,6 +8,7 @@ mod flags;
 mod flush;
 mod gc;
 mod log_files;
+mod pins;
 mod schedule;
 mod sweep;
 
@@ -16,6 +17,7 @@ use std::sync::Arc;
 
 pub(crate) use checkpoint::Scope;
 pub(crate) use log_files::MIN_LOG_FILES;
+pub(crate) use pins::Pin;
 pub(crate) use sweep::Sweep;
 
 use crate::disk::File;
@@ -24,6 +26,7 @@ use crate::manifest::{Manifest, ManifestFiles};
 use crate::segment::{FileKind, SegmentId};
 use crate::wal::{OpenExtent, WalFileId};
 use crate::{LaneId, QueueId, Result};
+use pins::Pins;
 use sweep::Unsettled;
 
 /// How many written files may stay open to be synced together, which lets their I/O overlap.
@@ -41,6 +44,7 @@ pub(crate) struct Maintenance {
     folder_changed: bool,
     /// The segments that may need their flags flipped, or a rewrite.
     unsettled: BTreeMap<SegmentId, Unsettled>,
+    pub pins: Pins,
 }
 
 impl Maintenance {
@@ -59,6 +63,7 @@ impl Maintenance {
             // Recovery has removed files, and so may the run before it.
             folder_changed: true,
             unsettled,
+            pins: Pins::default(),
         }
     }
 
@@ -74,7 +79,12 @@ impl Maintenance {
             .map_err(|error| engine.poison(error))?;
         self.unpublished = false;
 
-        for id in std::mem::take(&mut self.manifest.garbage) {
+        // Pinned files stay listed, so that a start after a crash removes them.
+        for id in self
+            .manifest
+            .garbage
+            .extract_if(.., |id| !self.pins.hold(*id))
+        {
             self.folder_changed = true;
             FileKind::ALL
                 .into_iter()

@@ -129,6 +129,10 @@ impl Maintenance {
             let Some(unsettled) = self.unsettled.remove(&id) else {
                 continue;
             };
+            if self.pins.hold(id) {
+                self.postpone(id, unsettled, SETTLE_TIME);
+                continue;
+            }
             match self.settle(engine, id, unsettled, sweep) {
                 Ok(read_bytes) => budget = budget.saturating_sub(read_bytes + FILE_COST_BYTES),
                 Err(error) if error.is_unreadable() => {

@@ -6,5 +6,6 @@ mod faults;
 mod fixture;
 mod queues;
 mod resources;
+mod snapshots;
 mod threads;
 mod watched_disk;
