@@ -20,7 +20,7 @@ pub(crate) struct Hub {
     inner: Mutex<Inner>,
     pub store: Store,
     pub logins: Logins,
-    catalog: CatalogWriter,
+    pub catalog: CatalogWriter,
     clock: Clock,
     /// Wakes [`Hub::run`].
     alarm: Arc<Notify>,

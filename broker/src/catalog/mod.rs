@@ -1,6 +1,7 @@
 //! The catalog: users, permissions, virtual hosts, policies, and the durable exchanges, queues and
 //! bindings, in SQLite.
 
+mod backup;
 mod change;
 mod contents;
 mod writer;
@@ -9,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
+pub(crate) use backup::Backup;
 pub(crate) use change::{BindingRow, Change, ChangeNumber, DestinationRow, ExchangeRow, QueueRow};
 pub(crate) use contents::Contents;
 pub(crate) use writer::CatalogWriter;

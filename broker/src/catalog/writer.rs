@@ -1,7 +1,7 @@
 //! The thread that stores catalog changes, so that no message waits for SQLite.
 
-use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::{Arc, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -16,6 +16,8 @@ const FULL_DISK_RETRY: Duration = Duration::from_millis(200);
 pub(crate) struct CatalogWriter {
     running: Mutex<Option<Running>>,
     progress: Arc<Mutex<Result<ChangeNumber, Error>>>,
+    /// The thread owns it. Whoever locks it keeps every change waiting.
+    pub(super) catalog: Weak<Mutex<Catalog>>,
 }
 
 struct Running {
@@ -36,13 +38,16 @@ impl CatalogWriter {
             *reported.lock() = progress;
             announce();
         };
+        let owned = Arc::new(Mutex::new(catalog));
+        let catalog = Arc::downgrade(&owned);
         let thread = thread::Builder::new()
             .name("mq-catalog".to_owned())
-            .spawn(move || run(catalog, &receiver, report));
+            .spawn(move || run(&owned, &receiver, report));
         let thread = thread.map_err(|cause| Error::system("start a thread", cause))?;
         Ok(Self {
             running: Mutex::new(Some(Running { sender, thread })),
             progress,
+            catalog,
         })
     }
 
@@ -74,17 +79,18 @@ impl CatalogWriter {
 
 /// All that arrives during one transaction goes into the next.
 fn run(
-    mut catalog: Catalog,
+    catalog: &Mutex<Catalog>,
     receiver: &Receiver<Vec<Change>>,
     report: impl Fn(Result<ChangeNumber, Error>),
 ) {
     let mut stored = ChangeNumber::default();
     while let Ok(mut changes) = receiver.recv() {
         changes.extend(receiver.try_iter().flatten());
-        while let Err(error) = catalog.store(&changes) {
+        let store = |changes: &[Change]| catalog.lock().store(changes);
+        while let Err(error) = store(&changes) {
             if error.sqlite_error_code() != Some(ErrorCode::DiskFull) {
                 return report(Err(Error::CatalogWrite {
-                    path: catalog.path,
+                    path: catalog.lock().path.clone(),
                     cause: error.to_string(),
                 }));
             }

@@ -2,6 +2,7 @@
 //!
 //! It changes things through the same requests as the other front ends, so the core decides who may.
 
+mod backup;
 mod bindings;
 mod call;
 mod caller;
@@ -52,6 +53,8 @@ pub(crate) struct Site {
     fsync: Fsync,
     started: Instant,
     ages: metrics::Ages,
+    /// One backup at a time bounds the memory and the disk space that they hold.
+    backup_turn: Arc<tokio::sync::Mutex<()>>,
 }
 
 type Routes = Router<Arc<Site>>;
@@ -66,6 +69,7 @@ impl Http {
         fsync: Fsync,
     ) -> Self {
         let api = [
+            backup::routes,
             bindings::routes,
             connections::routes,
             definitions::routes,
@@ -87,6 +91,7 @@ impl Http {
             fsync,
             started: Instant::now(),
             ages: metrics::Ages::default(),
+            backup_turn: Arc::default(),
         };
         let router = Routes::new()
             .nest("/api", api)
