@@ -66,6 +66,16 @@ impl Options {
         })
     }
 
+    /// The URL's user and password, decoded, which the broker's HTTP API takes too.
+    pub fn credentials(&self) -> (&str, &str) {
+        (&self.login.user, &self.login.password)
+    }
+
+    /// The URL's virtual host, decoded.
+    pub fn vhost(&self) -> &str {
+        &self.vhost
+    }
+
     /// The name that operators see for this connection.
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.login.client_name = name.into();

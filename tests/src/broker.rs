@@ -92,6 +92,11 @@ impl Broker {
             .expect("the native listener is on")
     }
 
+    /// Where the listener that extra arguments have turned on is, as `host:port`.
+    pub fn address_of(&mut self, protocol: &str) -> String {
+        self.process.address_of(protocol)
+    }
+
     /// The data folder.
     pub fn data_dir(&self) -> &Path {
         self.data_dir.path()

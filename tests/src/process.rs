@@ -33,10 +33,12 @@ impl Process {
         extra_args: &[String],
     ) -> Self {
         let stderr = NamedTempFile::new().expect("a log file");
+        let http_off = (!extra_args.iter().any(|arg| arg == "--http")).then_some(["--http", "off"]);
         let child = Command::new(binary::path())
             .arg("--data-dir")
             .arg(data_dir)
-            .args(["--amqp", address, "--native", native, "--http", "off"])
+            .args(["--amqp", address, "--native", native])
+            .args(http_off.into_iter().flatten())
             .args(extra_args)
             // The caller's filter could hide the line that says where the broker listens.
             .env_remove("RUST_LOG")

@@ -7,21 +7,42 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use mq_client::Value;
 use serde::{Deserialize, Serialize};
 
+use crate::admin::cli::{Addition, Removal, Task};
 use crate::fields;
 
-/// Send and receive messages, and declare queues and exchanges, on an mq broker
+/// Send and receive messages, and administer an mq broker
 #[derive(Parser)]
 #[command(name = "mqctl", version)]
 pub(crate) struct Cli {
+    #[command(flatten)]
+    pub(crate) target: Target,
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Broker")]
+pub(crate) struct Target {
     /// The broker, as mq://user:password@host:port/vhost
     #[arg(long, global = true, env = "MQ_URL", hide_env_values = true)]
     #[arg(default_value = "mq://guest:guest@127.0.0.1:5680/")]
     pub(crate) url: String,
+    /// The broker's HTTP API, for administration; the login is that of --url
+    #[arg(
+        long,
+        global = true,
+        value_name = "URL",
+        env = "MQ_API",
+        hide_env_values = true
+    )]
+    #[arg(default_value = "http://127.0.0.1:15672")]
+    pub(crate) api: String,
+    /// Trust the certificates in this PEM file, and not the public authorities
+    #[arg(long, global = true, value_name = "PATH", env = "MQ_CA_FILE")]
+    pub(crate) ca_file: Option<PathBuf>,
     /// How long to wait for each answer of the broker
     #[arg(long, global = true, default_value = "30s", value_parser = humantime::parse_duration)]
     pub(crate) timeout: Duration,
-    #[command(subcommand)]
-    pub(crate) command: Command,
 }
 
 #[derive(Subcommand)]
@@ -38,8 +59,25 @@ pub(crate) enum Command {
         #[arg(long, default_value = "0s", value_parser = humantime::parse_duration)]
         wait: Duration,
     },
+    /// Create a queue, an exchange, a virtual host or a user
+    #[command(subcommand)]
+    Declare(Via<Declare, Addition>),
+    /// Delete a queue, an exchange, a virtual host, a user, permissions or a policy
+    #[command(subcommand)]
+    Delete(Via<Delete, Removal>),
     #[command(flatten)]
     Topology(Change),
+    #[command(flatten)]
+    Admin(Task),
+}
+
+/// The objects of one verb, by the listener that serves them.
+#[derive(Subcommand)]
+pub(crate) enum Via<N: Subcommand, A: Subcommand> {
+    #[command(flatten)]
+    Native(N),
+    #[command(flatten)]
+    Api(A),
 }
 
 #[derive(Args)]
@@ -84,12 +122,6 @@ pub(crate) struct Receive {
 
 #[derive(Subcommand)]
 pub(crate) enum Change {
-    /// Create a queue, an exchange or a virtual host, unless it exists
-    #[command(subcommand)]
-    Declare(Declare),
-    /// Delete a queue, an exchange or a virtual host
-    #[command(subcommand)]
-    Delete(Delete),
     /// Route messages from an exchange to a queue
     Bind(Route),
     /// Remove a binding

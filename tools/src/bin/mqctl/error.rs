@@ -1,6 +1,9 @@
 //! The ways in which a command can fail, worded for the person who ran it.
 
 use std::io;
+use std::path::{Path, PathBuf};
+
+use ureq::http::StatusCode;
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -30,6 +33,34 @@ pub(crate) enum Error {
     },
     #[error("interrupted")]
     Interrupted,
+    #[error("{0}")]
+    Usage(&'static str),
+    #[error("cannot {action} {}: {cause}", path.display())]
+    File {
+        action: &'static str,
+        path: PathBuf,
+        cause: io::Error,
+    },
+    #[error("cannot use the API at {url}: {cause}")]
+    Api { url: String, cause: String },
+    #[error("{reason} ({status})")]
+    Refused { status: StatusCode, reason: String },
+    #[error("the broker is not healthy: {0}")]
+    Unhealthy(String),
+    #[error("user {0:?} exists; change it with: mqctl set user {0:?}")]
+    UserExists(String),
+    #[error("nothing was saved, because the backup did not arrive whole: {0}")]
+    BrokenBackup(String),
+}
+
+impl Error {
+    pub(crate) fn file(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::File {
+            action,
+            path: path.to_owned(),
+            cause,
+        }
+    }
 }
 
 fn hint(error: &mq_client::Error) -> &'static str {

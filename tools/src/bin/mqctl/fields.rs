@@ -152,9 +152,15 @@ fn float(json: &Json) -> Result<f64> {
 
 /// Parses `NAME=VALUE` from the command line. A value that is not JSON is text.
 pub(crate) fn parse_pair(pair: &str) -> Result<(String, Value)> {
+    let (name, json) = parse_json_pair(pair)?;
+    Ok((name, value_from_json(&json)?))
+}
+
+/// Like [`parse_pair`], for a value that stays JSON.
+pub(crate) fn parse_json_pair(pair: &str) -> Result<(String, Json)> {
     let (name, value) = pair
         .split_once('=')
         .ok_or_else(|| Error::custom("write it as NAME=VALUE"))?;
     let json = serde_json::from_str(value).unwrap_or_else(|_| Json::from(value));
-    Ok((name.into(), value_from_json(&json)?))
+    Ok((name.into(), json))
 }

@@ -29,18 +29,21 @@ pub(crate) fn split(chunk: &[u8]) -> impl Iterator<Item = &[u8]> {
     })
 }
 
+/// Drops a byte-order mark, and turns UTF-16 that has one into UTF-8.
+pub(crate) fn decoded(input: impl Read) -> impl Read {
+    DecodeReaderBytesBuilder::new()
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(input)
+}
+
 fn forward(chunks: &mpsc::Sender<io::Result<Vec<u8>>>) -> io::Result<()> {
     let mut stdin = io::stdin().lock();
     // The decoder waits for three bytes, which would hold back a short first line on a live pipe.
     let input: Box<dyn Read> = match stdin.fill_buf()?.first() {
         None => return Ok(()),
         Some(byte) if byte.is_ascii() => Box::new(stdin),
-        Some(_) => Box::new(
-            DecodeReaderBytesBuilder::new()
-                .utf8_passthru(true)
-                .strip_bom(true)
-                .build(stdin),
-        ),
+        Some(_) => Box::new(decoded(stdin)),
     };
     let mut input = BufReader::with_capacity(CHUNK_BYTES, input);
     loop {

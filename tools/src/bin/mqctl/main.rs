@@ -1,5 +1,6 @@
-//! `mqctl`: sends and receives messages, and declares queues and exchanges, from the command line.
+//! `mqctl`: sends and receives messages, and administers a broker, from the command line.
 
+mod admin;
 mod cli;
 mod error;
 mod fields;
@@ -15,7 +16,8 @@ use std::process;
 use clap::Parser;
 use mq_client::{Connection, Options};
 
-use cli::{Cli, Command};
+use admin::{Api, access};
+use cli::{Cli, Command, Target, Via};
 use error::{Error, Result};
 
 // One thread does it all: handing each message to another would cost more than sending it.
@@ -28,28 +30,66 @@ async fn main() {
         Err(Error::Output(cause)) if cause.kind() == io::ErrorKind::BrokenPipe => 141,
         Err(error) => {
             let _ = writeln!(io::stderr(), "mqctl: {error}");
-            1
+            if matches!(error, Error::Unhealthy(_)) {
+                3
+            } else {
+                1
+            }
         }
     };
     // Returning would wait for a write to standard output that may be stuck.
     process::exit(status);
 }
 
-async fn run(cli: Cli) -> Result<()> {
+async fn run(Cli { target, command }: Cli) -> Result<()> {
+    let api = || Api::new(&target);
+    match command {
+        Command::Publish(arguments) => {
+            connected(&target, async |to| {
+                publish::run(&to.channel().await?, &arguments).await
+            })
+            .await
+        }
+        Command::Consume(arguments) => {
+            connected(&target, async |to| receive::run(to, &arguments, None).await).await
+        }
+        Command::Pull { arguments, wait } => {
+            connected(&target, async |to| {
+                receive::run(to, &arguments, Some(wait)).await
+            })
+            .await
+        }
+        Command::Declare(Via::Native(object)) => {
+            connected(&target, async |to| topology::declare(to, object).await).await
+        }
+        Command::Delete(Via::Native(object)) => {
+            connected(&target, async |to| topology::delete(to, object).await).await
+        }
+        Command::Topology(change) => {
+            connected(&target, async |to| {
+                topology::change(&to.channel().await?, change).await
+            })
+            .await
+        }
+        // These block, which holds up nothing: no task runs beside them.
+        Command::Declare(Via::Api(addition)) => access::add(&api()?, addition),
+        Command::Delete(Via::Api(removal)) => access::remove(&api()?, removal),
+        Command::Admin(task) => admin::run(&api()?, task),
+    }
+}
+
+/// Does `work` over the native protocol.
+async fn connected(
+    target: &Target,
+    work: impl AsyncFnOnce(&Connection) -> Result<()>,
+) -> Result<()> {
     // A script is better served by a failure than by a reconnect that prints messages twice.
-    let options = Options::new(&cli.url)?
+    let options = Options::new(&target.url)?
         .name("mqctl")
-        .timeout(cli.timeout)
+        .timeout(target.timeout)
         .reconnect(false);
     let connection = options.connect().await?;
-    match cli.command {
-        Command::Publish(arguments) => publish::run(&connection.channel().await?, &arguments).await,
-        Command::Consume(arguments) => receive::run(&connection, &arguments, None).await,
-        Command::Pull { arguments, wait } => {
-            receive::run(&connection, &arguments, Some(wait)).await
-        }
-        Command::Topology(change) => topology::run(&connection, change).await,
-    }?;
+    work(&connection).await?;
     hang_up(&connection).await;
     Ok(())
 }

@@ -7,26 +7,34 @@ use mq_client::{Binding, Channel, Connection, DeleteIf, Exchange, Queue, Value};
 use crate::cli::{Arguments, Attributes, Change, Declare, Delete, Route};
 use crate::error::{Error, Result};
 
-pub(crate) async fn run(connection: &Connection, change: Change) -> Result<()> {
-    // Opened only on demand, since the URL's virtual host may be the one to declare.
-    let channel = || connection.channel();
-    match change {
-        Change::Declare(Declare::Vhost { name }) => connection.declare_vhost(&name).await?,
-        Change::Delete(Delete::Vhost { name }) => connection.delete_vhost(&name).await?,
-        Change::Declare(Declare::Queue(queue)) => declare_queue(&channel().await?, queue).await?,
-        Change::Declare(Declare::Exchange {
+pub(crate) async fn declare(connection: &Connection, object: Declare) -> Result<()> {
+    // A channel is opened only on demand, since the URL's virtual host may be the one to declare.
+    match object {
+        Declare::Vhost { name } => connection.declare_vhost(&name).await?,
+        Declare::Queue(queue) => declare_queue(&connection.channel().await?, queue).await?,
+        Declare::Exchange {
             attributes,
             kind,
             internal,
-        }) => {
-            let exchange = exchange(attributes, kind, internal);
-            channel().await?.declare_exchange(exchange).await?;
+        } => {
+            let channel = connection.channel().await?;
+            channel
+                .declare_exchange(exchange(attributes, kind, internal))
+                .await?;
         }
-        Change::Delete(Delete::Queue {
+    }
+    Ok(())
+}
+
+pub(crate) async fn delete(connection: &Connection, object: Delete) -> Result<()> {
+    let channel = || connection.channel();
+    match object {
+        Delete::Vhost { name } => connection.delete_vhost(&name).await?,
+        Delete::Queue {
             name,
             if_unused,
             if_empty,
-        }) => {
+        } => {
             let condition = match (if_unused, if_empty) {
                 (false, false) => DeleteIf::Always,
                 (true, false) => DeleteIf::Unused,
@@ -35,13 +43,19 @@ pub(crate) async fn run(connection: &Connection, change: Change) -> Result<()> {
             };
             report_removed(channel().await?.delete_queue(&name, condition).await?)?;
         }
-        Change::Delete(Delete::Exchange { name, if_unused }) => match if_unused {
+        Delete::Exchange { name, if_unused } => match if_unused {
             true => channel().await?.delete_exchange_if_unused(&name).await?,
             false => channel().await?.delete_exchange(&name).await?,
         },
-        Change::Bind(route) => channel().await?.bind(binding(route)).await?,
-        Change::Unbind(route) => channel().await?.unbind(binding(route)).await?,
-        Change::Purge { queue } => report_removed(channel().await?.purge(&queue).await?)?,
+    }
+    Ok(())
+}
+
+pub(crate) async fn change(channel: &Channel, change: Change) -> Result<()> {
+    match change {
+        Change::Bind(route) => channel.bind(binding(route)).await?,
+        Change::Unbind(route) => channel.unbind(binding(route)).await?,
+        Change::Purge { queue } => report_removed(channel.purge(&queue).await?)?,
     }
     Ok(())
 }

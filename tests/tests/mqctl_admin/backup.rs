@@ -1,0 +1,220 @@
+//! Backups of a running broker.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::fs;
+use std::io::Read;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use mq_tests::{Broker, Client, PERSISTENT, Signal, dead_letters_to, eventually, next, numbers};
+use tempfile::TempDir;
+
+use crate::operator::{outcome, start};
+use crate::relay::Relay;
+
+/// With bodies of 256 KiB, more than sockets hold, and more than one queue file.
+const BALLAST: u8 = 96;
+
+fn ballast() -> impl Iterator<Item = Vec<u8>> {
+    (0..BALLAST).map(|number| vec![number; 256 << 10])
+}
+
+async fn fill(client: &Client, queue: &str) {
+    client.queue(queue).await;
+    let messages = ballast().map(|body| (PERSISTENT, body));
+    client.publish_bodies("", queue, messages).await;
+}
+
+/// Counts the files whose labels name the queue.
+fn files_of(broker: &Broker, queue: &str) -> usize {
+    let entries = fs::read_dir(broker.data_dir().join("queues")).unwrap();
+    let labels = entries.filter_map(|entry| {
+        let (mut file, mut label) = (fs::File::open(entry.ok()?.path()).ok()?, [0; 128]);
+        file.read_exact(&mut label).ok().map(|()| label)
+    });
+    labels
+        .filter(|label| String::from_utf8_lossy(label).contains(queue))
+        .count()
+}
+
+/// Starts another broker on a backup.
+async fn restore(backup: &Path) -> Broker {
+    let mut broker = Broker::start();
+    broker.stop(Signal::KILL);
+    fs::remove_dir_all(broker.data_dir()).unwrap();
+    fs::rename(backup, broker.data_dir()).unwrap();
+    broker.start_again(Broker::ANY_PORT);
+    broker
+}
+
+/// Numbered messages go to `work`, where a third are acknowledged and the rest dead-lettered.
+#[derive(Default)]
+struct Ledger {
+    /// Every number below this is confirmed.
+    confirmed: Cell<u32>,
+    /// Noted before the acknowledgement is sent.
+    acked: RefCell<BTreeSet<u32>>,
+}
+
+impl Ledger {
+    async fn publish(&self, client: Client) {
+        loop {
+            let first = self.confirmed.get();
+            client.publish("", "work", first..first + 30).await;
+            self.confirmed.set(first + 30);
+        }
+    }
+
+    async fn consume(&self, client: Client) {
+        client.prefetch(50).await;
+        let mut consumer = client.consume("work").await;
+        while let Some(delivery) = next(&mut consumer).await {
+            let (tag, number) = (delivery.delivery_tag, numbers(&[delivery])[0]);
+            if number % 3 == 0 {
+                self.acked.borrow_mut().insert(number);
+                client.ack(tag).await;
+            } else {
+                client.reject(tag).await;
+            }
+        }
+    }
+
+    async fn await_traffic(&self) {
+        let goal = self.acked.borrow().len() + 100;
+        eventually("messages flow", async || self.acked.borrow().len() > goal).await;
+    }
+}
+
+async fn churn(client: Client) {
+    loop {
+        client.filled_queue("brief", 5).await;
+        client.delete_queue("brief").await;
+    }
+}
+
+#[tokio::test]
+async fn a_backup_under_load_holds_each_confirmed_message_that_is_unacknowledged() {
+    let (broker, admin) = start();
+    let (client, ledger) = (broker.client().await, Ledger::default());
+    client.queue("dead").await;
+    client
+        .queue_with("work", dead_letters_to("dead", Default::default()))
+        .await;
+    fill(&client, "ballast").await;
+    let ((relay, relayed), parent) = (Relay::new().await, TempDir::new().unwrap());
+    let backup = parent.path().join("backup");
+
+    let back_up = async {
+        ledger.await_traffic().await;
+        let confirmed = ledger.confirmed.get();
+        let child = relayed.spawn(&["backup", backup.to_str().unwrap(), "--timeout", "5m"]);
+        let held = relay.hold(&admin.api).await;
+        let acked = ledger.acked.borrow().clone();
+
+        // The files that are being copied become garbage, and others come and go.
+        let pinned = files_of(&broker, "ballast");
+        client.purge("ballast").await;
+        fill(&client, "passing").await;
+        eventually("files come", async || files_of(&broker, "passing") > 0).await;
+        client.delete_queue("passing").await;
+        eventually("files go", async || files_of(&broker, "passing") == 0).await;
+        ledger.await_traffic().await;
+        assert!(pinned > 1 && files_of(&broker, "ballast") == pinned);
+
+        held.release().await;
+        outcome(child).await.unwrap();
+        (0..confirmed).filter(move |number| !acked.contains(number))
+    };
+    let mut owed = tokio::select! {
+        owed = back_up => owed,
+        () = ledger.publish(broker.client().await) => unreachable!(),
+        () = ledger.consume(broker.client().await) => panic!("the consumer was cancelled"),
+        () = churn(broker.client().await) => unreachable!(),
+    };
+    eventually("the space comes back", async || {
+        files_of(&broker, "ballast") == 0
+    })
+    .await;
+
+    let restored = restore(&backup).await;
+    let client = restored.client().await;
+    let mut found = numbers(&client.backlog("work").await);
+    found.extend(numbers(&client.backlog("dead").await));
+    let distinct = BTreeSet::from_iter(found.iter().copied());
+    assert_eq!(distinct.len(), found.len(), "a message is in both queues");
+    assert_eq!(owed.find(|number| !distinct.contains(number)), None);
+    let bodies = client.backlog("ballast").await.into_iter();
+    assert!(bodies.map(|delivery| delivery.data).eq(ballast()));
+    assert!(!restored.log().contains("WARN") && !restored.log().contains("ERROR"));
+}
+
+#[tokio::test]
+async fn only_an_administrator_backs_up_and_only_into_an_unused_folder() {
+    let ((_broker, admin), folder) = (start(), TempDir::new().unwrap());
+    admin
+        .feed("declare user ann --tags monitoring", b"secret")
+        .await
+        .unwrap();
+    let refused = outcome(admin.logged_in("ann:secret").back_up(folder.path())).await;
+    assert!(refused.unwrap_err().contains("401"));
+
+    outcome(admin.back_up(folder.path())).await.unwrap();
+    let refused = outcome(admin.back_up(folder.path())).await;
+    assert!(refused.unwrap_err().contains("not empty"));
+    for name in [".", "queues", "manifest.0", "catalog.sqlite"] {
+        assert_eq!(
+            folder.path().join(name).metadata().unwrap().mode() & 0o077,
+            0
+        );
+    }
+    restore(folder.path())
+        .await
+        .client()
+        .await
+        .filled_queue("jobs", 3)
+        .await;
+}
+
+#[tokio::test]
+async fn a_client_that_leaves_gives_up_its_turn_and_the_disk_space() {
+    let ((broker, admin), folder) = (start(), TempDir::new().unwrap());
+    let (client, (relay, relayed)) = (broker.client().await, Relay::new().await);
+    fill(&client, "ballast").await;
+    let child = relayed.back_up(&folder.path().join("cut"));
+    let held = relay.hold(&admin.api).await;
+    client.delete_queue("ballast").await;
+    let second = outcome(admin.back_up(&folder.path().join("second"))).await;
+    assert!(second.unwrap_err().contains("another backup is running"));
+
+    drop(held);
+    assert!(
+        outcome(child)
+            .await
+            .unwrap_err()
+            .contains("did not arrive whole")
+    );
+    eventually("the space comes back", async || {
+        files_of(&broker, "ballast") == 0
+    })
+    .await;
+    outcome(admin.back_up(folder.path())).await.unwrap();
+}
+
+#[tokio::test]
+async fn the_broker_stops_under_a_stalled_backup_which_then_fails() {
+    let ((mut broker, admin), folder) = (start(), TempDir::new().unwrap());
+    let (relay, relayed) = Relay::new().await;
+    fill(&broker.client().await, "ballast").await;
+    let child = relayed.back_up(folder.path());
+    let held = relay.hold(&admin.api).await;
+    broker.stop(Signal::TERM);
+    held.release().await;
+    assert!(
+        outcome(child)
+            .await
+            .unwrap_err()
+            .contains("did not arrive whole")
+    );
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
+}

@@ -1,0 +1,11 @@
+//! `mqctl`'s administration and backup, against the real broker; a module per topic.
+#![cfg(test)]
+
+mod access;
+mod backup;
+mod backup_streams;
+mod definitions;
+mod failures;
+mod listing;
+mod operator;
+mod relay;

@@ -1,0 +1,161 @@
+//! A blocking client of the broker's HTTP API.
+
+use std::fmt::Display;
+use std::io::{self, BufReader, Read};
+use std::path::Path;
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use ureq::Agent;
+use ureq::http::{Method, Request, StatusCode, Uri, header};
+use ureq::tls::{PemItem, RootCerts, TlsConfig};
+
+use super::cli::Place;
+use super::output::escape;
+use crate::cli::Target;
+use crate::error::{Error, Result};
+
+/// More than this of a refusal is not worth reading.
+const MAX_REFUSAL_BYTES: u64 = 1 << 20;
+
+pub(crate) struct Api {
+    agent: Agent,
+    /// Without a slash at its end.
+    base: String,
+    authorization: String,
+    vhost: String,
+}
+
+impl Api {
+    pub(crate) fn new(target: &Target) -> Result<Self> {
+        let options = mq_client::Options::new(&target.url)?;
+        let (user, password) = options.credentials();
+        let login = BASE64_STANDARD.encode(format!("{user}:{password}"));
+        let timeout = Some(target.timeout);
+        let config = Agent::config_builder()
+            .http_status_as_error(false)
+            // The password goes to the address that was named, and to no other.
+            .proxy(None)
+            .max_redirects(0)
+            .timeout_resolve(timeout)
+            .timeout_connect(timeout)
+            .timeout_per_read(timeout)
+            .timeout_per_write(timeout)
+            .tls_config(tls(target.ca_file.as_deref())?);
+        Ok(Self {
+            agent: config.build().into(),
+            base: check_base(&target.api)?.to_owned(),
+            authorization: format!("Basic {login}"),
+            vhost: options.vhost().to_owned(),
+        })
+    }
+
+    pub(super) fn vhost<'a>(&'a self, place: &'a Place) -> &'a str {
+        place.vhost.as_deref().unwrap_or(&self.vhost)
+    }
+
+    pub(super) fn get<T: DeserializeOwned>(&self, path: &[&str]) -> Result<T> {
+        serde_json::from_reader(self.download(path)?).map_err(|error| match error.is_io() {
+            true => self.unusable(error),
+            false => self.unusable(format_args!("its answer is not the API's JSON ({error})")),
+        })
+    }
+
+    pub(super) fn download(&self, path: &[&str]) -> Result<impl Read + use<>> {
+        self.request(Method::GET, path, Vec::new())
+    }
+
+    pub(super) fn change(&self, method: Method, path: &[&str], body: impl Display) -> Result<()> {
+        let body = body.to_string().into_bytes();
+        self.request(method, path, body).map(drop)
+    }
+
+    fn request(&self, method: Method, path: &[&str], body: Vec<u8>) -> Result<impl Read + use<>> {
+        let request = Request::builder()
+            .method(method)
+            .uri(self.url(path))
+            .header(header::AUTHORIZATION, &self.authorization)
+            .header(header::CONTENT_TYPE, "application/json")
+            .body(body)
+            .map_err(|error| self.unusable(error))?;
+        let response = self.agent.run(request).map_err(|error| match error {
+            ureq::Error::Io(cause) if cause.kind() == io::ErrorKind::ConnectionRefused => self
+                .unusable(
+                    "nothing listens there; start the broker, or name it with --api or MQ_API",
+                ),
+            ureq::Error::Io(cause) => self.unusable(cause),
+            other => self.unusable(other),
+        })?;
+        let status = response.status();
+        let body = BufReader::new(response.into_body().into_reader());
+        if status.is_success() {
+            Ok(body)
+        } else {
+            Err(self.refusal(status, body))
+        }
+    }
+
+    fn url(&self, path: &[&str]) -> String {
+        const ESCAPED: &percent_encoding::AsciiSet = &NON_ALPHANUMERIC.remove(b'-');
+        path.iter().fold(format!("{}/api", self.base), |url, name| {
+            format!("{url}/{}", utf8_percent_encode(name, ESCAPED))
+        })
+    }
+
+    fn refusal(&self, status: StatusCode, body: impl Read) -> Error {
+        let body: Value = serde_json::from_reader(body.take(MAX_REFUSAL_BYTES)).unwrap_or_default();
+        match body["reason"].as_str() {
+            Some(reason) => Error::Refused {
+                status,
+                reason: escape(reason),
+            },
+            None => self.unusable(format_args!("it answered {status}")),
+        }
+    }
+
+    fn unusable(&self, cause: impl Display) -> Error {
+        Error::Api {
+            url: self.base.clone(),
+            cause: escape(&cause.to_string()),
+        }
+    }
+}
+
+/// The messages do not repeat the URL, which may hold a password.
+fn check_base(url: &str) -> Result<&str> {
+    if url.contains('@') {
+        return Err(Error::Usage("give the login in --url, and not in --api"));
+    }
+    match url.parse::<Uri>().as_ref().map(Uri::scheme_str) {
+        Ok(Some("http" | "https")) => Ok(url.trim_end_matches('/')),
+        _ => Err(Error::Usage(
+            "write --api as http://HOST:PORT or https://HOST:PORT",
+        )),
+    }
+}
+
+fn tls(ca_file: Option<&Path>) -> Result<TlsConfig> {
+    let roots = ca_file.map(|path| read_roots(path).map_err(Error::file("read", path)));
+    #[allow(deprecated, reason = "the other provider needs more tools to build")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    Ok(TlsConfig::builder()
+        .unversioned_rustls_crypto_provider(provider)
+        .root_certs(roots.transpose()?.unwrap_or(RootCerts::WebPki))
+        .build())
+}
+
+fn read_roots(path: &Path) -> io::Result<RootCerts> {
+    let mut certificates = Vec::new();
+    for item in ureq::tls::parse_pem(&std::fs::read(path)?) {
+        if let PemItem::Certificate(certificate) = item.map_err(io::Error::other)? {
+            certificates.push(certificate);
+        }
+    }
+    if certificates.is_empty() {
+        return Err(io::Error::other("it holds no PEM certificate"));
+    }
+    Ok(RootCerts::new_with_certs(&certificates))
+}

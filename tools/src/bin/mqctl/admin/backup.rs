@@ -1,0 +1,139 @@
+//! Saves the broker's backup stream as a data folder.
+//!
+//! The catalog ends the stream, and no broker starts on a store without one. It gets its name only when
+//! all else is synced, so not even a kill or a power cut leaves a part that passes for the whole.
+
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::path::Path;
+
+use bytesize::ByteSize;
+
+use super::{Api, output};
+use crate::error::{Error, Result};
+
+const CATALOG: &str = "catalog.sqlite";
+const UNFINISHED_CATALOG: &str = "catalog.partial";
+const MANIFESTS: [&str; 2] = ["manifest.0", "manifest.1"];
+const QUEUES: &str = "queues";
+
+const CHUNK_BYTES: usize = 256 << 10;
+
+pub(super) fn save(api: &Api, folder: &Path) -> Result<()> {
+    let existed = check_unused(folder).map_err(Error::file("back up to", folder))?;
+    let stream = api.download(&["backup"])?;
+    claim(folder).map_err(Error::file("back up to", folder))?;
+    let bytes = unpack(stream, folder)
+        .and_then(|bytes| {
+            complete(folder)
+                .map(|()| bytes)
+                .map_err(Error::file("sync", folder))
+        })
+        .inspect_err(|_| discard(folder, existed))?;
+    let (size, folder) = (ByteSize(bytes), folder.display());
+    output::print(format_args!("{size} saved in {folder}"))
+}
+
+/// Returns whether the folder exists.
+fn check_unused(folder: &Path) -> io::Result<bool> {
+    match fs::read_dir(folder).map(|mut entries| entries.next()) {
+        Ok(None) => Ok(true),
+        Ok(Some(_)) => Err(io::Error::other("it is not empty")),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+        Err(error) => Err(error),
+    }
+}
+
+/// Of two backups into one folder, only one can create the subfolder.
+fn claim(folder: &Path) -> io::Result<()> {
+    fs::create_dir_all(folder)?;
+    fs::set_permissions(folder, Permissions::from_mode(0o700))?;
+    DirBuilder::new().mode(0o700).create(folder.join(QUEUES))
+}
+
+/// Returns the size of the files.
+fn unpack(stream: impl Read, folder: &Path) -> Result<u64> {
+    let (mut archive, mut bytes) = (tar::Archive::new(stream), 0);
+    // Raw, since an extension header of any size would be read into memory.
+    for entry in archive.entries().map_err(broken)?.raw(true) {
+        let mut entry = entry.map_err(broken)?;
+        let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
+        let local_name = local_name(&name).filter(|_| entry.header().entry_type().is_file());
+        let local_name =
+            local_name.ok_or_else(|| broken(format!("{name:?} does not belong in it")))?;
+        let length = entry.size();
+        copy(&mut entry, length, &folder.join(local_name))?;
+        bytes += length;
+        if name == CATALOG && MANIFESTS.iter().all(|name| folder.join(name).exists()) {
+            return Ok(bytes);
+        }
+    }
+    Err(broken("it ends early"))
+}
+
+/// Where a file of the stream goes; `None` if a data folder has no such file.
+fn local_name(name: &str) -> Option<&str> {
+    let is_id = |id: &str| id.len() == 16 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+    match name.split_once('/') {
+        None if name == CATALOG => Some(UNFINISHED_CATALOG),
+        None if MANIFESTS.contains(&name) => Some(name),
+        Some((QUEUES, file)) if file.strip_suffix(".seg").is_some_and(is_id) => Some(name),
+        _ => None,
+    }
+}
+
+/// Not `io::copy`, whose error would not tell a broken stream from a full disk.
+fn copy(contents: &mut impl Read, mut left: u64, path: &Path) -> Result<()> {
+    let created = File::options()
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(path);
+    let mut file = created.map_err(Error::file("create", path))?;
+    let mut buffer = vec![0; CHUNK_BYTES];
+    while left > 0 {
+        let chunk = &mut buffer[..left.min(CHUNK_BYTES as u64) as usize];
+        contents.read_exact(chunk).map_err(broken)?;
+        file.write_all(chunk).map_err(Error::file("write", path))?;
+        left -= chunk.len() as u64;
+    }
+    file.sync_all().map_err(Error::file("sync", path))
+}
+
+fn complete(folder: &Path) -> io::Result<()> {
+    let sync = |folder: &Path| File::open(folder)?.sync_all();
+    sync(&folder.join(QUEUES))?;
+    sync(folder)?;
+    fs::rename(folder.join(UNFINISHED_CATALOG), folder.join(CATALOG))?;
+    sync(folder)?;
+    // The folders above may be new too. One that cannot be synced is none that this made.
+    for above in folder.canonicalize()?.ancestors().skip(1) {
+        match sync(above).map_err(|error| (error.kind(), error)) {
+            Ok(()) => {}
+            Err((
+                ErrorKind::PermissionDenied
+                | ErrorKind::ReadOnlyFilesystem
+                | ErrorKind::InvalidInput,
+                _,
+            )) => break,
+            Err((_, error)) => return Err(error),
+        }
+    }
+    Ok(())
+}
+
+/// Removes only what a backup writes. Failures are passed over for the one that led here.
+fn discard(folder: &Path, existed: bool) {
+    for name in [CATALOG, UNFINISHED_CATALOG].iter().chain(&MANIFESTS) {
+        let _ = fs::remove_file(folder.join(name));
+    }
+    let _ = fs::remove_dir_all(folder.join(QUEUES));
+    if !existed {
+        let _ = fs::remove_dir(folder);
+    }
+}
+
+fn broken(cause: impl ToString) -> Error {
+    Error::BrokenBackup(output::escape(&cause.to_string()))
+}

@@ -1,0 +1,176 @@
+//! The administrative commands and their options.
+
+use std::path::PathBuf;
+
+use clap::{ArgGroup, Args, Subcommand, ValueEnum};
+use serde_json::Value;
+
+#[derive(Subcommand)]
+pub(crate) enum Task {
+    /// Print the broker's version, totals and rates
+    Status(Format),
+    /// Exit with 0 if the broker takes messages, 3 if it reports a problem, and 1 if it cannot be asked
+    Health(Format),
+    /// Print a table of queues, connections, users and so on
+    List {
+        /// What to list
+        kind: Kind,
+        /// Only those of this virtual host
+        #[arg(long, value_name = "NAME")]
+        vhost: Option<String>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Change a user, or set permissions or a policy
+    #[command(subcommand)]
+    Set(Setting),
+    /// End a client's connection
+    #[command(subcommand)]
+    Close(Close),
+    /// Write the definitions, which are all but the messages, as JSON
+    Export {
+        /// Where to write them; - is standard output
+        #[arg(default_value = "-")]
+        file: PathBuf,
+        /// Only this virtual host's queues, exchanges, bindings and policies
+        #[arg(long, value_name = "NAME")]
+        vhost: Option<String>,
+    },
+    /// Add the definitions that mq or RabbitMQ has exported: all of them, or none
+    Import {
+        /// Where to read them; - is standard input
+        file: PathBuf,
+        /// Put the queues, exchanges, bindings and policies into this virtual host, and skip the rest
+        #[arg(long, value_name = "NAME")]
+        vhost: Option<String>,
+    },
+    /// Copy the running broker's data into a folder that a broker can start on
+    Backup {
+        /// A new or empty folder on this machine
+        dir: PathBuf,
+    },
+}
+
+#[derive(Args, Clone, Copy)]
+pub(crate) struct Format {
+    /// Print JSON, with every field that the API has
+    #[arg(long)]
+    pub(crate) json: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum Kind {
+    Queues,
+    Exchanges,
+    Bindings,
+    Connections,
+    Channels,
+    Consumers,
+    Vhosts,
+    Users,
+    Permissions,
+    Policies,
+}
+
+#[derive(Args)]
+pub(crate) struct Place {
+    /// The virtual host [default: that of --url]
+    #[arg(long, value_name = "NAME")]
+    pub(crate) vhost: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Addition {
+    /// Create a user, with a password from a prompt or from standard input
+    User {
+        /// The user's name
+        name: String,
+        /// Any of administrator, monitoring, policymaker and management
+        #[arg(long, value_name = "TAG,...", default_value = "")]
+        tags: String,
+    },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Setting {
+    /// Change a user's password or tags
+    #[command(group = ArgGroup::new("change").required(true).multiple(true))]
+    User {
+        /// The user's name
+        name: String,
+        /// Read a new password from a prompt or from standard input
+        #[arg(long, group = "change")]
+        password: bool,
+        /// Replace the tags; '' leaves none
+        #[arg(long, value_name = "TAG,...", group = "change")]
+        tags: Option<String>,
+    },
+    /// Let a user into a virtual host, to use the names that three regular expressions match
+    Permissions {
+        /// The user's name
+        user: String,
+        /// What the user may declare and delete
+        configure: String,
+        /// What the user may publish to
+        write: String,
+        /// What the user may consume from
+        read: String,
+        #[command(flatten)]
+        place: Place,
+    },
+    /// Create or replace a policy
+    Policy {
+        /// Its name
+        name: String,
+        /// A regular expression for the names that it applies to
+        pattern: String,
+        /// What it sets, such as max-length=1000; a VALUE that is JSON keeps its type
+        #[arg(required = true, value_name = "KEY=VALUE", value_parser = crate::fields::parse_json_pair)]
+        definition: Vec<(String, Value)>,
+        /// Such as queues or exchanges
+        #[arg(long, value_name = "KIND", default_value = "all")]
+        apply_to: String,
+        /// Of the policies that match a name, the highest applies
+        #[arg(
+            long,
+            value_name = "N",
+            default_value_t = 0,
+            allow_negative_numbers = true
+        )]
+        priority: i64,
+        #[command(flatten)]
+        place: Place,
+    },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Removal {
+    /// Delete a user, and end the user's connections
+    User {
+        /// The user's name
+        name: String,
+    },
+    /// Shut a user out of a virtual host
+    Permissions {
+        /// The user's name
+        user: String,
+        #[command(flatten)]
+        place: Place,
+    },
+    /// Delete a policy
+    Policy {
+        /// Its name
+        name: String,
+        #[command(flatten)]
+        place: Place,
+    },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Close {
+    /// End a connection; its unacknowledged messages return to their queues
+    Connection {
+        /// Its name, as `list connections` prints it
+        name: String,
+    },
+}

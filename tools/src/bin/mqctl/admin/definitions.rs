@@ -1,0 +1,41 @@
+//! Exports and imports definitions.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use serde_json::Value;
+use ureq::http::Method;
+
+use super::{Api, output};
+use crate::error::{Error, Result};
+use crate::lines;
+
+fn path(vhost: Option<&str>) -> Vec<&str> {
+    ["definitions"].into_iter().chain(vhost).collect()
+}
+
+pub(super) fn export(api: &Api, file: &Path, vhost: Option<&str>) -> Result<()> {
+    let text = format!("{:#}", api.get::<Value>(&path(vhost))?);
+    if file == "-" {
+        return output::print(text);
+    }
+    // Private, because it holds the hashes of passwords.
+    let mut options = File::options();
+    options.write(true).create(true).truncate(true).mode(0o600);
+    let written = options
+        .open(file)
+        .and_then(|mut file| writeln!(file, "{text}"));
+    written.map_err(Error::file("write", file))
+}
+
+pub(super) fn import(api: &Api, file: &Path, vhost: Option<&str>) -> Result<()> {
+    let text = if file == "-" {
+        io::read_to_string(lines::decoded(io::stdin()))
+    } else {
+        File::open(file).and_then(|file| io::read_to_string(lines::decoded(file)))
+    };
+    let text = text.map_err(Error::file("read", file))?;
+    api.change(Method::POST, &path(vhost), text)
+}

@@ -1,0 +1,138 @@
+//! Lists queues, connections, users and the rest.
+
+use serde_json::Value;
+
+use super::Api;
+use super::cli::{Format, Kind};
+use super::output::{cell, print, print_table};
+use crate::error::{Error, Result};
+
+/// A heading, and where a row has the value, as a JSON pointer.
+type Column = (&'static str, &'static str);
+
+const VHOST: Column = ("VHOST", "/vhost");
+const NAME: Column = ("NAME", "/name");
+const USER: Column = ("USER", "/user");
+const DURABLE: Column = ("DURABLE", "/durable");
+const POLICY: Column = ("POLICY", "/policy");
+const ARGUMENTS: Column = ("ARGUMENTS", "/arguments");
+const READY: Column = ("READY", "/messages_ready");
+const UNACKED: Column = ("UNACKED", "/messages_unacknowledged");
+const PREFETCH: Column = ("PREFETCH", "/prefetch_count");
+
+/// The API's name for a kind, and its table.
+fn layout(kind: Kind) -> (&'static str, &'static [Column]) {
+    match kind {
+        Kind::Queues => (
+            "queues",
+            &[
+                VHOST,
+                NAME,
+                READY,
+                UNACKED,
+                ("CONSUMERS", "/consumers"),
+                DURABLE,
+                POLICY,
+                ARGUMENTS,
+            ],
+        ),
+        Kind::Exchanges => (
+            "exchanges",
+            &[VHOST, NAME, ("TYPE", "/type"), DURABLE, POLICY, ARGUMENTS],
+        ),
+        Kind::Bindings => (
+            "bindings",
+            &[
+                VHOST,
+                ("SOURCE", "/source"),
+                ("TO", "/destination_type"),
+                ("DESTINATION", "/destination"),
+                ("KEY", "/routing_key"),
+                ARGUMENTS,
+            ],
+        ),
+        Kind::Connections => (
+            "connections",
+            &[
+                NAME,
+                USER,
+                VHOST,
+                ("PROTOCOL", "/protocol"),
+                ("STATE", "/state"),
+                ("CHANNELS", "/channels"),
+                ("CLIENT", "/user_provided_name"),
+            ],
+        ),
+        Kind::Channels => (
+            "channels",
+            &[
+                NAME,
+                USER,
+                VHOST,
+                ("CONSUMERS", "/consumer_count"),
+                UNACKED,
+                PREFETCH,
+            ],
+        ),
+        Kind::Consumers => (
+            "consumers",
+            &[
+                ("VHOST", "/queue/vhost"),
+                ("QUEUE", "/queue/name"),
+                ("TAG", "/consumer_tag"),
+                ("ACTIVE", "/active"),
+                PREFETCH,
+                ("CHANNEL", "/channel_details/name"),
+            ],
+        ),
+        Kind::Vhosts => ("vhosts", &[NAME, READY, UNACKED]),
+        Kind::Users => ("users", &[NAME, ("TAGS", "/tags")]),
+        Kind::Permissions => (
+            "permissions",
+            &[
+                VHOST,
+                USER,
+                ("CONFIGURE", "/configure"),
+                ("WRITE", "/write"),
+                ("READ", "/read"),
+            ],
+        ),
+        Kind::Policies => (
+            "policies",
+            &[
+                VHOST,
+                NAME,
+                ("PATTERN", "/pattern"),
+                ("APPLY-TO", "/apply-to"),
+                ("PRIORITY", "/priority"),
+                ("DEFINITION", "/definition"),
+            ],
+        ),
+    }
+}
+
+pub(super) fn show(api: &Api, kind: Kind, vhost: Option<&str>, format: Format) -> Result<()> {
+    let (name, columns) = layout(kind);
+    let path: &[&str] = match (vhost, kind) {
+        (None, _) => &[name],
+        (Some(_), Kind::Vhosts | Kind::Users) => {
+            return Err(Error::Usage("--vhost does not apply to this list"));
+        }
+        (Some(vhost), Kind::Connections | Kind::Channels | Kind::Permissions) => {
+            &["vhosts", vhost, name]
+        }
+        (Some(vhost), _) => &[name, vhost],
+    };
+    let rows: Vec<Value> = api.get(path)?;
+    if format.json {
+        return print(Value::from(rows));
+    }
+    let cells = |row: &Value| {
+        let value = |(_, pointer): &Column| cell(row.pointer(pointer).unwrap_or_default());
+        columns.iter().map(value).collect()
+    };
+    let mut rows: Vec<Vec<_>> = rows.iter().map(cells).collect();
+    rows.sort();
+    let headings = columns.iter().map(|&(heading, _)| heading.to_owned());
+    print_table([headings.collect()].into_iter().chain(rows))
+}

@@ -1,0 +1,52 @@
+//! Prints the API's answers for people.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use comfy_table::{Table, presets};
+use serde_json::Value;
+
+use crate::error::{Error, Result};
+
+pub(super) fn print(text: impl Display) -> Result<()> {
+    writeln!(io::stdout(), "{text}").map_err(Error::Output)
+}
+
+pub(super) fn print_table(rows: impl IntoIterator<Item = Vec<String>>) -> Result<()> {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).add_rows(rows);
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    print(table.trim_fmt())
+}
+
+/// A value on one line, without JSON's quotes and brackets.
+pub(super) fn cell(value: &Value) -> String {
+    match value {
+        Value::Null => "-".to_owned(),
+        Value::String(text) if text.is_empty() => "\"\"".to_owned(),
+        Value::String(text) => escape(text),
+        Value::Array(items) => join(items.iter().map(cell)),
+        Value::Object(fields) => join(
+            fields
+                .iter()
+                .map(|(name, value)| format!("{}={}", escape(name), cell(value))),
+        ),
+        Value::Bool(_) | Value::Number(_) => value.to_string(),
+    }
+}
+
+fn join(items: impl Iterator<Item = String>) -> String {
+    let joined = items.reduce(|all, item| all + "," + &item);
+    joined.unwrap_or_else(|| cell(&Value::Null))
+}
+
+/// Clients choose names, so none may reach a terminal as a command.
+pub(super) fn escape(text: &str) -> String {
+    let spell = |character: char| match character.is_control() {
+        true => character.escape_default().to_string(),
+        false => character.to_string(),
+    };
+    text.chars().map(spell).collect()
+}
