@@ -38,6 +38,11 @@ impl Broker {
         Self::launch(Some(Self::ANY_PORT), &[])
     }
 
+    /// Starts a broker with all three listeners.
+    pub fn start_http() -> Self {
+        Self::launch(Some(Self::ANY_PORT), &["--http", Self::ANY_PORT])
+    }
+
     fn launch(native: Option<&str>, extra_args: &[&str]) -> Self {
         let extra_args: Vec<_> = extra_args.iter().map(ToString::to_string).collect();
         let data_dir = TempDir::new().expect("a data folder");
@@ -92,9 +97,9 @@ impl Broker {
             .expect("the native listener is on")
     }
 
-    /// Where the listener that extra arguments have turned on is, as `host:port`.
-    pub fn address_of(&mut self, protocol: &str) -> String {
-        self.process.address_of(protocol)
+    /// Waits for the HTTP listener, and says where it is, as `host:port`. A restart changes it.
+    pub fn http_address(&mut self) -> String {
+        self.process.address_of("http")
     }
 
     /// The data folder.

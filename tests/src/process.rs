@@ -33,12 +33,16 @@ impl Process {
         extra_args: &[String],
     ) -> Self {
         let stderr = NamedTempFile::new().expect("a log file");
-        let http_off = (!extra_args.iter().any(|arg| arg == "--http")).then_some(["--http", "off"]);
+        let has_http = extra_args.iter().any(|argument| argument == "--http");
         let child = Command::new(binary::path())
             .arg("--data-dir")
             .arg(data_dir)
             .args(["--amqp", address, "--native", native])
-            .args(http_off.into_iter().flatten())
+            .args(if has_http {
+                &[][..]
+            } else {
+                &["--http", "off"]
+            })
             .args(extra_args)
             // The caller's filter could hide the line that says where the broker listens.
             .env_remove("RUST_LOG")

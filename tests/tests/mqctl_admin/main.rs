@@ -9,3 +9,4 @@ mod failures;
 mod listing;
 mod operator;
 mod relay;
+mod tls;

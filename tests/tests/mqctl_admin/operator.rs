@@ -17,8 +17,8 @@ pub(crate) struct Operator {
 }
 
 pub(crate) fn start() -> (Broker, Operator) {
-    let mut broker = Broker::start_with(&["--http", Broker::ANY_PORT]);
-    let operator = Operator::at(&broker.address_of("http"));
+    let mut broker = Broker::start_http();
+    let operator = Operator::at(&broker.http_address());
     (broker, operator)
 }
 
