@@ -7,6 +7,7 @@ use axum::response::IntoResponse;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use super::extract::switch;
 use super::failure::{Failure, Result};
 use crate::core::Pattern;
 use crate::login::blocking;
@@ -18,6 +19,11 @@ const MAX_PAGE_SIZE: usize = 500;
 pub(super) trait Row: Serialize + Send + 'static {
     /// Its virtual host and its name, which give the default order. Filters look at the name.
     fn key(&self) -> (&str, &str);
+
+    /// As much of its JSON as holds `field`. Building all of it, for each row, is most of a sort's cost.
+    fn part_with(&self, _field: &str) -> Value {
+        json!(self)
+    }
 }
 
 impl Row for Value {
@@ -39,9 +45,11 @@ pub(super) struct Listing {
     page: Option<usize>,
     page_size: Option<usize>,
     name: String,
+    #[serde(deserialize_with = "switch")]
     use_regex: bool,
     /// A field, with dots for nesting.
     sort: String,
+    #[serde(deserialize_with = "switch")]
     sort_reverse: bool,
     /// Fields like `sort`, joined by commas.
     columns: String,
@@ -77,7 +85,7 @@ impl Listing {
                 .into_iter()
                 .map(|row| {
                     (
-                        json!(row)
+                        row.part_with(&self.sort)
                             .pointer_mut(&pointer)
                             .map(Value::take)
                             .unwrap_or_default(),

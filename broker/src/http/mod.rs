@@ -2,6 +2,7 @@
 //!
 //! It changes things through the same requests as the other front ends, so the core decides who may.
 
+mod absent;
 mod backup;
 mod bindings;
 mod call;
@@ -69,6 +70,7 @@ impl Http {
         fsync: Fsync,
     ) -> Self {
         let api = [
+            absent::routes,
             backup::routes,
             bindings::routes,
             connections::routes,
