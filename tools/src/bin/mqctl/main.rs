@@ -3,11 +3,9 @@
 mod admin;
 mod cli;
 mod error;
-mod fields;
 mod lines;
 mod publish;
 mod receive;
-mod record;
 mod topology;
 
 use std::io::{self, Write};

@@ -125,7 +125,7 @@ pub(crate) enum Setting {
         /// A regular expression for the names that it applies to
         pattern: String,
         /// What it sets, such as max-length=1000; a VALUE that is JSON keeps its type
-        #[arg(required = true, value_name = "KEY=VALUE", value_parser = crate::fields::parse_json_pair)]
+        #[arg(required = true, value_name = "KEY=VALUE", value_parser = mq_tools::fields::parse_json_pair)]
         definition: Vec<(String, Value)>,
         /// Such as queues or exchanges
         #[arg(long, value_name = "KIND", default_value = "all")]
