@@ -1,4 +1,5 @@
-//! The JSON Lines format of messages, which `mqctl` and `mq-fsck dump` share.
+//! What `mqctl` and `mq-fsck` share: the JSON Lines format of messages, and escaping for terminals.
 
 pub mod fields;
 pub mod record;
+pub mod terminal;

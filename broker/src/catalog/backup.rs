@@ -9,7 +9,7 @@ use std::io::{self, Read};
 use mq_storage::{Snapshot, Store};
 use rusqlite::MAIN_DB;
 
-use super::{CatalogWriter, FILE_NAME};
+use super::{BROKER_MARK, CatalogWriter, FILE_NAME};
 
 /// The files of a data folder as of one moment.
 pub(crate) struct Backup {
@@ -38,6 +38,8 @@ impl Backup {
         self,
         mut copy: impl FnMut(&str, u64, &mut dyn Read) -> io::Result<()>,
     ) -> io::Result<()> {
+        // First, so that `mq-fsck` misses the catalog in any part of a backup.
+        copy(BROKER_MARK, 0, &mut io::empty())?;
         for file in self.store.files() {
             let mut file = file.map_err(io::Error::other)?;
             copy(&file.path.clone(), file.length, &mut file)?;

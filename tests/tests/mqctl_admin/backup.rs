@@ -6,9 +6,13 @@ use std::fs;
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::process::Output;
 
-use mq_tests::{Broker, Client, PERSISTENT, Signal, dead_letters_to, eventually, next, numbers};
+use mq_tests::{
+    Broker, Client, PERSISTENT, Signal, dead_letters_to, eventually, next, numbers, soon,
+};
 use tempfile::TempDir;
+use tokio::process::Command;
 
 use crate::operator::{outcome, start};
 use crate::relay::Relay;
@@ -38,8 +42,15 @@ fn files_of(broker: &Broker, queue: &str) -> usize {
         .count()
 }
 
-/// Starts another broker on a backup.
+async fn check(folder: &Path) -> Output {
+    let mut fsck = Command::new(mq_tests::mq_fsck());
+    soon(fsck.arg("check").arg(folder).output()).await.unwrap()
+}
+
+/// Checks a backup, and starts another broker on it.
 async fn restore(backup: &Path) -> Broker {
+    let report = check(backup).await;
+    assert!(report.status.success(), "{report:?}");
     let mut broker = Broker::start();
     broker.stop(Signal::KILL);
     fs::remove_dir_all(broker.data_dir()).unwrap();
@@ -217,4 +228,15 @@ async fn the_broker_stops_under_a_stalled_backup_which_then_fails() {
             .contains("did not arrive whole")
     );
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
+}
+
+#[tokio::test]
+async fn what_a_killed_mqctl_leaves_fails_the_check() {
+    let ((broker, admin), folder) = (start(), TempDir::new().unwrap());
+    broker.client().await.filled_queue("jobs", 3).await;
+    outcome(admin.back_up(folder.path())).await.unwrap();
+    // As just before its last step.
+    let at = |name| folder.path().join(name);
+    fs::rename(at("catalog.sqlite"), at("catalog.partial")).unwrap();
+    assert!(!check(folder.path()).await.status.success());
 }

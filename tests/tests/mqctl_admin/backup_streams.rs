@@ -8,7 +8,8 @@ use tempfile::TempDir;
 use crate::operator::outcome;
 use crate::relay::Relay;
 
-const WHOLE: [&str; 4] = [
+const WHOLE: [&str; 5] = [
+    "broker",
     "queues/000000000000000a.seg",
     "manifest.0",
     "manifest.1",
@@ -47,11 +48,11 @@ async fn save(stream: impl FnOnce(&str) -> Vec<u8>) -> Result<String, String> {
 #[tokio::test]
 async fn a_stream_that_ends_early_leaves_nothing() {
     let whole = archive(EntryType::Regular, &WHOLE);
-    for length in (0..4096).step_by(256) {
+    for length in (0..WHOLE.len() * 1024).step_by(256) {
         let complaint = save(|_| whole[..length].to_vec()).await.unwrap_err();
         assert!(complaint.contains("did not arrive whole"), "{complaint}");
     }
-    save(|_| archive(EntryType::Regular, &WHOLE[2..]))
+    save(|_| archive(EntryType::Regular, &WHOLE[3..]))
         .await
         .unwrap_err();
     save(|_| whole).await.unwrap();

@@ -66,7 +66,11 @@ fn main() -> ExitCode {
 }
 
 fn complain(message: &str) {
-    let _ = writeln!(io::stderr(), "mq-fsck: {}", text::escape(message));
+    let _ = writeln!(
+        io::stderr(),
+        "mq-fsck: {}",
+        mq_tools::terminal::escape(message)
+    );
 }
 
 fn run(command: Command, json: bool) -> Result<Status, Error> {

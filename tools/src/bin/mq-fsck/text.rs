@@ -4,21 +4,9 @@ use std::io::{self, Write};
 
 use bytesize::ByteSize;
 use comfy_table::{CellAlignment, Table, presets};
+use mq_tools::terminal::escape;
 
 use crate::report::{QueueLine, Report, Status};
-
-/// Spells out the characters that could steer a terminal, since clients choose the names.
-pub(crate) fn escape(text: &str) -> String {
-    let reorders = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    let mut escaped = String::new();
-    for character in text.chars() {
-        match character.is_control() || reorders(character) {
-            true => escaped.extend(character.escape_default()),
-            false => escaped.push(character),
-        }
-    }
-    escaped
-}
 
 pub(crate) fn write(report: &Report, out: &mut impl Write) -> io::Result<()> {
     if !report.queues.is_empty() {

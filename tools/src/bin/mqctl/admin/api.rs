@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use mq_tools::terminal::escape;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -14,7 +15,6 @@ use ureq::http::{Method, Request, StatusCode, Uri, header};
 use ureq::tls::{PemItem, RootCerts, TlsConfig};
 
 use super::cli::Place;
-use super::output::escape;
 use crate::cli::Target;
 use crate::error::{Error, Result};
 

@@ -9,13 +9,15 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use bytesize::ByteSize;
+use mq_tools::terminal::escape;
 
 use super::{Api, output};
 use crate::error::{Error, Result};
 
 const CATALOG: &str = "catalog.sqlite";
 const UNFINISHED_CATALOG: &str = "catalog.partial";
-const MANIFESTS: [&str; 2] = ["manifest.0", "manifest.1"];
+/// The other files that every backup has.
+const REQUIRED: [&str; 3] = ["broker", "manifest.0", "manifest.1"];
 const QUEUES: &str = "queues";
 
 const CHUNK_BYTES: usize = 256 << 10;
@@ -65,7 +67,7 @@ fn unpack(stream: impl Read, folder: &Path) -> Result<u64> {
         let length = entry.size();
         copy(&mut entry, length, &folder.join(local_name))?;
         bytes += length;
-        if name == CATALOG && MANIFESTS.iter().all(|name| folder.join(name).exists()) {
+        if name == CATALOG && REQUIRED.iter().all(|name| folder.join(name).exists()) {
             return Ok(bytes);
         }
     }
@@ -77,7 +79,7 @@ fn local_name(name: &str) -> Option<&str> {
     let is_id = |id: &str| id.len() == 16 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
     match name.split_once('/') {
         None if name == CATALOG => Some(UNFINISHED_CATALOG),
-        None if MANIFESTS.contains(&name) => Some(name),
+        None if REQUIRED.contains(&name) => Some(name),
         Some((QUEUES, file)) if file.strip_suffix(".seg").is_some_and(is_id) => Some(name),
         _ => None,
     }
@@ -125,7 +127,7 @@ fn complete(folder: &Path) -> io::Result<()> {
 
 /// Removes only what a backup writes. Failures are passed over for the one that led here.
 fn discard(folder: &Path, existed: bool) {
-    for name in [CATALOG, UNFINISHED_CATALOG].iter().chain(&MANIFESTS) {
+    for name in [CATALOG, UNFINISHED_CATALOG].iter().chain(&REQUIRED) {
         let _ = fs::remove_file(folder.join(name));
     }
     let _ = fs::remove_dir_all(folder.join(QUEUES));
@@ -135,5 +137,5 @@ fn discard(folder: &Path, existed: bool) {
 }
 
 fn broken(cause: impl ToString) -> Error {
-    Error::BrokenBackup(output::escape(&cause.to_string()))
+    Error::BrokenBackup(escape(&cause.to_string()))
 }

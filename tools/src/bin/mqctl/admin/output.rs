@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use comfy_table::{Table, presets};
+use mq_tools::terminal::escape;
 use serde_json::Value;
 
 use crate::error::{Error, Result};
@@ -40,13 +41,4 @@ pub(super) fn cell(value: &Value) -> String {
 fn join(items: impl Iterator<Item = String>) -> String {
     let joined = items.reduce(|all, item| all + "," + &item);
     joined.unwrap_or_else(|| cell(&Value::Null))
-}
-
-/// Clients choose names, so none may reach a terminal as a command.
-pub(super) fn escape(text: &str) -> String {
-    let spell = |character: char| match character.is_control() {
-        true => character.escape_default().to_string(),
-        false => character.to_string(),
-    };
-    text.chars().map(spell).collect()
 }
