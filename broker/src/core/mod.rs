@@ -37,6 +37,7 @@ mod progress;
 mod publish;
 mod pull;
 mod queue;
+mod quota;
 mod redelivery;
 mod refusal;
 mod reply_to;
@@ -67,6 +68,7 @@ pub(crate) use message::{Envelope, MAX_BODY_BYTES, Mechanism, Message, published
 pub(crate) use meter::{Counted, Meter};
 pub(crate) use outbox::Unsent;
 pub(crate) use pattern::Pattern;
+pub(crate) use quota::check_message_size;
 pub(crate) use refusal::Refusal;
 pub(crate) use request::*;
 pub(crate) use timers::Millis;
@@ -109,6 +111,7 @@ pub(crate) struct Core {
     journal: Journal,
     topology: Topology,
     timers: Timers,
+    quotas: quota::Quotas,
     read_ahead: ReadAhead,
     routes: routing::Routes,
     /// Working space for the sizes of deliveries.
