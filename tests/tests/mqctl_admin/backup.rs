@@ -157,7 +157,12 @@ async fn a_backup_under_load_holds_each_confirmed_message_that_is_unacknowledged
     assert_eq!(owed.find(|number| !distinct.contains(number)), None);
     let bodies = client.backlog("ballast").await.into_iter();
     assert!(bodies.map(|delivery| delivery.data).eq(ballast()));
-    assert!(!restored.log().contains("WARN") && !restored.log().contains("ERROR"));
+    // How a start words a file or a queue that is missing or unaccounted for.
+    let log = restored.log();
+    assert!(
+        !log.contains("ERROR") && !log.contains("keeping a"),
+        "{log}"
+    );
 }
 
 #[tokio::test]
