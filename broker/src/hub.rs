@@ -23,7 +23,7 @@ pub(crate) struct Hub {
     pub logins: Logins,
     pub limits: Limits,
     pub budget: Budget,
-    catalog: CatalogWriter,
+    pub catalog: CatalogWriter,
     clock: Clock,
     /// Wakes [`Hub::run`].
     alarm: Arc<Notify>,

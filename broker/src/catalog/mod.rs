@@ -1,6 +1,7 @@
 //! The catalog: users, permissions, virtual hosts, policies, and the durable exchanges, queues and
 //! bindings, in SQLite.
 
+mod backup;
 mod change;
 mod contents;
 mod salvage;
@@ -11,6 +12,7 @@ use std::path::{Path, PathBuf};
 
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
+pub(crate) use backup::Backup;
 pub(crate) use change::{BindingRow, Change, ChangeNumber, DestinationRow, ExchangeRow, QueueRow};
 pub(crate) use contents::Contents;
 pub(crate) use salvage::Salvage;

@@ -3,6 +3,7 @@
 //! It changes things through the same requests as the other front ends, so the core decides who may.
 
 mod absent;
+mod backup;
 mod bindings;
 mod call;
 mod caller;
@@ -53,6 +54,8 @@ pub(crate) struct Site {
     fsync: Fsync,
     started: Instant,
     ages: metrics::Ages,
+    /// One backup at a time bounds the memory and the disk space that they hold.
+    backup_turn: Arc<tokio::sync::Mutex<()>>,
 }
 
 type Routes = Router<Arc<Site>>;
@@ -68,6 +71,7 @@ impl Http {
     ) -> Self {
         let api = [
             absent::routes,
+            backup::routes,
             bindings::routes,
             connections::routes,
             definitions::routes,
@@ -89,6 +93,7 @@ impl Http {
             fsync,
             started: Instant::now(),
             ages: metrics::Ages::default(),
+            backup_turn: Arc::default(),
         };
         let router = Routes::new()
             .nest("/api", api)
