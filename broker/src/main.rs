@@ -14,7 +14,14 @@ use settings::{LogFormat, Settings};
 /// How many queues can wait for the disk at once.
 const DISK_READERS: usize = 8;
 
+/// By default glibc gives the top of its heap back once 128 KiB are free there, so each batch's buffers
+/// would be faulted in anew. Freeing one larger block raises that to twice its size; see mallopt(3).
+fn keep_batch_buffers() {
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(2 << 20)));
+}
+
 fn main() -> ExitCode {
+    keep_batch_buffers();
     let mut format = LogFormat::Text;
     let outcome = Settings::load().and_then(|settings| {
         format = settings.log_format;

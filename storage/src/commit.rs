@@ -183,6 +183,8 @@ pub(crate) struct Draft {
     pub footprint: u64,
     /// Indexes `changes.lanes`, once there are more than a search finds as fast.
     places: HashMap<LaneId, usize>,
+    /// The place that was last asked for, which is the likeliest next.
+    latest: usize,
 }
 
 impl Draft {
@@ -194,14 +196,26 @@ impl Draft {
         if offset == 0 {
             self.payloads.reserve_exact(first_capacity);
         }
-        parts
-            .iter()
-            .for_each(|part| self.payloads.extend_from_slice(part));
+        for part in parts {
+            self.payloads.extend_from_slice(part);
+        }
         offset as u32
     }
 
     #[inline]
     fn lane(&mut self, lane: LaneId) -> &mut LaneChange {
+        if self
+            .changes
+            .lanes
+            .get(self.latest)
+            .is_none_or(|change| change.lane != lane)
+        {
+            self.latest = self.place_of(lane);
+        }
+        &mut self.changes.lanes[self.latest]
+    }
+
+    fn place_of(&mut self, lane: LaneId) -> usize {
         let lanes = &mut self.changes.lanes;
         let searched = lanes
             .iter()
@@ -215,6 +229,6 @@ impl Draft {
         if place == lanes.len() {
             lanes.push(LaneChange::new(lane));
         }
-        &mut lanes[place]
+        place
     }
 }

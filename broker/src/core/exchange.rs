@@ -107,7 +107,16 @@ impl Core {
             return Ok(None);
         }
         let channel = &self.channels[channel];
-        let key = self.require_exchange(channel.vhost, message.exchange)?;
+        // Most channels publish to one exchange, and comparing a name costs less than hashing it.
+        let is_named = |key: &ExchangeKey| {
+            self.exchanges
+                .get(*key)
+                .is_some_and(|exchange| exchange.name.as_bytes() == message.exchange)
+        };
+        let key = match channel.writable.first().copied().flatten().filter(is_named) {
+            Some(key) => key,
+            None => self.require_exchange(channel.vhost, message.exchange)?,
+        };
         let exchange = &self.exchanges[key];
         if exchange.spec.internal {
             return Err(Refusal::access(format_args!(

@@ -16,10 +16,14 @@ macro_rules! properties {
 
         impl<'a> Properties<'a> {
             /// Reads the flags and the property list. The inside of `headers` is not checked.
-            #[inline]
+            #[inline(always)]
             pub fn decode(input: &'a [u8]) -> Result<Self, Error> {
                 let mut reader = Reader::new(input, "property list");
                 let flags = reader.short()?;
+                // Most messages have a delivery mode and nothing else.
+                if let [0x10, 0, mode] = *input {
+                    return Ok(Self { delivery_mode: Some(mode), ..Self::default() });
+                }
                 // Consumers get these bytes as they are, and would misread them after such a flag.
                 if flags & !($(1 << $bit)|*) != 0 {
                     return Err(Error::UnknownProperties(flags));

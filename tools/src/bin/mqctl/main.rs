@@ -86,6 +86,10 @@ async fn connected(
         .name("mqctl")
         .timeout(target.timeout)
         .reconnect(false);
+    let options = match &target.ca_file {
+        Some(path) if target.url.starts_with("mqs:") => options.ca_file(path),
+        _ => options,
+    };
     let connection = options.connect().await?;
     work(&connection).await?;
     hang_up(&connection).await;
