@@ -34,6 +34,9 @@ pub(super) struct Decoder {
     broken: bool,
 }
 
+/// About how much larger a message is in the store than on the wire, where a batch shares its exchange.
+const STORED_EXTRA_BYTES: usize = 32;
+
 impl session::Decoder for Decoder {
     fn decode<'a>(&'a mut self, input: &'a mut BytesMut) -> Decoded<'a> {
         let (mut requests, mut rest) = (Vec::new(), &input[..]);
@@ -59,9 +62,9 @@ impl session::Decoder for Decoder {
         let consumed = input.len() - if self.broken { 0 } else { rest.len() };
         self.fill_in(&mut requests);
         Decoded {
+            bytes: consumed + requests.len() * STORED_EXTRA_BYTES,
             requests,
             consumed,
-            bytes: consumed,
             finished: false,
         }
     }

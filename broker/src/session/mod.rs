@@ -58,7 +58,7 @@ pub(crate) struct Decoded<'a> {
     pub requests: Vec<Request<'a>>,
     /// How much of the input is to be dropped, once the requests have been carried out.
     pub consumed: usize,
-    /// How many bytes the requests came in.
+    /// About how many bytes their messages take in the store.
     pub bytes: usize,
     /// The client has answered the broker's last word, and waits for it to hang up.
     pub finished: bool,
