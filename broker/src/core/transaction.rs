@@ -131,7 +131,7 @@ impl Core {
         {
             self.roll_back(key);
             return Err(Refusal::precondition(format_args!(
-                "the transaction was rolled back, because {} is full",
+                "partial tx completion avoided: {} is full, so the transaction was rolled back",
                 self.queue_resource(queue)
             )));
         }
