@@ -8,6 +8,7 @@ mod salvage;
 mod snapshot;
 mod writer;
 
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use rusqlite::{Connection, ErrorCode, OpenFlags};
@@ -123,7 +124,13 @@ impl Catalog {
 
 fn mark_folder(folder: &Path) -> Result<(), Error> {
     let path = folder.join(BROKER_MARK);
-    std::fs::write(&path, "").map_err(file_error("create", &path))
+    std::fs::OpenOptions::new()
+        .append(true)
+        .create(true)
+        .mode(0o600)
+        .open(&path)
+        .map(drop)
+        .map_err(file_error("create", &path))
 }
 
 fn file_error(action: &str, path: &Path) -> impl FnOnce(std::io::Error) -> Error {
