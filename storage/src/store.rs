@@ -162,8 +162,11 @@ impl Store {
     }
 
     /// Has `watcher` called whenever [`progress`](Self::progress) may have changed, or the store may no
-    /// longer be [`Busy`](Admission::Busy). It runs on the store's threads, and should do no more than
-    /// wake another. A store has one watcher: this returns false if it has one already.
+    /// longer be [`Busy`](Admission::Busy). It runs on the thread that made the change, which may be
+    /// one of the store's or a caller that waits for a commit. It should do no more than wake another
+    /// thread: calling [`close`](Self::close) from it can deadlock.
+    ///
+    /// A store has one watcher: this returns false if it has one already.
     pub fn watch(&self, watcher: impl Fn() + Send + Sync + 'static) -> bool {
         self.engine.watcher.set(Box::new(watcher)).is_ok()
     }
