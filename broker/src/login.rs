@@ -12,7 +12,7 @@ use tokio::sync::OwnedMutexGuard;
 
 use crate::core::Refusal;
 use crate::definitions::{Password, UserDefinition};
-use crate::hub::Hub;
+use crate::hub::{Hub, blocking};
 
 /// Everyone knows this user's first password.
 pub(crate) const GUEST: &str = "guest";
@@ -119,16 +119,6 @@ async fn in_turn<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> (T, OwnedMutexGuard<()>) {
     blocking(move || (work(), turn)).await
-}
-
-/// Runs work that takes long on the blocking pool.
-pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await {
-        Ok(result) => result,
-        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-        // The runtime is shutting down, and drops the caller too.
-        Err(_) => std::future::pending().await,
-    }
 }
 
 #[cfg(test)]

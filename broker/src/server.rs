@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::net::SocketAddr;
+use std::panic::resume_unwind;
 use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::Arc;
@@ -107,11 +108,15 @@ impl Broker {
         for listener in listeners {
             acceptors.spawn(listener.run(reception.clone(), stopped.clone()));
         }
-        // As a task of its own, since the caller's thread may be none of the runtime's workers.
+        // As tasks of their own, since the caller's thread may be none of the runtime's workers.
         let mut driver = JoinSet::new();
         driver.spawn({
             let hub = hub.clone();
             async move { hub.run().await }
+        });
+        driver.spawn({
+            let hub = hub.clone();
+            async move { hub.gather().await }
         });
         let failure = {
             let mut serving = pin!(async {
@@ -123,7 +128,8 @@ impl Broker {
             });
             tokio::select! {
                 () = &mut serving => None,
-                Some(Ok(failure)) = driver.join_next() => {
+                Some(ended) = driver.join_next() => {
+                    let failure = ended.unwrap_or_else(|task| resume_unwind(task.into_panic()));
                     // Before the connections go, or their auto-delete queues would go with them.
                     hub.step(Core::stop);
                     Some(failure)

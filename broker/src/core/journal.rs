@@ -51,7 +51,7 @@ pub(super) struct Journal {
     submitted: VecDeque<(Ticket, CommitNumber)>,
     /// The last of them that has appends.
     pub last_appended: Ticket,
-    /// The driver has offered to write this step's commit itself, and now has to.
+    /// The driver has offered to have this step's commit written, and now has to.
     pub may_stage: bool,
     pub has_staged: bool,
     reached: Ticket,

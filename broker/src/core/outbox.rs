@@ -64,6 +64,11 @@ impl Unsent {
         }
     }
 
+    /// Whether the core gains from hearing that these are written. A few confirms hold nothing up.
+    pub(crate) fn is_worth_reporting(self) -> bool {
+        self.deliveries > 0 || self.answers > MAX_ANSWER_BYTES / 256
+    }
+
     pub(crate) fn add(&mut self, other: Self) {
         self.deliveries += other.deliveries;
         self.answers += other.answers;

@@ -5,17 +5,21 @@ use super::{ConnectionKey, Core};
 use crate::catalog::ChangeNumber;
 
 impl Core {
-    /// Lets the driver write this step's commit itself, if that is worth its while: nobody else has
-    /// published since this connection last did, and that has been confirmed.
-    pub(crate) fn offer_to_write(&mut self, key: ConnectionKey) {
+    /// Whether nobody else has published since this connection last did, and that has been confirmed.
+    pub(crate) fn publishes_alone(&self, key: ConnectionKey) -> bool {
         let last = self.journal.last_appended;
-        self.journal.may_stage = last != Ticket::default()
+        last != Ticket::default()
             && last == self.connections[key].published
-            && self.journal.is_reached(last);
+            && self.journal.is_reached(last)
     }
 
-    /// Ends that offer, after its step. Returns whether the driver now has to wait for the store.
-    pub(crate) fn must_write(&mut self) -> bool {
+    /// Says whether the driver will see to it that this step's appends are written.
+    pub(crate) fn stage_appends(&mut self, stages: bool) {
+        self.journal.may_stage = stages;
+    }
+
+    /// Called after that step. Returns whether the driver now has something to write.
+    pub(crate) fn finish_staging(&mut self) -> bool {
         self.journal.may_stage = false;
         std::mem::take(&mut self.journal.has_staged)
     }

@@ -16,7 +16,7 @@ use super::caller::Caller;
 use super::failure::{Failure, Result};
 use crate::catalog::Backup;
 use crate::core::Role;
-use crate::login::blocking;
+use crate::hub::blocking;
 
 const CHUNK_BYTES: usize = 256 << 10;
 

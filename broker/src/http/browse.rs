@@ -13,7 +13,7 @@ use super::failure::{Failure, Result};
 use super::listing::extended;
 use super::message_json::{Encoding, describe};
 use crate::core::{Answer, Browse, Browsed, Command, EventKind, State, Target};
-use crate::login::blocking;
+use crate::hub::blocking;
 
 const DEFAULT_COUNT: u32 = 20;
 

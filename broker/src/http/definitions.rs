@@ -13,7 +13,7 @@ use super::failure::{Failure, Result};
 use super::{Routes, users};
 use crate::core::{Administration, Core, Role};
 use crate::definitions::{Definitions, DestinationType};
-use crate::login::blocking;
+use crate::hub::blocking;
 
 const MAX_BYTES: usize = 128 << 20;
 

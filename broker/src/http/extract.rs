@@ -93,7 +93,7 @@ impl<S: Sync + Send> FromRequest<S> for Body {
 
     async fn from_request(request: Request, state: &S) -> Result<Self> {
         let bytes = content(request, state).await?;
-        crate::login::blocking(move || match encoding_rs::UTF_8.decode(&bytes) {
+        crate::hub::blocking(move || match encoding_rs::UTF_8.decode(&bytes) {
             (_, _, true) => Err(Failure::bad_request("the body is not UTF-8")),
             (text, ..) if text.trim().is_empty() => Ok(Self(Map::new())),
             (text, ..) => serde_json::from_str(&text).map(Self).map_err(|error| {

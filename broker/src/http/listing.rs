@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 use super::extract::switch;
 use super::failure::{Failure, Result};
 use crate::core::Pattern;
-use crate::login::blocking;
+use crate::hub::blocking;
 
 const DEFAULT_PAGE_SIZE: usize = 100;
 const MAX_PAGE_SIZE: usize = 500;

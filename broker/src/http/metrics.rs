@@ -17,7 +17,7 @@ use super::caller::Caller;
 use super::failure::{Failure, Result};
 use super::{Routes, health};
 use crate::core::{Counted, ExchangeView, Millis, QueueView, Role, published_at};
-use crate::login::blocking;
+use crate::hub::blocking;
 
 const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 

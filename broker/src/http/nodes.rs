@@ -11,7 +11,7 @@ use super::failure::{Failure, Result};
 use super::listing::Listing;
 use super::{Routes, Site, health};
 use crate::core::Role;
-use crate::login::blocking;
+use crate::hub::blocking;
 
 pub(super) fn routes() -> Routes {
     Routes::new()

@@ -2,6 +2,7 @@
 //!
 //! A client that waits for each confirm would spend a third of its time on two wake-ups: of the store's
 //! thread, and of its own task after the sync. So when it publishes alone, that task writes the commit.
+//! When there are others like it, the hub gathers their commits.
 
 use std::time::{Duration, Instant};
 
@@ -33,19 +34,20 @@ impl Courier {
             false => 0,
         };
         while !requests.is_empty() {
-            let can_write = self.streak == STREAK
+            let stages = self.streak == STREAK
                 && Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread;
-            let (done, must_write) = link.hub.step_then(
+            let (done, is_alone, has_staged) = link.hub.step_then(
                 |core| {
-                    if can_write {
-                        core.offer_to_write(link.key);
-                    }
-                    core.handle(link.key, requests, bytes)
+                    core.stage_appends(stages);
+                    let is_alone = stages && core.publishes_alone(link.key);
+                    (core.handle(link.key, requests, bytes), is_alone)
                 },
-                |core, done| (done, core.must_write()),
+                |core, (done, is_alone)| (done, is_alone, core.finish_staging()),
             );
-            if must_write {
-                self.write(link);
+            match has_staged {
+                true if is_alone => self.write(link),
+                true => link.hub.write_soon(),
+                false => {}
             }
             requests = &requests[done..];
             if !requests.is_empty() {
@@ -54,7 +56,7 @@ impl Courier {
         }
     }
 
-    /// Other connections move to another thread meanwhile, so no sync can hold them up.
+    /// Other connections move to a thread of the blocking pool meanwhile, and do not wait for the sync.
     fn write(&mut self, link: &Link) {
         let started = Instant::now();
         tokio::task::block_in_place(|| link.hub.write_pending());

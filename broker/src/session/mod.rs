@@ -3,7 +3,6 @@
 //! Back-pressure is the socket's. While the core takes no more requests nothing is read, and while the
 //! client reads nothing the core hands out nothing more.
 
-mod budget;
 mod courier;
 mod output;
 mod pulse;
@@ -20,7 +19,6 @@ use bytes::BytesMut;
 use mq_proto::amqp::ReplyCode;
 use tokio::time::timeout;
 
-pub(crate) use budget::Budget;
 pub(crate) use output::Output;
 pub(crate) use socket::{Arrival, Socket};
 

@@ -33,6 +33,11 @@ impl Output {
         }
     }
 
+    /// All that waits, unless parts of it lie outside the buffer.
+    pub(crate) fn in_one_piece(&self) -> Option<&[u8]> {
+        self.chunks.is_empty().then_some(&self.buffer)
+    }
+
     /// Has each part sent at its offset in the buffer. The offsets rise.
     pub(crate) fn insert(&mut self, parts: impl IntoIterator<Item = (usize, Bytes)>) {
         let mut passed = 0;

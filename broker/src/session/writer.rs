@@ -79,7 +79,7 @@ impl<S: AsyncWrite + Unpin, E: Encoder> Writer<S, E> {
                     _ if has_output => {}
                     Some(Ending::AwaitAnswer) => return Ok(()),
                     Some(Ending::HangUp) => return self.socket.shutdown().await,
-                    None if encoded != Unsent::default() => {
+                    None if encoded.is_worth_reporting() => {
                         break written = std::mem::take(&mut encoded);
                     }
                     None => {}
@@ -127,7 +127,16 @@ impl<S: AsyncWrite + Unpin, E: Encoder> Writer<S, E> {
     /// Sends some of the output. It may be cancelled at any point.
     async fn send(&mut self) -> io::Result<()> {
         if self.output.has_remaining() {
-            if self.socket.write_buf(&mut self.output).await? == 0 {
+            let sent = match self.output.in_one_piece() {
+                // A plain write costs the kernel less than a vectored one.
+                Some(bytes) => self
+                    .socket
+                    .write(bytes)
+                    .await
+                    .inspect(|&sent| self.output.advance(sent))?,
+                None => self.socket.write_buf(&mut self.output).await?,
+            };
+            if sent == 0 {
                 return Err(ErrorKind::WriteZero.into());
             }
             (self.wrote, self.unflushed) = (true, true);

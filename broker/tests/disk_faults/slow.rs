@@ -3,6 +3,8 @@
 use std::process::Command;
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use futures_util::future::join_all;
 use mq_tests::{eventually, mq_bench, soon};
 
 use crate::messages::{QUEUE, is_ack, publish, try_send};
@@ -43,6 +45,33 @@ async fn others_are_served_during_a_lone_publishers_sync_and_then_share_one() {
     }
     // The one that hung, and one for all that came meanwhile.
     assert_eq!(site.disk.log_syncs() - syncs, 2);
+    broker.stop().await;
+}
+
+#[tokio::test]
+async fn a_crowd_that_waits_for_each_confirm_gets_none_early_and_holds_up_nobody() {
+    const CROWD: u32 = 32;
+    const ROUNDS: u32 = 20;
+    let site = site();
+    let mut broker = site.start();
+    let onlooker = broker.client().await;
+    onlooker.queue(QUEUE).await;
+    let mut crowd = Vec::new();
+    for _ in 0..CROWD {
+        crowd.push(broker.client().await);
+    }
+    for _ in 0..ROUNDS {
+        join_all(crowd.iter().map(|client| publish(client, 0..1))).await;
+    }
+
+    site.disk.hold_syncs(true);
+    let sent = join_all(crowd.iter().map(|client| try_send(client, 1))).await;
+    let mut confirms: Vec<_> = sent.into_iter().map(Result::unwrap).collect();
+    eventually("a sync hangs", async || site.disk.is_holding_a_sync()).await;
+    onlooker.await_ready(QUEUE, CROWD * (ROUNDS + 1)).await;
+    assert!(confirms.iter_mut().all(|one| one.now_or_never().is_none()));
+    site.disk.hold_syncs(false);
+    assert!(soon(join_all(confirms)).await.iter().all(is_ack));
     broker.stop().await;
 }
 

@@ -1,6 +1,5 @@
 //! The background thread that writes the log when no caller does, and its deadlines.
 
-use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use parking_lot::MutexGuard;
@@ -14,12 +13,6 @@ const REMOVAL_DELAY: Duration = Duration::from_millis(20);
 
 /// How long the log is quiet before it is sealed.
 const SEAL_DELAY: Duration = Duration::from_millis(20);
-
-/// After a group of this many commits, the next one waits for company: for as long as that group took,
-/// up to a limit. Its writers have just been answered, and most are about to commit again. Fewer
-/// writers never wait.
-const CROWD: usize = 8;
-const LONGEST_PAUSE: Duration = Duration::from_millis(1);
 
 /// How often a writer that has no room looks again, should nothing wake it.
 pub(crate) const STALL_RETRY: Duration = Duration::from_millis(100);
@@ -38,8 +31,6 @@ pub(super) struct Timers {
     pending_since: Option<Instant>,
     unsynced_since: Option<Instant>,
     last_group: Option<Instant>,
-    /// The thread starts no group before this.
-    paused_until: Option<Instant>,
     /// Set while the thread sleeps: until when, if it has a deadline.
     asleep: Option<Option<Instant>>,
 }
@@ -52,12 +43,6 @@ impl Timers {
     pub(super) fn note_group(&mut self, now: Instant, took_all: bool) {
         self.last_group = Some(now);
         self.pending_since.take_if(|_| took_all);
-    }
-
-    /// After a group of `commits` that took this long to sync.
-    pub(super) fn note_crowd(&mut self, commits: usize, synced: Range<Instant>) {
-        let pause = (synced.end - synced.start).min(LONGEST_PAUSE);
-        self.paused_until = (commits >= CROWD).then(|| synced.end + pause);
     }
 
     /// After a group that was begun at `started`.
@@ -146,31 +131,12 @@ impl Engine {
         let timers = &pipeline.timers;
         match timers.pending_since {
             _ if pipeline.is_writing() => None,
-            Some(since) if timers.urgent > pipeline.progress.reached => {
-                timers.paused_until.max(Some(since))
-            }
+            Some(since) if timers.urgent > pipeline.progress.reached => Some(since),
             Some(since) => Some(since + REMOVAL_DELAY),
             None => timers
                 .last_group
                 .filter(|_| pipeline.wants_seal())
                 .map(|last| last + SEAL_DELAY),
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_crowd_makes_the_next_group_wait_and_never_for_long() {
-        let (mut timers, start) = (Timers::default(), Instant::now());
-        let (brief, long) = (LONGEST_PAUSE / 10, LONGEST_PAUSE * 10);
-        timers.note_crowd(CROWD, start..start + brief);
-        assert_eq!(timers.paused_until, Some(start + 2 * brief));
-        timers.note_crowd(CROWD, start..start + long);
-        assert_eq!(timers.paused_until, Some(start + long + LONGEST_PAUSE));
-        timers.note_crowd(CROWD - 1, start..start + long);
-        assert_eq!(timers.paused_until, None);
     }
 }

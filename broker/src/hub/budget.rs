@@ -24,7 +24,7 @@ pub(crate) struct Budget {
 }
 
 /// One connection's part of the budget, which it gives back when this is dropped.
-pub(super) struct Share<'a> {
+pub(crate) struct Share<'a> {
     budget: &'a Budget,
     held: usize,
     /// With what the connection has to get down to before it passes the turn on.
@@ -41,7 +41,7 @@ impl Budget {
         }
     }
 
-    pub(super) fn share(&self) -> Share<'_> {
+    pub(crate) fn share(&self) -> Share<'_> {
         Share {
             budget: self,
             held: 0,
@@ -57,7 +57,7 @@ impl Budget {
 impl Share<'_> {
     /// Notes how much the connection holds now, and returns whether it may read more.
     #[inline]
-    pub(super) fn hold(&mut self, bytes: usize) -> bool {
+    pub(crate) fn hold(&mut self, bytes: usize) -> bool {
         let (budget, held) = (self.budget, bytes.saturating_sub(FREE_BYTES));
         let before = std::mem::replace(&mut self.held, held);
         if held > before {
@@ -75,7 +75,7 @@ impl Share<'_> {
     }
 
     /// Waits until the connection may read more.
-    pub(super) async fn wait(&mut self) {
+    pub(crate) async fn wait(&mut self) {
         let budget = self.budget;
         let mut turn = pin!(budget.turn.lock());
         loop {
@@ -91,7 +91,7 @@ impl Share<'_> {
         }
     }
 
-    pub(super) fn has_turn(&self) -> bool {
+    pub(crate) fn has_turn(&self) -> bool {
         self.turn.is_some()
     }
 

@@ -3,6 +3,10 @@
 //! A step runs on whichever task has the input for it, so a request costs no hop between threads.
 //! Parsing, encoding and socket I/O happen outside the lock, and disk reads on the blocking pool.
 
+mod budget;
+mod errands;
+mod gathering;
+
 use std::cell::Cell;
 use std::sync::Arc;
 
@@ -13,10 +17,13 @@ use tokio::sync::Notify;
 
 use crate::catalog::{Catalog, CatalogWriter};
 use crate::clock::Clock;
-use crate::core::{Client, ConnectionKey, Core, Errand, Millis};
+use crate::core::{Client, ConnectionKey, Core, Millis};
 use crate::login::Logins;
-use crate::session::Budget;
 use crate::{Error, Limits};
+use budget::Budget;
+use errands::Errands;
+pub(crate) use errands::blocking;
+use gathering::Gathering;
 
 thread_local! {
     /// This thread is writing the log, and so the store need not wake another to tell the core.
@@ -31,6 +38,7 @@ pub(crate) struct Hub {
     pub budget: Budget,
     pub catalog: CatalogWriter,
     clock: Clock,
+    gathering: Gathering,
     /// Wakes [`Hub::run`].
     alarm: Arc<Notify>,
 }
@@ -40,6 +48,9 @@ struct Inner {
     signals: SecondaryMap<ConnectionKey, Arc<Signals>>,
     /// When [`Hub::run`] wakes by itself.
     deadline: Option<Millis>,
+    errands: Errands,
+    /// How many there have been.
+    steps: u64,
 }
 
 /// Wakes the two halves of a connection's task.
@@ -87,6 +98,8 @@ impl Hub {
             core,
             signals: SecondaryMap::new(),
             deadline: None,
+            errands: Errands::default(),
+            steps: 0,
         });
         Ok(Arc::new(Self {
             inner,
@@ -96,6 +109,7 @@ impl Hub {
             budget: Budget::new(limits.receive_bytes()),
             catalog,
             clock,
+            gathering: Gathering::default(),
             alarm,
         }))
     }
@@ -134,7 +148,10 @@ impl Hub {
             core,
             signals,
             deadline,
+            errands,
+            steps,
         } = &mut *inner;
+        *steps += 1;
         core.set_time(self.clock.now());
         let result = work(core);
         core.finish_step();
@@ -149,7 +166,7 @@ impl Hub {
         effects
             .errands
             .drain(..)
-            .for_each(|errand| self.send(errand));
+            .for_each(|errand| errands.send(self, errand));
         effects
             .output
             .drain(..)
@@ -168,11 +185,6 @@ impl Hub {
             self.alarm.notify_one();
         }
         result
-    }
-
-    fn send(self: &Arc<Self>, errand: Errand) {
-        let hub = self.clone();
-        tokio::task::spawn_blocking(move || hub.step(errand.run(&hub.store)));
     }
 
     /// Writes the commits that are pending on this thread, and tells the core. It blocks.
@@ -220,6 +232,7 @@ impl Hub {
 
     /// Closes the catalog and the store. It blocks.
     pub(crate) fn close(&self) -> Result<(), Error> {
+        self.inner.lock().errands.cancel();
         let catalog = self.catalog.close();
         self.store.close()?;
         catalog
