@@ -6,9 +6,12 @@
 //!
 //! The envelope is the same in every version, so that a newer file is told from a damaged one.
 
+use std::cell::RefCell;
+use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 
 use bytes::{Buf, BufMut, TryGetError};
+use fastrand::Rng;
 
 use crate::{Error, Result};
 
@@ -75,8 +78,13 @@ pub(crate) fn salted_crc(salt: u64, offset: u64, parts: &[&[u8]]) -> u32 {
     hasher.finalize()
 }
 
+thread_local! {
+    /// Not the thread's shared generator, which the program around the store may have seeded.
+    pub(crate) static SALTS: RefCell<Rng> = Rng::with_seed(RandomState::new().hash_one(0)).into();
+}
+
 pub(crate) fn new_salt() -> u64 {
-    fastrand::u64(..)
+    SALTS.with_borrow_mut(|salts| salts.u64(..))
 }
 
 pub(crate) fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {

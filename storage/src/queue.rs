@@ -168,10 +168,11 @@ impl Queue {
         self.store.engine.progress.notify_all();
     }
 
-    /// Up to `max` records from `from` on, whether or not a reader holds them. It hands none out.
+    /// Up to `max` records from `from` on, whether or not a reader holds them. It hands none out,
+    /// and stops before a damaged record, which only [`read`](Self::read) reports.
     pub fn peek(&self, from: Position, max: usize) -> Result<Vec<Record>> {
         self.store.reach_submitted()?;
-        self.store.read(self.lane, from, Budget::records(max))
+        self.store.peek(self.lane, from, Budget::records(max))
     }
 
     /// How many records are not acknowledged. It first waits for pending acknowledgements.

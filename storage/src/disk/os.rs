@@ -117,12 +117,10 @@ impl DiskFile for OsFile {
 
     fn allocate(&self, length: u64) -> io::Result<()> {
         // Not fs2's `allocate`, which reads `errno` after a call that does not set it.
-        Ok(rustix::fs::fallocate(
-            &self.file,
-            rustix::fs::FallocateFlags::empty(),
-            0,
-            length,
-        )?)
+        let flags = rustix::fs::FallocateFlags::empty();
+        Ok(rustix::io::retry_on_intr(|| {
+            rustix::fs::fallocate(&self.file, flags, 0, length)
+        })?)
     }
 
     #[cfg(target_os = "linux")]

@@ -86,8 +86,7 @@ pub struct Rig {
 impl Rig {
     /// An empty disk with room to spare.
     pub fn new(mut random: Rng) -> Self {
-        // The engine draws its salts from this thread's generator.
-        fastrand::seed(random.u64(..));
+        crate::format::SALTS.set(Rng::with_seed(random.u64(..)));
         let disk = SimulatedDisk::new(Machine {
             random: random.fork(),
             capacity: 1 << 30,

@@ -24,8 +24,7 @@ pub(super) struct Run {
 
 impl Run {
     pub(super) fn new(seed: u64, ignored_sync: Option<Site>) -> Self {
-        // The engine draws its salts from this thread's generator.
-        fastrand::seed(seed);
+        crate::format::SALTS.set(Rng::with_seed(seed));
         let mut random = Rng::with_seed(!seed);
         let disk = SimulatedDisk::new(Machine {
             random: random.fork(),

@@ -1,10 +1,10 @@
 //! A disk that fails or fills up.
 
 use std::sync::atomic::Ordering::SeqCst;
-use std::thread;
 use std::time::Duration;
+use std::{fs, thread};
 
-use mq_storage::{Commit, Error, Queue};
+use mq_storage::{Commit, Error, Position, Queue};
 
 use crate::fixture::{Fixture, KIB, assert_numbered, block_on, numbered, texts, wait_until};
 
@@ -112,4 +112,38 @@ fn a_commit_that_waits_for_space_keeps_trying_while_the_store_is_idle() {
     disk.refuse_allocations.store(false, SeqCst);
     wait_until(|| pusher.is_finished());
     assert_eq!(pusher.join().unwrap().unwrap().0, 0);
+}
+
+#[test]
+fn a_peek_leaves_the_news_of_damage_to_the_reader() {
+    let fixture = Fixture::new();
+    let store = fixture.open();
+    let jobs = store.queue("jobs").unwrap();
+    jobs.push_all(["damaged", "whole"]).unwrap();
+    store.close().unwrap();
+    for file in fs::read_dir(fixture.folder.path().join("queues")).unwrap() {
+        let path = file.unwrap().path();
+        let mut bytes = fs::read(&path).unwrap();
+        if let Some(place) = bytes.windows(7).position(|word| word == b"damaged") {
+            bytes[place] ^= 1;
+            fs::write(path, bytes).unwrap();
+        }
+    }
+
+    let jobs = fixture.open().queue("jobs").unwrap();
+    assert!(jobs.peek(Position::MIN, 10).unwrap().is_empty());
+    assert!(matches!(jobs.read(10), Err(Error::Damaged(_))));
+    assert_eq!(texts(&jobs.peek(Position::MIN, 10).unwrap()), ["whole"]);
+}
+
+/// Salts are what keeps the old contents of a log file from passing for new ones.
+#[test]
+fn a_program_that_seeds_its_random_numbers_does_not_fix_the_salts() {
+    let manifest = || {
+        fastrand::seed(1);
+        let fixture = Fixture::new();
+        let _store = fixture.open();
+        fs::read(fixture.folder.path().join("manifest.0")).unwrap()
+    };
+    assert!(manifest() != manifest());
 }
