@@ -86,7 +86,10 @@ async fn acks_merge_into_ranges_and_a_dropped_consumer_requeues_the_rest() {
 async fn a_cancelled_pull_gives_its_messages_back() {
     let (_mock, mut peer, channel) = start(|o| o).await;
     assert!(channel.pull("q", 2, SHORT).now_or_never().is_none());
-    request!(peer, Pull);
+    let pull = request!(peer, Pull);
+    assert_eq!(request!(peer, CancelPull).pull_id, pull.request_id);
+    // The answer was on its way already.
+    peer.ids.0 = pull.request_id;
     peer.send(wire::PullOk {
         deliveries: numbered(1..=2),
         ..Default::default()

@@ -58,6 +58,7 @@ pub(super) fn channel_command<'a>(
             true,
         )),
         Method::BasicGet { queue, no_ack } => answered(Command::Pull(Pull {
+            id: 0,
             queue: text(queue)?,
             count: 1,
             wait_ms: 0,

@@ -44,8 +44,8 @@ pub(super) struct Channel {
     pub consumers: HashMap<Arc<str>, ConsumerKey>,
     pub replies: Option<ReplyConsumer>,
     pub tour: Option<Box<Tour>>,
-    /// The queue of each pull that waits.
-    pub pulls: Vec<QueueKey>,
+    /// The id and the queue of each pull that waits.
+    pub pulls: Vec<(u64, QueueKey)>,
     pub unacked: Unacked,
     pub ack_timer: Option<Millis>,
     /// The limit for each consumer; 0 is none.
@@ -150,6 +150,7 @@ impl Core {
             Command::SelectConfirms => self.select_confirms(key),
             Command::Transact(step) => self.transact(key, *step),
             Command::Pull(pull) => self.pull(key, token, pull),
+            Command::CancelPull { id } => Ok(self.cancel_pull(key, *id)),
             Command::Browse(browse) => {
                 self.ask(key, token, |core, asker| core.browse(key, asker, browse))
             }

@@ -157,7 +157,7 @@ impl Core {
                     self.dismiss_consumer(consumer, refusal);
                 }
             }
-            for queue in self.channels[key].pulls.clone() {
+            for (_, queue) in self.channels[key].pulls.clone() {
                 if permission
                     .require(Right::Read, self.queue_resource(queue))
                     .is_err()

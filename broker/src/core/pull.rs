@@ -18,6 +18,7 @@ const MAX_WAITING_PULLS: usize = 1024;
 #[derive(Clone, Copy)]
 pub(super) struct WaitingPull {
     pub channel: ChannelKey,
+    id: u64,
     token: Token,
     count: u16,
     auto_ack: bool,
@@ -45,6 +46,7 @@ impl Core {
             )));
         }
         let Pull {
+            id,
             count,
             auto_ack,
             wait_ms,
@@ -57,10 +59,11 @@ impl Core {
         } else {
             self.now + (u64::from(wait_ms) + 1)
         };
-        channel.pulls.push(queue);
+        channel.pulls.push((id, queue));
         self.connections[channel.connection].pulling = holds_connection;
         self.queues[queue].pulls.push_back(WaitingPull {
             channel: key,
+            id,
             token,
             count,
             auto_ack,
@@ -106,8 +109,17 @@ impl Core {
         }
     }
 
+    pub(super) fn cancel_pull(&mut self, channel: ChannelKey, id: u64) -> Outcome {
+        let mut waiting = self.channels[channel].pulls.iter();
+        if let Some(&(_, queue)) = waiting.find(|(other, _)| *other == id) {
+            self.end_pulls(queue, |pull| (pull.channel, pull.id) == (channel, id));
+            self.stir(queue);
+        }
+        Outcome::now(Answer::Done)
+    }
+
     pub(super) fn end_pulls_of(&mut self, channel: ChannelKey) {
-        while let Some(&queue) = self.channels[channel].pulls.last() {
+        while let Some(&(_, queue)) = self.channels[channel].pulls.last() {
             self.end_pulls(queue, |pull| pull.channel == channel);
             self.stir(queue);
         }
@@ -124,7 +136,11 @@ impl Core {
 
     fn answer_pull(&mut self, queue: QueueKey, pull: WaitingPull, deliveries: Vec<Delivery>) {
         let channel = &mut self.channels[pull.channel];
-        if let Some(place) = channel.pulls.iter().position(|&other| other == queue) {
+        if let Some(place) = channel
+            .pulls
+            .iter()
+            .position(|&other| other == (pull.id, queue))
+        {
             channel.pulls.swap_remove(place);
         }
         if pull.holds_connection {

@@ -75,6 +75,9 @@ pub(crate) enum Command<'a> {
         tag: &'a str,
     },
     Pull(Pull<'a>),
+    CancelPull {
+        id: u64,
+    },
     Settle(Tags, Settlement),
     /// Requeues all of the channel's unacknowledged deliveries.
     Recover,
@@ -153,6 +156,8 @@ pub(crate) struct Consume<'a> {
 
 #[derive(Debug)]
 pub(crate) struct Pull<'a> {
+    /// The client's name for it, by which it can be cancelled while it waits.
+    pub id: u64,
     pub queue: &'a str,
     pub count: u16,
     /// With 0, the connection's next request waits for this one's answer.

@@ -125,6 +125,7 @@ async fn get(caller: Caller, Names(names): Names, body: Body) -> Result<Json<Vec
     while messages.len() < get.count.into()
         && bytes < MAX_BYTES
         && let pull = (Pull {
+            id: 0,
             queue: &names[1],
             count: 1,
             wait_ms: 0,

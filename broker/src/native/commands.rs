@@ -63,11 +63,13 @@ fn channel_command(request: &Request) -> Result<Command<'_>, Refusal> {
             Command::Settle(tags(&nack.ranges)?, how)
         }
         Request::Pull(pull) => Command::Pull(Pull {
+            id: pull.request_id,
             queue: name(QUEUE, &pull.queue)?,
             count: count("a pull's count", pull.count, 1)?,
             wait_ms: pull.wait_ms,
             auto_ack: pull.auto_ack,
         }),
+        Request::CancelPull(cancel) => Command::CancelPull { id: cancel.pull_id },
         Request::Consume(consume) => Command::Consume(Box::new(Consume {
             queue: name(QUEUE, &consume.queue)?,
             tag: name(TAG, &consume.consumer_tag)?,

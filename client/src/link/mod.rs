@@ -12,8 +12,6 @@ mod recovery;
 mod resend;
 mod socket;
 mod state;
-#[cfg(feature = "tls")]
-mod tls;
 mod topology;
 mod transaction;
 mod wire;
@@ -80,9 +78,10 @@ impl Link {
         extra_time: Duration,
     ) -> Result<(Received, u64)> {
         let deadline = Instant::now() + self.options.timeout + extra_time;
-        let (answer, epoch) = self.admit(|state| state.call(channel, &request)).await?;
+        let (answer, id, epoch) = self.admit(|state| state.call(channel, &request)).await?;
         let mut call = Call {
             link: self,
+            id,
             channel,
             epoch,
             answer,
@@ -101,9 +100,10 @@ impl Link {
     }
 }
 
-/// A request in flight. If it is dropped with pulled messages unread, they are requeued.
+/// A request in flight. A pull that is dropped is cancelled, and messages that it has taken are requeued.
 struct Call<'a> {
     link: &'a Link,
+    id: u64,
     channel: u32,
     epoch: u64,
     answer: oneshot::Receiver<Result<Received>>,
@@ -111,12 +111,15 @@ struct Call<'a> {
 
 impl Drop for Call<'_> {
     fn drop(&mut self) {
-        self.answer.close();
-        if let Ok(Ok(answer)) = self.answer.try_recv() {
-            let (channel, epoch) = (self.channel, Some(self.epoch));
-            self.link
-                .update(|state| state.requeue(channel, epoch, &answer.batch.deliveries));
+        if self.answer.is_terminated() {
+            return;
         }
+        self.answer.close();
+        let (answer, channel) = (self.answer.try_recv(), self.channel);
+        self.link.update(|state| match answer {
+            Ok(Ok(answer)) => state.requeue(channel, Some(self.epoch), &answer.batch.deliveries),
+            _ => state.cancel_pull(channel, self.id),
+        });
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use mq_proto::native::{
-    CloseConnection, LoginOk, MAX_METADATA_BYTES, MessageRef, Received, Request,
+    CancelPull, CloseConnection, LoginOk, MAX_METADATA_BYTES, MessageRef, Received, Request,
 };
 use tokio::sync::oneshot;
 use tokio::time::Instant;
@@ -155,8 +155,12 @@ impl State {
         Ok(())
     }
 
-    /// Sends a request, or gives `None` if it must wait. Also gives the channel's epoch.
-    pub(super) fn call(&mut self, id: u32, request: &Request) -> Result<Option<(Answer, u64)>> {
+    /// Sends a request, or gives `None` if it must wait. Also gives its id and the channel's epoch.
+    pub(super) fn call(
+        &mut self,
+        id: u32,
+        request: &Request,
+    ) -> Result<Option<(Answer, u64, u64)>> {
         let online = self.is_online()?;
         let epoch = match id {
             0 => 0,
@@ -172,11 +176,27 @@ impl State {
         }
         let (caller, answer) = oneshot::channel();
         self.send(id, request.clone(), Some(caller));
+        let request_id = self.wire.last_request_id;
         self.note_transaction_step(id, request);
         if let Request::CloseChannel(_) = request {
             self.end_channel(id, None);
         }
-        Ok(Some((answer, epoch)))
+        Ok(Some((answer, request_id, epoch)))
+    }
+
+    /// Ends a pull that nobody waits for. Each message that it took would count as returned.
+    pub(super) fn cancel_pull(&mut self, id: u32, pull_id: u64) {
+        if let Some(Pending::Call(request, Some(caller))) = self.wire.pending.get(&pull_id)
+            && matches!(**request, Request::Pull(_))
+            && caller.is_closed()
+            && channels::usable(&mut self.channels, id).is_ok()
+        {
+            let cancel = CancelPull {
+                pull_id,
+                ..CancelPull::default()
+            };
+            self.send(id, cancel.into(), None);
+        }
     }
 
     /// Sends a request behind all that its channel has gathered.

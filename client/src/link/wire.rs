@@ -52,7 +52,7 @@ pub(super) struct Wire {
     pub(super) pending: BTreeMap<u64, Pending>,
     pub(super) unconfirmed_count: usize,
     pub(super) unconfirmed_bytes: usize,
-    last_request_id: u64,
+    pub(super) last_request_id: u64,
     keeps_copies: bool,
 }
 

@@ -91,7 +91,7 @@ macro_rules! direction {
 direction! {
     /// A frame from a client to the broker.
     Request {
-        with_ids: Publish Ack Nack Pull Consume Cancel SetPrefetch
+        with_ids: Publish Ack Nack Pull CancelPull Consume Cancel SetPrefetch
             Commit Rollback EnableTransactions Browse Redrive
             DeclareExchange DeleteExchange DeclareQueue DeleteQueue Purge Bind Unbind
             OpenChannel CloseChannel DeclareVhost DeleteVhost Login CloseConnection;

@@ -49,3 +49,18 @@ async fn a_waiting_pull_ends_with_its_queue() {
     assert_eq!((pulled.unwrap().len(), deleted.unwrap()), (0, 0));
     assert_refused(channel.pull("q", 1, LONG).await, 404, "'q'");
 }
+
+#[tokio::test]
+async fn a_pull_that_is_dropped_takes_no_later_message() {
+    let (_broker, channel) = start_with(Queue::durable("q").delivery_limit(2)).await;
+    let (kept, ()) = tokio::join!(channel.pull("q", 1, LONG), async {
+        for _ in 0..5 {
+            let pull = channel.pull("q", 1, LONG);
+            assert!(tokio::time::timeout(Duration::ZERO, pull).await.is_err());
+        }
+        fill(&channel, Both, 0..2).await;
+    });
+    let (kept, next) = (kept.unwrap(), pull_all(&channel, "q").await);
+    assert_eq!([line(&kept), line(&next)], ["0", "1"]);
+    assert!(!next[0].redelivered());
+}

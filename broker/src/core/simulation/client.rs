@@ -88,6 +88,7 @@ impl Action {
             })),
             Self::Cancel(spot) => Command::Cancel { tag: spot.name() },
             Self::Pull(spot, count, wait_ms) => Command::Pull(Pull {
+                id: 0,
                 queue: spot.name(),
                 count,
                 wait_ms,
