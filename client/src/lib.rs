@@ -29,8 +29,9 @@
 //! [`Error::NotSent`] is safe to try again, while after [`Error::Unknown`] the broker may have
 //! carried it out. A publish is never sent twice, unless [`Options::resend_unconfirmed`] is on.
 //!
-//! Any future may be dropped. A request is sent whole or not at all, and a channel, consumer or
-//! pulled message that nobody is left to receive is given back to the broker.
+//! Any future may be dropped. A request is sent whole or not at all, and a channel, consumer or pull
+//! that nobody is left to use is ended. Messages that were on their way to it by then are requeued,
+//! which counts as a return.
 //!
 //! # Reconnecting
 //!
@@ -87,6 +88,9 @@ mod link;
 mod message;
 mod options;
 mod redrive;
+#[cfg(feature = "tls")]
+#[doc(hidden)]
+pub mod tls;
 mod transaction;
 mod uuids;
 

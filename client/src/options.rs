@@ -1,7 +1,7 @@
 //! Where to connect, and the connection's settings.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -87,6 +87,11 @@ impl Options {
     /// The URL's virtual host, decoded.
     pub fn vhost(&self) -> &str {
         &self.vhost
+    }
+
+    /// The file that the URL or [`ca_file`](Self::ca_file) has named.
+    pub fn ca_path(&self) -> Option<&Path> {
+        self.ca_file.as_deref()
     }
 
     /// The name that operators see for this connection.

@@ -38,7 +38,7 @@ async fn connect(options: &Options) -> io::Result<Box<dyn Stream>> {
         None => Ok(Box::new(socket)),
         #[cfg(feature = "tls")]
         Some(host) => {
-            let secured = super::tls::secure(socket, host, options.ca_file.as_deref());
+            let secured = crate::tls::secure(socket, host, options.ca_file.as_deref());
             Ok(Box::new(secured.await?))
         }
         #[cfg(not(feature = "tls"))]

@@ -1,7 +1,7 @@
 //! Exporting and importing definitions.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
 use tempfile::TempDir;
 
@@ -17,6 +17,8 @@ async fn an_export_imports_elsewhere_however_it_was_saved() {
         .unwrap();
     let folder = TempDir::new().unwrap();
     let file = folder.path().join("definitions.json");
+    fs::write(&file, "an older export, which anyone can read").unwrap();
+    fs::set_permissions(&file, PermissionsExt::from_mode(0o644)).unwrap();
     admin.run(&format!("export {}", file.display())).await;
     let text = fs::read_to_string(&file).unwrap();
     assert_eq!(text, admin.run("export").await);

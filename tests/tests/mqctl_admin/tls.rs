@@ -1,50 +1,56 @@
-//! The API over HTTPS.
+//! Whom mqctl trusts, over HTTPS and over the native protocol alike.
 
 use std::fs;
-use std::sync::Arc;
+use std::process::Command;
 
-use mq_tests::Broker;
-use tempfile::NamedTempFile;
-use tokio::net::{TcpListener, TcpStream};
-use tokio_rustls::TlsAcceptor;
-use tokio_rustls::rustls::{ServerConfig, crypto};
+use mq_tests::{Process, mqctl};
+use tempfile::TempDir;
 
-use crate::operator::start;
-
-/// Puts TLS in front of the API. Returns its URL, and a file with its certificate.
-async fn terminate_tls(api: String) -> (String, NamedTempFile) {
+#[test]
+fn a_certificate_is_trusted_through_the_system_or_a_ca_file_however_that_was_saved() {
+    let folder = TempDir::new().unwrap();
     let own = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-    let ca_file = NamedTempFile::new().unwrap();
-    fs::write(&ca_file, own.cert.pem()).unwrap();
-    #[allow(deprecated, reason = "it is the provider that mqctl uses")]
-    let provider = crypto::ring::default_provider();
-    let config = ServerConfig::builder_with_provider(provider.into())
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_no_client_auth()
-        .with_single_cert(vec![own.cert.der().clone()], own.signing_key.into());
-    let acceptor = TlsAcceptor::from(Arc::new(config.unwrap()));
-    let listener = TcpListener::bind(Broker::ANY_PORT).await.unwrap();
-    let url = format!("https://{}", listener.local_addr().unwrap());
-    tokio::spawn(async move {
-        while let Ok((socket, _)) = listener.accept().await {
-            if let Ok(mut client) = acceptor.accept(socket).await {
-                let mut broker = TcpStream::connect(&api).await.unwrap();
-                let _ = tokio::io::copy_bidirectional(&mut client, &mut broker).await;
-            }
-        }
-    });
-    (url, ca_file)
-}
+    let windows = format!("\u{feff}{}", own.cert.pem().replace('\n', "\r\n"));
+    let stranger = rcgen::generate_simple_self_signed(["elsewhere".to_owned()]).unwrap();
+    for (name, text) in [
+        ("cert.pem", own.cert.pem()),
+        ("key.pem", own.signing_key.serialize_pem()),
+        ("windows.pem", windows),
+        ("stranger.pem", stranger.cert.pem()),
+    ] {
+        fs::write(folder.path().join(name), text).unwrap();
+    }
+    let flags = "--amqp off --native off --http off --https 127.0.0.1:0 --native-tls 127.0.0.1:0 \
+                 --tls-cert cert.pem --tls-key key.pem";
+    let mut broker = Process::spawn_as(|it| it.current_dir(&folder).args(flags.split(' ')));
+    let (native, https) = (broker.address_of("native-tls"), broker.address_of("https"));
 
-#[tokio::test]
-async fn a_certificate_is_trusted_only_through_the_ca_file() {
-    let (_broker, admin) = start();
-    let (url, ca_file) = terminate_tls(admin.api.clone()).await;
-    let (health, ca_file) = (format!("health --api {url}"), ca_file.path().display());
-    admin.assert_fails(&health, "UnknownIssuer").await;
-    assert_eq!(
-        admin.run(&format!("{health} --ca-file {ca_file}")).await,
-        "ok\n"
-    );
+    for command in ["health", "declare queue q"] {
+        let is_trusted = |system: &str, ending: &str| {
+            let line = format!("{command} --api https://{https} --url mqs://{native}{ending}");
+            let output = Command::new(mqctl())
+                .current_dir(&folder)
+                .env("SSL_CERT_FILE", system)
+                .env_remove("SSL_CERT_DIR")
+                .args(line.split(' '))
+                .output()
+                .unwrap();
+            let complaint = String::from_utf8_lossy(&output.stderr);
+            assert!(
+                output.status.success() || complaint.contains("invalid peer certificate"),
+                "{line}: {complaint}"
+            );
+            output.status.success()
+        };
+        assert!(!is_trusted("stranger.pem", ""));
+        assert!(is_trusted("cert.pem", ""), "{command}");
+        assert!(!is_trusted("cert.pem", " --ca-file stranger.pem"));
+        for ending in [
+            " --ca-file cert.pem",
+            " --ca-file windows.pem",
+            "?ca_file=cert.pem",
+        ] {
+            assert!(is_trusted("stranger.pem", ending), "{command}{ending}");
+        }
+    }
 }

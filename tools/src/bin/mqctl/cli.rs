@@ -41,7 +41,7 @@ pub(crate) struct Target {
     )]
     #[arg(default_value = "http://127.0.0.1:15672")]
     pub(crate) api: String,
-    /// Trust the certificates in this PEM file, and not the public authorities
+    /// Trust the certificates in this PEM file, and not the system's authorities
     #[arg(long, global = true, value_name = "PATH", env = "MQ_CA_FILE")]
     pub(crate) ca_file: Option<PathBuf>,
     /// How long to wait for each answer of the broker

@@ -37,8 +37,11 @@ pub(crate) async fn run(
     };
     // However it ended, what was printed is acknowledged, and closing puts that on disk.
     let acknowledged = printer.acknowledge();
-    let closed = channel.close().await;
-    outcome.and(acknowledged).and(closed.map_err(Error::from))
+    let closed = tokio::select! {
+        closed = channel.close() => closed.map_err(Error::from),
+        Ok(()) = tokio::signal::ctrl_c() => Err(Error::Interrupted),
+    };
+    outcome.and(acknowledged).and(closed)
 }
 
 fn window(left: u64) -> u16 {

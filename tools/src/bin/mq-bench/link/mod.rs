@@ -3,7 +3,6 @@
 mod amqp;
 mod native;
 mod target;
-mod tls;
 
 use mq_client::Table;
 

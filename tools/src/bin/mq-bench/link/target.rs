@@ -4,11 +4,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use mq_client::Options;
+use mq_client::tls::Tls;
 use mq_proto::native;
 use serde::Serialize;
 use url::Url;
 
-use super::tls::Tls;
 use crate::error::{Error, Result};
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -50,7 +50,8 @@ impl Target {
         }
         let host = url.host_str().ok_or_else(|| bad_url("it has no host"))?;
         let address = format!("{host}:{}", url.port().unwrap_or(default_port));
-        let tls = secure.then(|| Tls::new(host, ca_file)).transpose()?;
+        let tls = secure.then(|| Tls::new(host.trim_matches(['[', ']']), ca_file));
+        let tls = tls.transpose().map_err(Error::system("set up TLS"))?;
         let renamed = url.set_scheme(if secure { "mqs" } else { "mq" });
         renamed.map_err(|()| bad_url("its scheme cannot be used"))?;
         let options =

@@ -3,7 +3,6 @@
 use std::fmt::Display;
 use std::io::{self, BufReader, Read};
 use std::path::Path;
-use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use mq_tools::terminal::escape;
@@ -12,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use ureq::Agent;
 use ureq::http::{Method, Request, StatusCode, Uri, header};
-use ureq::tls::{PemItem, RootCerts, TlsConfig};
+use ureq::tls::{Certificate, TlsConfig};
 
 use super::cli::Place;
 use crate::cli::Target;
@@ -35,7 +34,8 @@ impl Api {
         let (user, password) = options.credentials();
         let login = BASE64_STANDARD.encode(format!("{user}:{password}"));
         let timeout = Some(target.timeout);
-        let config = Agent::config_builder()
+        let base = check_base(&target.api)?.to_owned();
+        let mut config = Agent::config_builder()
             .http_status_as_error(false)
             // The password goes to the address that was named, and to no other.
             .proxy(None)
@@ -43,11 +43,14 @@ impl Api {
             .timeout_resolve(timeout)
             .timeout_connect(timeout)
             .timeout_per_read(timeout)
-            .timeout_per_write(timeout)
-            .tls_config(tls(target.ca_file.as_deref())?);
+            .timeout_per_write(timeout);
+        let ca_file = target.ca_file.as_deref().or(options.ca_path());
+        if ca_file.is_some() || !base.starts_with("http:") {
+            config = config.tls_config(tls(ca_file).map_err(|cause| unusable(&base, cause))?);
+        }
         Ok(Self {
             agent: config.build().into(),
-            base: check_base(&target.api)?.to_owned(),
+            base,
             authorization: format!("Basic {login}"),
             vhost: options.vhost().to_owned(),
         })
@@ -117,10 +120,14 @@ impl Api {
     }
 
     fn unusable(&self, cause: impl Display) -> Error {
-        Error::Api {
-            url: self.base.clone(),
-            cause: escape(&cause.to_string()),
-        }
+        unusable(&self.base, cause)
+    }
+}
+
+fn unusable(base: &str, cause: impl Display) -> Error {
+    Error::Api {
+        url: base.to_owned(),
+        cause: escape(&cause.to_string()),
     }
 }
 
@@ -137,25 +144,13 @@ fn check_base(url: &str) -> Result<&str> {
     }
 }
 
-fn tls(ca_file: Option<&Path>) -> Result<TlsConfig> {
-    let roots = ca_file.map(|path| read_roots(path).map_err(Error::file("read", path)));
-    #[allow(deprecated, reason = "the other provider needs more tools to build")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+fn tls(ca_file: Option<&Path>) -> io::Result<TlsConfig> {
+    let authorities = mq_client::tls::authorities(ca_file)?;
+    let roots = authorities
+        .iter()
+        .map(|one| Certificate::from_der(one).to_owned());
     Ok(TlsConfig::builder()
-        .unversioned_rustls_crypto_provider(provider)
-        .root_certs(roots.transpose()?.unwrap_or(RootCerts::WebPki))
+        .unversioned_rustls_crypto_provider(mq_client::tls::provider())
+        .root_certs(roots.into())
         .build())
-}
-
-fn read_roots(path: &Path) -> io::Result<RootCerts> {
-    let mut certificates = Vec::new();
-    for item in ureq::tls::parse_pem(&std::fs::read(path)?) {
-        if let PemItem::Certificate(certificate) = item.map_err(io::Error::other)? {
-            certificates.push(certificate);
-        }
-    }
-    if certificates.is_empty() {
-        return Err(io::Error::other("it holds no PEM certificate"));
-    }
-    Ok(RootCerts::new_with_certs(&certificates))
 }

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use serde_json::Value;
@@ -21,13 +21,25 @@ pub(super) fn export(api: &Api, file: &Path, vhost: Option<&str>) -> Result<()> 
     if file == "-" {
         return output::print(text);
     }
-    // Private, because it holds the hashes of passwords.
-    let mut options = File::options();
-    options.write(true).create(true).truncate(true).mode(0o600);
-    let written = options
-        .open(file)
-        .and_then(|mut file| writeln!(file, "{text}"));
+    let written = create_private(file).and_then(|mut file| writeln!(file, "{text}"));
     written.map_err(Error::file("write", file))
+}
+
+/// An export holds the hashes of passwords.
+fn create_private(path: &Path) -> io::Result<File> {
+    const MODE: u32 = 0o600;
+    let mut options = File::options();
+    let file = options
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .mode(MODE)
+        .open(path)?;
+    // A file that was there before has kept its mode. A pipe or a device is not ours to change.
+    if file.metadata()?.is_file() {
+        file.set_permissions(PermissionsExt::from_mode(MODE))?;
+    }
+    Ok(file)
 }
 
 pub(super) fn import(api: &Api, file: &Path, vhost: Option<&str>) -> Result<()> {
