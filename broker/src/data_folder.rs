@@ -7,7 +7,7 @@ use std::{fs, io};
 
 use mq_storage::Store;
 
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, LOG_NAME};
 use crate::clock::Clock;
 use crate::core::{Core, Refusal, Role};
 use crate::definitions::Password;
@@ -23,7 +23,7 @@ pub(crate) fn open(config: &Config) -> Result<Arc<Hub>, Error> {
     let folder = Store::lock(&config.data_dir, config.storage.clone())?;
     let (catalog, contents) = Catalog::open(folder.path(), folder.holds_store()?)?;
     // The store sees to its own files. SQLite gives a later log the mode of its database.
-    let log = catalog.path().with_extension("sqlite-wal");
+    let log = folder.path().join(LOG_NAME);
     for path in [folder.path(), catalog.path(), &log] {
         if let Err(error) = make_private(path)
             && error.kind() != io::ErrorKind::NotFound

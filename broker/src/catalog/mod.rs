@@ -11,7 +11,8 @@ mod writer;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use rusqlite::{Connection, ErrorCode, OpenFlags};
+use rusqlite::config::DbConfig;
+use rusqlite::{Connection, ErrorCode, OpenFlags, ffi};
 
 pub(crate) use backup::Backup;
 pub(crate) use change::{BindingRow, Change, ChangeNumber, DestinationRow, ExchangeRow, QueueRow};
@@ -23,6 +24,7 @@ pub(crate) use writer::CatalogWriter;
 use crate::Error;
 
 pub(crate) const FILE_NAME: &str = "catalog.sqlite";
+pub(crate) const LOG_NAME: &str = "catalog.sqlite-wal";
 
 /// An empty file that tells a folder whose catalog is gone from a store that never had one.
 const BROKER_MARK: &str = "broker";
@@ -61,9 +63,14 @@ impl Catalog {
         {
             return Err(unusable("it is empty".to_owned()));
         }
+        let has_log = folder.join(LOG_NAME).exists();
         let connection =
             Connection::open_with_flags(&path, OpenFlags::default() - OpenFlags::SQLITE_OPEN_URI)
                 .map_err(failed)?;
+        // A start that is refused leaves the log of a killed broker as it is.
+        connection
+            .set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, has_log)
+            .map_err(failed)?;
         // With an exclusive lock, write-ahead logging needs no shared-memory file, and so no free space.
         connection
             .pragma_update(None, "locking_mode", "EXCLUSIVE")
@@ -119,6 +126,42 @@ impl Catalog {
             .iter()
             .try_for_each(|change| change.apply(&transaction))?;
         transaction.commit()
+    }
+
+    /// Syncs SQLite's log and, if the disk has room, empties it into the main file.
+    ///
+    /// After a kill, the end of the log may be in the page cache alone. And SQLite takes damage to its
+    /// log for the end of it, so changes should not stay there for long.
+    fn empty_log(&mut self) -> rusqlite::Result<()> {
+        self.connection
+            .set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
+        match self
+            .connection
+            .execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")
+        {
+            Err(error) if self.lacked_space(&error) => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    /// SQLite reports an exhausted quota as any other failed write.
+    #[expect(unsafe_code, reason = "rusqlite does not offer this call")]
+    fn lacked_space(&self, error: &rusqlite::Error) -> bool {
+        match error.sqlite_error().map(|error| error.extended_code.get()) {
+            Some(ffi::SQLITE_FULL) => true,
+            Some(ffi::SQLITE_IOERR_WRITE) => {
+                // SAFETY: the connection is open, and the call only reads a field of it.
+                unsafe { ffi::sqlite3_system_errno(self.connection.handle()) == libc::EDQUOT }
+            }
+            _ => false,
+        }
+    }
+
+    fn write_error(&self, cause: rusqlite::Error) -> Error {
+        Error::CatalogWrite {
+            path: self.path.clone(),
+            cause: cause.to_string(),
+        }
     }
 }
 

@@ -8,3 +8,5 @@ PRAGMA cache_size = -512;
 -- Keeps the log at about 1 MiB.
 PRAGMA wal_autocheckpoint = 256;
 PRAGMA journal_size_limit = 2097152;
+-- A large change would otherwise need a temporary folder, which a read-only container lacks.
+PRAGMA temp_store = MEMORY;

@@ -4,16 +4,17 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use tempfile::TempDir;
 
-use super::{BROKER_MARK, Catalog, Contents, FILE_NAME, Salvage, file_error, mark_folder};
+use super::{
+    BROKER_MARK, Catalog, Contents, FILE_NAME, LOG_NAME, Salvage, file_error, mark_folder,
+};
 use crate::Error;
 use crate::core::at_rest;
-
-const LOG_NAME: &str = "catalog.sqlite-wal";
 
 /// A complete replacement. It stands in for the catalog if a repair is killed between the two.
 const SUCCESSOR_NAME: &str = "catalog.new";
@@ -74,7 +75,10 @@ impl Snapshot {
     pub(crate) fn replace(&self, new: Salvage, quarantine: &Path) -> Result<(), Error> {
         let (built, at) = (new.finish()?, |name| self.folder.join(name));
         let unfinished = at(UNFINISHED_NAME);
-        fs::copy(built.path().join(FILE_NAME), &unfinished)
+        let built = built.path().join(FILE_NAME);
+        // The copy takes its mode from the original.
+        fs::set_permissions(&built, PermissionsExt::from_mode(0o600))
+            .and_then(|()| fs::copy(&built, &unfinished))
             .map_err(file_error("write", &unfinished))?;
         sync(&unfinished)?;
         mark_folder(&self.folder)?;
@@ -116,7 +120,6 @@ impl Catalog {
 }
 
 fn private_folder() -> Result<TempDir, Error> {
-    use std::os::unix::fs::PermissionsExt;
     let folder = tempfile::Builder::new()
         .permissions(fs::Permissions::from_mode(0o700))
         .tempdir();

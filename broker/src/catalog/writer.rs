@@ -6,12 +6,14 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rusqlite::ErrorCode;
 
 use super::{Catalog, Change, ChangeNumber};
 use crate::Error;
 
 const FULL_DISK_RETRY: Duration = Duration::from_millis(200);
+
+/// After this long without a change, SQLite's log is emptied.
+const QUIET: Duration = Duration::from_secs(1);
 
 pub(crate) struct CatalogWriter {
     running: Mutex<Option<Running>>,
@@ -28,9 +30,12 @@ struct Running {
 impl CatalogWriter {
     /// `announce` is called whenever [`progress`](Self::progress) has changed.
     pub(crate) fn start(
-        catalog: Catalog,
+        mut catalog: Catalog,
         announce: impl Fn() + Send + 'static,
     ) -> Result<Self, Error> {
+        catalog
+            .empty_log()
+            .map_err(|cause| catalog.write_error(cause))?;
         let (sender, receiver) = mpsc::channel();
         let progress = Arc::new(Mutex::new(Ok(ChangeNumber::default())));
         let reported = progress.clone();
@@ -42,7 +47,11 @@ impl CatalogWriter {
         let catalog = Arc::downgrade(&owned);
         let thread = thread::Builder::new()
             .name("mq-catalog".to_owned())
-            .spawn(move || run(&owned, &receiver, report));
+            .spawn(move || {
+                if let Err(cause) = run(&owned, &receiver, |stored| report(Ok(stored))) {
+                    report(Err(owned.lock().write_error(cause)));
+                }
+            });
         let thread = thread.map_err(|cause| Error::system("start a thread", cause))?;
         Ok(Self {
             running: Mutex::new(Some(Running { sender, thread })),
@@ -81,27 +90,34 @@ impl CatalogWriter {
 fn run(
     catalog: &Mutex<Catalog>,
     receiver: &Receiver<Vec<Change>>,
-    report: impl Fn(Result<ChangeNumber, Error>),
-) {
-    let mut stored = ChangeNumber::default();
-    while let Ok(mut changes) = receiver.recv() {
+    report: impl Fn(ChangeNumber),
+) -> rusqlite::Result<()> {
+    let (mut stored, mut patience) = (ChangeNumber::default(), Duration::MAX);
+    loop {
+        let mut changes = match receiver.recv_timeout(patience) {
+            Ok(changes) => changes,
+            Err(RecvTimeoutError::Timeout) => {
+                catalog.lock().empty_log()?;
+                patience = Duration::MAX;
+                continue;
+            }
+            Err(RecvTimeoutError::Disconnected) => return Ok(()),
+        };
         changes.extend(receiver.try_iter().flatten());
         let store = |changes: &[Change]| catalog.lock().store(changes);
         while let Err(error) = store(&changes) {
-            if error.sqlite_error_code() != Some(ErrorCode::DiskFull) {
-                return report(Err(Error::CatalogWrite {
-                    path: catalog.lock().path.clone(),
-                    cause: error.to_string(),
-                }));
+            if !catalog.lock().lacked_space(&error) {
+                return Err(error);
             }
             match receiver.recv_timeout(FULL_DISK_RETRY) {
                 Ok(more) => changes.extend(more),
                 Err(RecvTimeoutError::Timeout) => {}
                 // None of these has been answered.
-                Err(RecvTimeoutError::Disconnected) => return,
+                Err(RecvTimeoutError::Disconnected) => return Ok(()),
             }
         }
         stored.0 += changes.len() as u64;
-        report(Ok(stored));
+        report(stored);
+        patience = QUIET;
     }
 }
