@@ -2,7 +2,7 @@
 
 mod settings;
 
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write, stderr};
 use std::process::ExitCode;
 
 use mq_broker::{Broker, Config, Error};
@@ -11,8 +11,8 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use settings::{LogFormat, Settings};
 
-/// How many queues can wait for the disk at once.
-const DISK_READERS: usize = 8;
+/// For reads from disk, which take 8 at most, password hashes and the HTTP API's longer jobs.
+const BLOCKING_THREADS: usize = 32;
 
 /// Tunes glibc's allocator; see mallopt(3).
 #[cfg(target_env = "gnu")]
@@ -43,7 +43,7 @@ fn main() -> ExitCode {
     });
     match (outcome, format) {
         (Ok(()), _) => return ExitCode::SUCCESS,
-        (Err(error), LogFormat::Text) => eprintln!("mq-broker: {error}"),
+        (Err(error), LogFormat::Text) => _ = writeln!(stderr(), "mq-broker: {error}"),
         (Err(error), LogFormat::Json) => tracing::error!("{error}"),
     }
     ExitCode::FAILURE
@@ -53,9 +53,11 @@ fn start_log(level: tracing::Level, format: LogFormat) {
     let log = tracing_subscriber::fmt()
         .with_max_level(level)
         .with_target(false)
-        .with_writer(std::io::stderr);
+        // It would report a log that cannot be written to that same log, and panic.
+        .log_internal_errors(false)
+        .with_writer(stderr);
     match format {
-        LogFormat::Text => log.with_ansi(std::io::stderr().is_terminal()).init(),
+        LogFormat::Text => log.with_ansi(stderr().is_terminal()).init(),
         LogFormat::Json => log.json().flatten_event(true).with_span_list(false).init(),
     }
 }
@@ -74,7 +76,7 @@ fn run(config: &Config) -> Result<(), Error> {
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     let runtime = runtime
         .worker_threads(workers())
-        .max_blocking_threads(DISK_READERS)
+        .max_blocking_threads(BLOCKING_THREADS)
         .enable_all()
         .build();
     runtime

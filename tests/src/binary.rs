@@ -6,7 +6,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 /// The path of an up-to-date `mq-broker`.
-pub(crate) fn path() -> &'static Path {
+pub fn mq_broker() -> &'static Path {
     static PATH: LazyLock<PathBuf> = LazyLock::new(|| {
         env::var_os("MQ_BROKER_BIN").map_or_else(|| built("mq-broker"), PathBuf::from)
     });

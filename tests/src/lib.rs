@@ -18,7 +18,7 @@ mod raw_client;
 pub mod request;
 mod restart;
 
-pub use binary::{mq_bench, mq_fsck, mqctl};
+pub use binary::{mq_bench, mq_broker, mq_fsck, mqctl};
 pub use broker::Broker;
 pub use client::{Client, PERSISTENT, TRANSIENT};
 pub use deliveries::{next, numbers, summary, take};

@@ -46,7 +46,7 @@ impl Process {
     /// Starts the binary with only the arguments and `MQ_*` variables that `prepare` gives it.
     pub fn spawn_as(prepare: impl FnOnce(&mut Command) -> &mut Command) -> Self {
         let stderr = NamedTempFile::new().expect("a log file");
-        let mut command = Command::new(binary::path());
+        let mut command = Command::new(binary::mq_broker());
         for (name, _) in std::env::vars_os() {
             if name.as_encoded_bytes().starts_with(b"MQ_") {
                 command.env_remove(name);

@@ -41,7 +41,7 @@ pub(super) async fn run(
         Err(fault) => return turn_away(socket, fault.into(), closing).await,
     };
     let (request_id, channel_id) = (login.request_id, login.channel_id);
-    let client = match admit(hub, &login, arrival).await {
+    let client = match arrival.in_time(admit(hub, &login, arrival)).await? {
         Ok(client) => client,
         Err(refusal) => {
             let answer = |refusal| failure(request_id, channel_id, refusal);

@@ -1,8 +1,10 @@
 //! What an operator sets up and relies on: settings, TLS, limits, and the end of connections.
 #![cfg(test)]
 
+mod catalog;
 mod endings;
 mod limits;
+mod log;
 mod memory;
 mod settings;
 mod site;
