@@ -31,7 +31,8 @@ pub(crate) struct Target {
     #[arg(long, global = true, env = "MQ_URL", hide_env_values = true)]
     #[arg(default_value = "mq://guest:guest@127.0.0.1:5680/")]
     pub(crate) url: String,
-    /// The broker's HTTP API, for administration; the login is that of --url
+    /// The broker's HTTP API, for administration; the login is that of --url [default: port 15672
+    /// of its host, or 15671 with TLS]
     #[arg(
         long,
         global = true,
@@ -39,8 +40,7 @@ pub(crate) struct Target {
         env = "MQ_API",
         hide_env_values = true
     )]
-    #[arg(default_value = "http://127.0.0.1:15672")]
-    pub(crate) api: String,
+    pub(crate) api: Option<String>,
     /// Trust the certificates in this PEM file, and not the system's authorities
     #[arg(long, global = true, value_name = "PATH", env = "MQ_CA_FILE")]
     pub(crate) ca_file: Option<PathBuf>,

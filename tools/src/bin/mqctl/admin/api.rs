@@ -5,6 +5,7 @@ use std::io::{self, BufReader, Read};
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use mq_proto::native::{DEFAULT_PORT, DEFAULT_TLS_PORT};
 use mq_tools::terminal::escape;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
@@ -12,6 +13,7 @@ use serde_json::Value;
 use ureq::Agent;
 use ureq::http::{Method, Request, StatusCode, Uri, header};
 use ureq::tls::{Certificate, TlsConfig};
+use url::Url;
 
 use super::cli::Place;
 use crate::cli::Target;
@@ -34,7 +36,10 @@ impl Api {
         let (user, password) = options.credentials();
         let login = BASE64_STANDARD.encode(format!("{user}:{password}"));
         let timeout = Some(target.timeout);
-        let base = check_base(&target.api)?.to_owned();
+        let base = match &target.api {
+            Some(api) => check_base(api)?.to_owned(),
+            None => usual_base(&target.url)?,
+        };
         let mut config = Agent::config_builder()
             .http_status_as_error(false)
             // The password goes to the address that was named, and to no other.
@@ -131,6 +136,23 @@ fn unusable(base: &str, cause: impl Display) -> Error {
     }
 }
 
+/// Where the API of the broker at `url` is. One on an unusual port may have a neighbour on the usual ones.
+fn usual_base(url: &str) -> Result<String> {
+    let url = Url::parse(url).ok();
+    let parts = url
+        .as_ref()
+        .map(|url| (url.scheme(), url.host_str(), url.port()));
+    match parts {
+        Some(("mq", Some(host), None | Some(DEFAULT_PORT))) => Ok(format!("http://{host}:15672")),
+        Some(("mqs", Some(host), None | Some(DEFAULT_TLS_PORT))) => {
+            Ok(format!("https://{host}:15671"))
+        }
+        _ => Err(Error::Usage(
+            "--url has a port of its own, so name that broker's HTTP API with --api or MQ_API",
+        )),
+    }
+}
+
 /// The messages do not repeat the URL, which may hold a password.
 fn check_base(url: &str) -> Result<&str> {
     if url.contains('@') {
@@ -153,4 +175,20 @@ fn tls(ca_file: Option<&Path>) -> io::Result<TlsConfig> {
         .unversioned_rustls_crypto_provider(mq_client::tls::provider())
         .root_certs(roots.into())
         .build())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn administration_goes_to_the_broker_that_the_url_names_or_nowhere() {
+        let base = |url| usual_base(url).ok();
+        assert_eq!(
+            base("mq://ann:secret@one/shop").unwrap(),
+            "http://one:15672"
+        );
+        assert_eq!(base("mqs://[::1]:5681").unwrap(), "https://[::1]:15671");
+        assert_eq!(base("mq://127.0.0.1:5690"), None);
+    }
 }
