@@ -1,5 +1,7 @@
 //! The mq message broker, as a library. The `mq-broker` binary is a thin shell around [`Broker`].
 //!
+//! It serves that binary, the tools and the tests. Its interface may change in any release.
+//!
 //! ```no_run
 //! use mq_broker::{Broker, Config, Protocol};
 //!
@@ -14,6 +16,7 @@
 mod amqp;
 mod catalog;
 mod clock;
+pub mod command_line;
 mod core;
 mod data_folder;
 mod definitions;

@@ -6,6 +6,7 @@ use crate::{Exchange, Queue, Subscription, Table, Value};
 
 /// What a queue at its length limit does with one more message.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Overflow {
     /// Takes it, and drops or dead-letters the oldest.
     #[default]
@@ -18,6 +19,7 @@ pub enum Overflow {
 
 /// Which requeued messages wait before their next attempt.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Retry {
     /// Both of the kinds below.
     All,

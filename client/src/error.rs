@@ -52,7 +52,7 @@ pub enum Error {
     Closed(String),
     /// A value breaks the protocol's rules. Nothing was sent.
     #[error(transparent)]
-    Invalid(#[from] native::Error),
+    Invalid(#[from] crate::InvalidValue),
     /// A size or count is over its limit. Nothing was sent.
     #[error("over the limit of {limit} {what}")]
     Limit {
@@ -73,6 +73,10 @@ impl Error {
         }
     }
 
+    pub(crate) fn refused(native::Failure { code, reason, .. }: native::Failure) -> Self {
+        Self::Refused { code, reason }
+    }
+
     pub(crate) fn timed_out() -> Self {
         Self::Unknown("the broker did not answer within the time-out".into())
     }
@@ -87,11 +91,5 @@ impl Error {
             return Err(Self::Limit { what, limit });
         }
         Ok(())
-    }
-}
-
-impl From<native::Failure> for Error {
-    fn from(native::Failure { code, reason, .. }: native::Failure) -> Self {
-        Self::Refused { code, reason }
     }
 }

@@ -96,6 +96,7 @@ mod uuids;
 
 pub use arguments::{Overflow, Retry};
 pub use browse::{Browse, Browsed, Page, Pages};
+pub use bytes::Bytes;
 pub use channel::Channel;
 pub use confirm::Confirm;
 pub use connection::{Connection, Status};
@@ -104,8 +105,14 @@ pub use declare::{Binding, DeleteIf, Exchange, Queue, QueueInfo};
 pub use delivery::Delivery;
 pub use error::{Error, Result};
 pub use message::Message;
+/// How a value breaks the protocol's rules.
+pub use mq_proto::native::Error as InvalidValue;
 pub use mq_proto::native::{
     Array, Decimal, Field, MAX_MESSAGE_BYTES, Mechanism, Properties, Table, Value, Void, code,
 };
 pub use options::Options;
 pub use redrive::{Redrive, Redriven};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

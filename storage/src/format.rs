@@ -16,6 +16,8 @@ use fastrand::Rng;
 use crate::{Error, Result};
 
 /// The version of every file that this release writes.
+///
+/// It also rises when the broker changes what it keeps in records, lanes, tallies or attempt counts.
 pub const FORMAT_VERSION: u32 = 1;
 
 /// The unit in which disks and the page cache write.

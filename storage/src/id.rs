@@ -113,6 +113,11 @@ pub struct Sequence(pub u64);
 pub struct CommitNumber(pub(crate) u64);
 
 impl CommitNumber {
+    /// The number itself.
+    pub const fn get(self) -> u64 {
+        self.0
+    }
+
     pub(crate) fn next(self) -> Self {
         Self(self.0 + 1)
     }

@@ -43,6 +43,8 @@
 //!
 //! A store runs two threads of its own, and needs a Unix file system. Its folder takes 40 MiB when
 //! empty, for the log and a reserve; see [`Options`].
+//!
+//! What this documentation hides serves the broker and `mq-fsck`, and is no part of the stable interface.
 
 mod attempts;
 mod changes;
@@ -58,6 +60,7 @@ mod lifetime;
 mod locked;
 mod maintenance;
 mod manifest;
+#[doc(hidden)]
 pub mod offline;
 mod options;
 mod pipeline;
@@ -79,6 +82,7 @@ mod store;
 mod wal;
 
 pub use attempts::Attempts;
+pub use bytes::Bytes;
 pub use commit::{Commit, MAX_COMMIT_BYTES, MAX_NAME_BYTES};
 pub use error::{Damage, Error, Result};
 pub use format::FORMAT_VERSION;

@@ -163,3 +163,9 @@ impl fmt::Debug for Snapshot {
             .finish()
     }
 }
+
+impl fmt::Debug for SnapshotFile<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("SnapshotFile").field(&self.path).finish()
+    }
+}

@@ -126,6 +126,7 @@ impl Store {
 
     /// Like [`submit`](Self::submit), for a caller that waits for the commit next. That thread then
     /// writes it, which spares waking another. If it does not, the commit is written within 20 ms.
+    #[doc(hidden)]
     pub fn stage(&self, commit: Commit) -> Result<Receipt> {
         self.enqueue(commit, |_| true)
     }
@@ -159,6 +160,7 @@ impl Store {
 
     /// Like [`admit`](Self::admit), for one small record that cannot wait for memory. Returns false if
     /// the disk has no room for it.
+    #[doc(hidden)]
     pub fn reserve(&self, commit: &mut Commit, payload_bytes: usize) -> bool {
         let wanted = commit.footprint() + footprint(payload_bytes, 1);
         if self.admit(commit, payload_bytes, 1) == Admission::Busy {
@@ -168,6 +170,7 @@ impl Store {
     }
 
     /// Has the commits that are pending written now, removals included. It does not block.
+    #[doc(hidden)]
     pub fn hasten(&self) {
         self.engine.hasten(&mut self.engine.state.lock());
     }
@@ -212,6 +215,7 @@ impl Store {
 
     /// Like [`read`](Self::read), but it never blocks on the disk, and adds the records to `out`.
     /// Returns false, and adds nothing, if the first record is not in memory.
+    #[doc(hidden)]
     pub fn read_from_memory(
         &self,
         lane: LaneId,
@@ -250,6 +254,7 @@ impl Store {
     }
 
     /// The sequence that the next append gets. Each call of [`Commit::append`] takes one.
+    #[doc(hidden)]
     pub fn next_sequence(&self) -> Sequence {
         self.engine.state.lock().index.next_sequence
     }
@@ -292,6 +297,7 @@ impl Store {
     }
 
     /// Blocks until all that has been submitted is reached, and so can be read.
+    #[doc(hidden)]
     pub fn reach_submitted(&self) -> Result<()> {
         let mut state = self.engine.state.lock();
         state.check_open()?;

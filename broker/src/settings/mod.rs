@@ -8,6 +8,7 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 
 use clap::{Command, CommandFactory, FromArgMatches, Parser, ValueEnum};
+use mq_broker::command_line::with_completions;
 use mq_broker::{Administrator, Config, Error, Limits, Protocol, Tls, size_within};
 use mq_storage::{Fsync, Options};
 
@@ -114,7 +115,7 @@ struct Listen(Option<SocketAddr>);
 impl Settings {
     /// Reads the flags, the variables and the file. A wrong flag, or `--help`, ends the process.
     pub(crate) fn load() -> Result<Self, Error> {
-        let mut matches = command().get_matches();
+        let mut matches = with_completions(command()).get_matches();
         if let Some(path) = matches.get_one::<PathBuf>("config") {
             matches = file::supply_defaults(command(), path)?.get_matches();
         }

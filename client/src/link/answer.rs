@@ -54,7 +54,7 @@ impl State {
         let pending = self.wire.take_pending(request_id);
         let pending = pending.ok_or_else(|| io::Error::other("the broker answered no request"))?;
         let answer = match answer {
-            Response::Failure(failure) => Err(Error::from(failure)),
+            Response::Failure(failure) => Err(Error::refused(failure)),
             answer => Ok(answer),
         };
         match pending {

@@ -66,7 +66,7 @@ async fn log_in(options: &Options) -> io::Result<Result<Socket>> {
                     terms,
                 }));
             }
-            Some(Response::Failure(failure)) => return Ok(Err(failure.into())),
+            Some(Response::Failure(failure)) => return Ok(Err(Error::refused(failure))),
             Some(Response::ConnectionClosing(notice)) => {
                 return Err(io::Error::other(notice.reason));
             }

@@ -46,7 +46,7 @@ fn a_failed_sync_fails_every_waiter_and_all_later_calls() {
             .map(|_| scope.spawn(|| jobs.push("doomed").map(drop)))
             .collect();
         waiters.push(scope.spawn(|| jobs.read_timeout(1, Duration::MAX).map(drop)));
-        wait_until(|| store.progress().unwrap().submitted.to_string() == "6");
+        wait_until(|| store.progress().unwrap().submitted.get() == 6);
         let mut commit = Commit::new();
         commit.append(&[jobs.lane()], &[b"doomed"]);
         let awaited = block_on(store.submit(commit).unwrap(), || {

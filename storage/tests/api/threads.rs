@@ -23,7 +23,7 @@ fn commits_that_arrive_during_a_sync_share_the_next_one() {
             scope.spawn(|| jobs.push("job").unwrap());
         }
         // The first commit created the queue.
-        wait_until(|| store.progress().unwrap().submitted.to_string() == "17");
+        wait_until(|| store.progress().unwrap().submitted.get() == 17);
         assert_eq!(jobs.read(99).unwrap(), [], "a read saw what is not synced");
         disk.hold_log_syncs.store(false, SeqCst);
     });

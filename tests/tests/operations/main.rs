@@ -6,6 +6,7 @@ mod endings;
 mod limits;
 mod log;
 mod memory;
+mod programs;
 mod settings;
 mod site;
 mod tls;

@@ -9,6 +9,7 @@ use std::{env, process};
 
 use bytesize::ByteSize;
 use clap::{Args, Command, CommandFactory, FromArgMatches, Parser, ValueEnum, value_parser};
+use mq_broker::command_line::with_completions;
 use mq_client::{MAX_MESSAGE_BYTES, Value};
 use mq_tools::fields;
 use serde::{Deserialize, Serialize, Serializer};
@@ -174,7 +175,8 @@ impl Cli {
         let mut words: Vec<OsString> = env::args_os().collect();
         // Only what the user typed conflicts with the file; a workload's flags just give way.
         let fixed = ["Shape", "prefill", "queue_argument"];
-        let strict = Self::command().mut_arg("resume", |flag| flag.conflicts_with_all(fixed));
+        let strict = with_completions(Self::command())
+            .mut_arg("resume", |flag| flag.conflicts_with_all(fixed));
         let typed = Self::parse_words(strict, &words);
         let preset = workloads::flags(&typed.workload).into_iter().flatten();
         words.splice(1..1, preset.map(OsString::from));

@@ -31,18 +31,26 @@ pub(crate) struct Cli {
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Verify everything, and change nothing
-    Check { dir: PathBuf },
+    Check {
+        /// The data folder
+        dir: PathBuf,
+    },
     /// Keep every intact message, and move damaged bytes to DIR/quarantine
     Repair {
+        /// The data folder
         dir: PathBuf,
         /// Only say what would be lost
         #[arg(long)]
         dry_run: bool,
     },
     /// Give back the space of acknowledged messages
-    Compact { dir: PathBuf },
+    Compact {
+        /// The data folder
+        dir: PathBuf,
+    },
     /// Print a queue's messages as JSON Lines, for `mqctl publish --json`
     Dump {
+        /// The data folder
         dir: PathBuf,
         /// The queue
         #[arg(long, value_name = "NAME", required_unless_present = "exchange")]

@@ -11,10 +11,10 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
+use clap::CommandFactory;
 use clap::error::ErrorKind;
-use clap::{CommandFactory, Parser};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use mq_broker::offline::{self, Inspection};
+use mq_broker::offline::Inspection;
 use mq_storage::Options;
 use mq_storage::offline::ClosedStore;
 
@@ -27,7 +27,7 @@ const COULD_NOT_RUN: u8 = 2;
 #[derive(Debug, thiserror::Error)]
 enum Error {
     #[error(transparent)]
-    Folder(#[from] offline::Error),
+    Folder(#[from] mq_broker::Error),
     #[error(transparent)]
     Store(#[from] mq_storage::Error),
     #[error("cannot write to standard output: {0}")]
@@ -43,7 +43,7 @@ enum Error {
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli: Cli = mq_broker::command_line::parse();
     let command = match (cli.command, cli.dir) {
         (Some(command), None) => command,
         (None, Some(dir)) => Command::Check { dir },

@@ -15,7 +15,6 @@ mod topology;
 use std::io::{self, Write};
 use std::process;
 
-use clap::Parser;
 use mq_client::{Connection, Options};
 
 use admin::{Api, access};
@@ -25,7 +24,7 @@ use error::{Error, Result};
 // One thread does it all: handing each message to another would cost more than sending it.
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
-    let status = match run(Cli::parse()).await {
+    let status = match run(mq_broker::command_line::parse()).await {
         Ok(()) => 0,
         // As a shell reports these signals, and as quietly.
         Err(Error::Interrupted) => 130,
