@@ -1,16 +1,20 @@
-//! Why the broker could not start, or had to stop.
+//! Why the broker could not start or had to stop, or a data folder could not be worked on.
 
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-/// Why the broker could not start, or had to stop.
+/// Why the broker could not start or had to stop, or a data folder could not be worked on.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// The store could not be opened, or its disk has failed.
     #[error(transparent)]
     Storage(#[from] mq_storage::Error),
+
+    /// Nothing in the folder was written by a broker or a store. It is untouched.
+    #[error("{} is not a data folder of mq", .0.display())]
+    NotOurs(PathBuf),
 
     /// A setting is wrong.
     #[error("{0}")]

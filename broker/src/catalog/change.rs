@@ -98,7 +98,7 @@ macro_rules! exchange {
 }
 
 impl Change {
-    pub(super) fn apply(&self, catalog: &Connection) -> rusqlite::Result<()> {
+    pub(crate) fn apply(&self, catalog: &Connection) -> rusqlite::Result<()> {
         match self {
             Self::PutUser(UserDefinition {
                 name,

@@ -27,7 +27,7 @@ pub(crate) struct Contents {
 }
 
 impl Contents {
-    pub(super) fn read(catalog: &Connection) -> Result<Self> {
+    pub(crate) fn read(catalog: &Connection) -> Result<Self> {
         let last_id = |table| {
             Ok(rows(
                 catalog,
@@ -155,14 +155,16 @@ impl Contents {
     }
 }
 
+/// From the rows themselves, which have checksums, and not from the index that covers them.
 const BINDINGS: &str = "
     SELECT v.name, source.name, b.queue_id, destination.name, b.key, b.arguments
-    FROM bindings b
+    FROM bindings b NOT INDEXED
     JOIN exchanges source ON source.id = b.source_id
     JOIN vhosts v ON v.id = source.vhost_id
-    LEFT JOIN exchanges destination ON destination.id = b.exchange_id";
+    LEFT JOIN exchanges destination ON destination.id = b.exchange_id
+    ORDER BY b.rowid";
 
-pub(super) fn rows<T>(
+pub(crate) fn rows<T>(
     catalog: &Connection,
     query: &str,
     read: impl FnMut(&Row<'_>) -> Result<T>,

@@ -3,9 +3,8 @@
 
 mod backup;
 mod change;
+pub(crate) mod checksum;
 mod contents;
-mod salvage;
-mod snapshot;
 mod writer;
 
 use std::os::unix::fs::OpenOptionsExt;
@@ -16,9 +15,7 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, ffi};
 
 pub(crate) use backup::Backup;
 pub(crate) use change::{BindingRow, Change, ChangeNumber, DestinationRow, ExchangeRow, QueueRow};
-pub(crate) use contents::Contents;
-pub(crate) use salvage::Salvage;
-pub(crate) use snapshot::Snapshot;
+pub(crate) use contents::{Contents, rows};
 pub(crate) use writer::CatalogWriter;
 
 use crate::Error;
@@ -27,16 +24,16 @@ pub(crate) const FILE_NAME: &str = "catalog.sqlite";
 pub(crate) const LOG_NAME: &str = "catalog.sqlite-wal";
 
 /// An empty file that tells a folder whose catalog is gone from a store that never had one.
-const BROKER_MARK: &str = "broker";
+pub(crate) const BROKER_MARK: &str = "broker";
 
 /// "mqct", in SQLite's `application_id`.
 const APPLICATION_ID: u32 = 0x6d71_6374;
 
-/// In SQLite's `user_version`. It also stands for the format of the messages in the store.
+/// In SQLite's `user_version`. The messages in the store go by the store's version, since a catalog can be lost.
 const FORMAT_VERSION: u32 = 1;
 
 pub(crate) struct Catalog {
-    connection: Connection,
+    pub connection: Connection,
     path: PathBuf,
 }
 
@@ -78,6 +75,7 @@ impl Catalog {
         connection
             .busy_timeout(std::time::Duration::ZERO)
             .map_err(failed)?;
+        checksum::define(&connection).map_err(failed)?;
         let number = |pragma| {
             connection
                 .pragma_query_value(None, pragma, |row| row.get::<_, u32>(0))
@@ -105,6 +103,9 @@ impl Catalog {
             );
             connection.execute_batch(&script).map_err(failed)?;
             mark_folder(folder)?;
+        }
+        if let Some(damage) = checksum::first_damage(&connection).map_err(failed)? {
+            return Err(unusable(damage));
         }
         let contents = Contents::read(&connection).map_err(failed)?;
         if !has_store && !contents.queues.is_empty() {
@@ -157,7 +158,7 @@ impl Catalog {
         }
     }
 
-    fn write_error(&self, cause: rusqlite::Error) -> Error {
+    pub(crate) fn write_error(&self, cause: rusqlite::Error) -> Error {
         Error::CatalogWrite {
             path: self.path.clone(),
             cause: cause.to_string(),
@@ -165,7 +166,7 @@ impl Catalog {
     }
 }
 
-fn mark_folder(folder: &Path) -> Result<(), Error> {
+pub(crate) fn mark_folder(folder: &Path) -> Result<(), Error> {
     let path = folder.join(BROKER_MARK);
     std::fs::OpenOptions::new()
         .append(true)
@@ -176,6 +177,6 @@ fn mark_folder(folder: &Path) -> Result<(), Error> {
         .map_err(file_error("create", &path))
 }
 
-fn file_error(action: &str, path: &Path) -> impl FnOnce(std::io::Error) -> Error {
+pub(crate) fn file_error(action: &str, path: &Path) -> impl FnOnce(std::io::Error) -> Error {
     move |cause| Error::system(format_args!("{action} {}", path.display()), cause)
 }

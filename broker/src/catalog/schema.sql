@@ -1,9 +1,10 @@
--- Arguments are AMQP field tables, without their length.
+-- Arguments are AMQP field tables, without their length. `row_checksum` is in checksum.rs.
 
 CREATE TABLE vhosts (
     id                 INTEGER PRIMARY KEY AUTOINCREMENT,
     name               TEXT NOT NULL UNIQUE,
-    default_queue_type TEXT
+    default_queue_type TEXT,
+    checksum           INTEGER AS (row_checksum(id, name, default_queue_type)) STORED
 ) STRICT;
 
 -- Tags are joined by commas.
@@ -11,7 +12,8 @@ CREATE TABLE users (
     name              TEXT PRIMARY KEY,
     hashing_algorithm TEXT NOT NULL,
     password_hash     TEXT NOT NULL,
-    tags              TEXT NOT NULL
+    tags              TEXT NOT NULL,
+    checksum          INTEGER AS (row_checksum(name, hashing_algorithm, password_hash, tags)) STORED
 ) STRICT;
 
 CREATE TABLE permissions (
@@ -20,6 +22,7 @@ CREATE TABLE permissions (
     configure TEXT NOT NULL,
     write     TEXT NOT NULL,
     read      TEXT NOT NULL,
+    checksum  INTEGER AS (row_checksum(vhost_id, user, configure, write, read)) STORED,
     PRIMARY KEY (vhost_id, user)
 ) STRICT;
 
@@ -30,6 +33,7 @@ CREATE TABLE policies (
     apply_to   TEXT NOT NULL,
     priority   INTEGER NOT NULL,
     definition BLOB NOT NULL,
+    checksum   INTEGER AS (row_checksum(vhost_id, name, pattern, apply_to, priority, definition)) STORED,
     PRIMARY KEY (vhost_id, name)
 ) STRICT;
 
@@ -41,6 +45,7 @@ CREATE TABLE exchanges (
     auto_delete INTEGER NOT NULL,
     internal    INTEGER NOT NULL,
     arguments   BLOB NOT NULL,
+    checksum    INTEGER AS (row_checksum(id, vhost_id, name, kind, auto_delete, internal, arguments)) STORED,
     UNIQUE (vhost_id, name)
 ) STRICT;
 
@@ -51,12 +56,14 @@ CREATE TABLE queues (
     name        TEXT NOT NULL,
     auto_delete INTEGER NOT NULL,
     arguments   BLOB NOT NULL,
+    checksum    INTEGER AS (row_checksum(id, vhost_id, name, auto_delete, arguments)) STORED,
     UNIQUE (vhost_id, name)
 ) STRICT;
 
 -- Deleted queues that the store may still hold.
 CREATE TABLE tombstones (
-    queue_id INTEGER PRIMARY KEY
+    queue_id INTEGER PRIMARY KEY,
+    checksum INTEGER AS (row_checksum(queue_id)) STORED
 ) STRICT;
 
 CREATE TABLE bindings (
@@ -65,6 +72,7 @@ CREATE TABLE bindings (
     exchange_id INTEGER REFERENCES exchanges ON DELETE CASCADE,
     key         BLOB NOT NULL,
     arguments   BLOB NOT NULL,
+    checksum    INTEGER AS (row_checksum(source_id, queue_id, exchange_id, key, arguments)) STORED,
     CHECK ((queue_id IS NULL) <> (exchange_id IS NULL))
 ) STRICT;
 

@@ -7,8 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use mq_storage::QueueId;
 use mq_storage::offline::{Cost, QueueReport};
 
+use super::salvage::Salvage;
 use crate::Error;
-use crate::catalog::{Contents, QueueRow, Salvage};
+use crate::catalog::{Contents, QueueRow};
 use crate::core::at_rest;
 
 const DEFAULT_VHOST: &str = "/";

@@ -4,35 +4,24 @@
 //! of a bare store, which has neither.
 
 mod agreement;
+mod catalog_copy;
 mod messages;
 mod queue;
+mod salvage;
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use mq_storage::QueueId;
 use mq_storage::offline::{ClosedStore, Cost, Finding, Owner, QueueReport, Survey, Weigher};
 
-use crate::catalog::{self, Contents, Snapshot};
+use crate::Error;
+use crate::catalog::{self, Contents};
 use crate::core::at_rest;
+use catalog_copy::CatalogCopy;
 
 pub use crate::core::at_rest::Holds;
 pub use queue::Queue;
-
-/// Why a folder could not be worked on.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// Nothing in the folder was written by a broker or a store. It is untouched.
-    #[error("{} is not a data folder of mq", .0.display())]
-    NotOurs(PathBuf),
-    /// The store is in use or of an unknown version, or the disk has failed.
-    #[error(transparent)]
-    Storage(#[from] mq_storage::Error),
-    /// The same for the catalog.
-    #[error(transparent)]
-    Catalog(#[from] crate::Error),
-}
 
 /// A data folder after all of it has been verified.
 pub struct Inspection<'a> {
@@ -40,7 +29,7 @@ pub struct Inspection<'a> {
     survey: Survey<'a>,
     stored: Vec<QueueReport>,
     /// `None` for a bare store.
-    catalog: Option<Snapshot>,
+    catalog: Option<CatalogCopy>,
 }
 
 /// What the broker can tell the store.
@@ -71,7 +60,7 @@ impl<'a> Inspection<'a> {
         store: &'a ClosedStore,
         progress: &(dyn Fn(u64, u64) + Sync),
     ) -> Result<Self, Error> {
-        let catalog = Snapshot::take(store.path())?;
+        let catalog = CatalogCopy::take(store.path())?;
         let had_broker =
             catalog.contents.is_ok() || (catalog.is_expected() && catalog.is_present());
         if !had_broker && !store.is_recognized()? {

@@ -3,18 +3,35 @@
 use std::fs;
 use std::path::Path;
 
-use mq_tests::{Broker, Signal};
+use mq_tests::{Broker, Process, Signal};
+use rusqlite::functions::{Context, FunctionFlags};
+use rusqlite::types::ValueRef;
 
 use crate::folder::*;
 
 const CATALOG: &str = "catalog.sqlite";
 const PAGE_BYTES: usize = 4096;
 
+/// The rows that it writes get the right checksums.
 fn execute(folder: &Path, statements: &str) {
-    rusqlite::Connection::open(folder.join(CATALOG))
-        .unwrap()
-        .execute_batch(statements)
+    let catalog = rusqlite::Connection::open(folder.join(CATALOG)).unwrap();
+    let checksum = |row: &mut Context<'_>| {
+        let values = (0..row.len()).map(|column| match row.get_raw(column) {
+            ValueRef::Integer(number) => number.to_le_bytes().to_vec(),
+            other => other
+                .as_bytes_or_null()
+                .unwrap()
+                .unwrap_or_default()
+                .to_vec(),
+        });
+        let framed = values.flat_map(|value| [(value.len() as u32).to_le_bytes().to_vec(), value]);
+        Ok(crc32fast::hash(&framed.flatten().collect::<Vec<_>>()))
+    };
+    let flags = FunctionFlags::SQLITE_DETERMINISTIC;
+    catalog
+        .create_scalar_function("row_checksum", -1, flags, checksum)
         .unwrap();
+    catalog.execute_batch(statements).unwrap();
 }
 
 /// Whether `news` still leads to `jobs`, which is empty.
@@ -68,11 +85,10 @@ async fn rows_that_are_wrong_are_set_right_and_bindings_stay() {
     for statements in [
         "DELETE FROM queues WHERE name = 'idle'",
         "UPDATE queues SET name = 'jabs' WHERE name = 'jobs'",
-        "UPDATE queues SET arguments = x'ff' WHERE name = 'jobs'",
         "UPDATE exchanges SET kind = 'tapic' WHERE name = 'amq.topic'",
         "INSERT INTO queues VALUES (0, 1, 'old', 0, x''); UPDATE queues SET id = 90 WHERE name = 'jobs'; UPDATE bindings SET queue_id = 90",
         "DELETE FROM vhosts",
-        "INSERT INTO policies VALUES (1, 'p', '(', 'all', 0, x'ff')",
+        "INSERT INTO policies VALUES (1, 'p', '(', 'all', 0, x'')",
     ] {
         let mut broker = left_by(Signal::TERM).await;
         execute(
@@ -88,6 +104,52 @@ async fn rows_that_are_wrong_are_set_right_and_bindings_stay() {
         assert!(
             is_bound(&broker).await && broker.client().await.has_queue("idle").await,
             "{statements}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_changed_byte_that_sqlite_cannot_see_stops_the_start_and_costs_only_its_row() {
+    for (statement, text) in [
+        (
+            "INSERT INTO bindings SELECT source_id, queue_id, NULL, CAST('europe' AS BLOB), x'' FROM bindings",
+            "europe",
+        ),
+        (
+            "INSERT INTO users VALUES ('ann', 'none', '', 'management')",
+            "management",
+        ),
+        (
+            "UPDATE queues SET arguments = CAST(x'046e6f74655300000004' || 'keep' AS BLOB) WHERE name = 'jobs'",
+            "keep",
+        ),
+    ] {
+        let mut broker = left_by(Signal::TERM).await;
+        let folder = broker.data_dir();
+        execute(folder, statement);
+        report("check", folder, 0);
+        // In its index too, which so still agrees.
+        edit(&folder.join(CATALOG), |bytes| {
+            while let Some(place) = bytes
+                .windows(text.len())
+                .position(|it| it == text.as_bytes())
+            {
+                bytes[place] ^= 2;
+            }
+        });
+
+        let mut process = Process::spawn(folder, Broker::ANY_PORT, &[]);
+        assert!(!process.wait().success());
+        assert!(process.log().contains("checksum"), "{}", process.log());
+        mend(folder);
+        assert_eq!(served(&mut broker, "jobs").await, jobs(3..10));
+        assert!(is_bound(&broker).await);
+        let catalog = fs::read(broker.data_dir().join(CATALOG)).unwrap();
+        assert!(
+            !catalog
+                .windows(text.len() - 1)
+                .any(|it| it == &text.as_bytes()[1..]),
+            "{text}"
         );
     }
 }

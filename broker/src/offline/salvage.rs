@@ -2,21 +2,23 @@
 
 use std::path::Path;
 
-use mq_proto::amqp::{RawTable, Table};
+use mq_proto::amqp::Table;
 use rusqlite::types::Value;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Result, Row, params, params_from_iter};
 use tempfile::TempDir;
 
-use super::contents::rows;
-use super::{Catalog, Change, Contents, ExchangeRow, QueueRow};
 use crate::Error;
+use crate::catalog::checksum::{self, Checked};
+use crate::catalog::{Catalog, Change, Contents, ExchangeRow, QueueRow, rows};
 use crate::core::at_rest;
 
 /// How many row ids in a row are tried behind a damaged page, before the steps get longer.
 const PATIENCE: u32 = 4096;
 
+const BARE_QUEUE: &str = "INSERT INTO queues VALUES (?1, ?2, ?3, 0, x'')";
+
 /// A new catalog in a temporary folder, inside one open transaction.
-pub(crate) struct Salvage {
+pub(super) struct Salvage {
     catalog: Catalog,
     folder: TempDir,
 }
@@ -34,18 +36,16 @@ impl Salvage {
             // Has SQLite go on despite a short file or a bad schema. If it cannot, no row is read.
             let _ =
                 old.execute_batch("PRAGMA locking_mode = EXCLUSIVE; PRAGMA writable_schema = ON");
-            let tables =
-                "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%'";
-            for table in rows(new, tables, |row| row.get::<_, String>(0))? {
-                copy_table(&old, new, &table)?;
-            }
-            clear_bad_tables(new)
+            checksum::define(&old)?;
+            Checked::all(new)?
+                .iter()
+                .try_for_each(|table| copy_table(&old, new, table))
         })?;
         Ok(salvage)
     }
 
     /// Names the virtual host of a queue's row, should the host's own row be gone.
-    pub(crate) fn restore_vhost(&self, queue: u64, vhost: &str) -> Result<(), Error> {
+    pub(super) fn restore_vhost(&self, queue: u64, vhost: &str) -> Result<(), Error> {
         let statement =
             "INSERT OR IGNORE INTO vhosts (id, name) SELECT vhost_id, ?2 FROM queues WHERE id = ?1";
         self.run(|new| {
@@ -55,7 +55,7 @@ impl Salvage {
     }
 
     /// Drops the rows that the broker would refuse, and reads the rest.
-    pub(crate) fn contents(&self) -> Result<Contents, Error> {
+    pub(super) fn contents(&self) -> Result<Contents, Error> {
         self.run(|new| {
             drop_orphans(new)?;
             at_rest::refused_rows(&Contents::read(new)?)
@@ -66,7 +66,7 @@ impl Salvage {
     }
 
     /// Gives a queue's row, with its arguments and bindings, the id that the store has for it.
-    pub(crate) fn renumber_queue(&self, from: u64, to: u64) -> Result<(), Error> {
+    pub(super) fn renumber_queue(&self, from: u64, to: u64) -> Result<(), Error> {
         let ids = [from.cast_signed(), to.cast_signed()];
         self.run(|new| {
             new.execute("UPDATE queues SET id = ?2 WHERE id = ?1", ids)?;
@@ -76,7 +76,7 @@ impl Salvage {
     }
 
     /// Makes row `id` the queue of this name, unless another row has the name. Returns whether it did.
-    pub(crate) fn name_queue(&self, id: u64, vhost: &str, name: &str) -> Result<bool, Error> {
+    pub(super) fn name_queue(&self, id: u64, vhost: &str, name: &str) -> Result<bool, Error> {
         self.ensure_vhost(vhost)?;
         self.run(|new| {
             let rename = "UPDATE OR IGNORE queues SET vhost_id = (SELECT id FROM vhosts WHERE name = ?2), name = ?3 WHERE id = ?1";
@@ -86,7 +86,7 @@ impl Salvage {
     }
 
     /// Adds a virtual host and its built-in exchanges, where they are missing.
-    pub(crate) fn ensure_vhost(&self, vhost: &str) -> Result<(), Error> {
+    pub(super) fn ensure_vhost(&self, vhost: &str) -> Result<(), Error> {
         let mut exchanges = at_rest::builtin_exchanges().map(|(name, kind)| {
             Change::AddExchange(ExchangeRow {
                 vhost: vhost.into(),
@@ -110,23 +110,22 @@ impl Salvage {
     }
 
     fn run<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T, Error> {
-        work(&self.catalog.connection).map_err(|error| Error::CatalogWrite {
-            path: self.catalog.path.clone(),
-            cause: error.to_string(),
-        })
+        work(&self.catalog.connection).map_err(|error| self.catalog.write_error(error))
     }
 }
 
-/// Copies the rows that can be read and that the schema accepts, also those behind a damaged page.
-fn copy_table(old: &Connection, new: &Connection, table: &str) -> Result<()> {
-    let columns = new
-        .prepare(&format!("SELECT * FROM {table}"))?
-        .column_count();
+/// Copies the intact rows that the schema accepts, also those behind a damaged page.
+fn copy_table(old: &Connection, new: &Connection, table: &Checked) -> Result<()> {
+    let (name, columns) = (&table.name, table.columns.len());
     let mut insert = new.prepare(&format!(
-        "INSERT INTO {table} VALUES ({})",
+        "INSERT INTO {name} VALUES ({})",
         vec!["?"; columns].join(", ")
     ))?;
-    let query = format!("SELECT rowid, * FROM {table} NOT INDEXED WHERE rowid > ?1 ORDER BY rowid");
+    let query = format!(
+        "SELECT rowid, {}, {} FROM {name} NOT INDEXED WHERE rowid > ?1 ORDER BY rowid",
+        table.columns.join(", "),
+        table.is_intact()
+    );
     let Ok(mut select) = old.prepare(&query) else {
         return Ok(());
     };
@@ -146,7 +145,15 @@ fn copy_table(old: &Connection, new: &Connection, table: &str) -> Result<()> {
                 .map(|column| value(row, column))
                 .collect::<Option<Vec<_>>>()
             {
-                unless_refused(insert.execute(params_from_iter(values)).map(drop))?;
+                let copied = match row.get(columns + 1) {
+                    Ok(true) => insert.execute(params_from_iter(values)),
+                    // It keeps its bindings, and the store has its name.
+                    _ if name == "queues" => {
+                        new.execute(BARE_QUEUE, params_from_iter(&values[..3]))
+                    }
+                    _ => continue,
+                };
+                unless_refused(copied.map(drop))?;
             }
         }
         misses += 1;
@@ -161,28 +168,6 @@ fn copy_table(old: &Connection, new: &Connection, table: &str) -> Result<()> {
 /// `None` for text that is not UTF-8.
 fn value(row: &Row<'_>, column: usize) -> Option<Value> {
     row.get_ref(column).ok()?.try_into().ok()
-}
-
-/// SQLite has no checksums, so a row that it reads may still hold a field table that is none.
-fn clear_bad_tables(new: &Connection) -> Result<()> {
-    for (table, column) in [
-        ("exchanges", "arguments"),
-        ("queues", "arguments"),
-        ("policies", "definition"),
-    ] {
-        let query = format!("SELECT rowid, {column} FROM {table}");
-        for (id, bytes) in rows(new, &query, |row| {
-            Ok((row.get::<_, i64>(0)?, row.get::<_, Vec<u8>>(1)?))
-        })? {
-            if RawTable::new(&bytes).decode().is_err() {
-                new.execute(
-                    &format!("UPDATE {table} SET {column} = x'' WHERE rowid = ?1"),
-                    [id],
-                )?;
-            }
-        }
-    }
-    Ok(())
 }
 
 /// Drops the rows that refer to lost ones.

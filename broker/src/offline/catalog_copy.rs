@@ -10,25 +10,26 @@ use std::time::SystemTime;
 
 use tempfile::TempDir;
 
-use super::{
-    BROKER_MARK, Catalog, Contents, FILE_NAME, LOG_NAME, Salvage, file_error, mark_folder,
-};
+use super::salvage::Salvage;
 use crate::Error;
+use crate::catalog::{
+    BROKER_MARK, Catalog, Contents, FILE_NAME, LOG_NAME, file_error, mark_folder,
+};
 use crate::core::at_rest;
 
 /// A complete replacement. It stands in for the catalog if a repair is killed between the two.
 const SUCCESSOR_NAME: &str = "catalog.new";
 const UNFINISHED_NAME: &str = "catalog.tmp";
 
-pub(crate) struct Snapshot {
+pub(super) struct CatalogCopy {
     folder: PathBuf,
     /// The catalog, or else why the broker must not use it.
     pub contents: Result<Contents, String>,
 }
 
-impl Snapshot {
+impl CatalogCopy {
     /// Fails if the catalog cannot be copied, or is of an unknown version.
-    pub(crate) fn take(folder: &Path) -> Result<Self, Error> {
+    pub(super) fn take(folder: &Path) -> Result<Self, Error> {
         let copy = private_copy(folder, FILE_NAME)?;
         let contents = match Catalog::open(copy.path(), true) {
             _ if !copy.path().join(FILE_NAME).exists() => Err("it is missing".to_owned()),
@@ -47,19 +48,19 @@ impl Snapshot {
     }
 
     /// Whether a broker has made a catalog here, whatever became of it.
-    pub(crate) fn is_expected(&self) -> bool {
+    pub(super) fn is_expected(&self) -> bool {
         self.folder
             .join(BROKER_MARK)
             .metadata()
             .is_ok_and(|mark| mark.is_file() && mark.len() == 0)
     }
 
-    pub(crate) fn is_present(&self) -> bool {
+    pub(super) fn is_present(&self) -> bool {
         self.folder.join(FILE_NAME).exists()
     }
 
     /// Starts a new catalog with every row that can still be read.
-    pub(crate) fn salvage(&self) -> Result<Salvage, Error> {
+    pub(super) fn salvage(&self) -> Result<Salvage, Error> {
         let name = if self.is_present() {
             FILE_NAME
         } else {
@@ -72,7 +73,7 @@ impl Snapshot {
     }
 
     /// Moves the catalog to `quarantine`, and puts `new` in its place.
-    pub(crate) fn replace(&self, new: Salvage, quarantine: &Path) -> Result<(), Error> {
+    pub(super) fn replace(&self, new: Salvage, quarantine: &Path) -> Result<(), Error> {
         let (built, at) = (new.finish()?, |name| self.folder.join(name));
         let unfinished = at(UNFINISHED_NAME);
         let built = built.path().join(FILE_NAME);
