@@ -26,6 +26,7 @@ async fn a_wrong_setting_is_named_and_no_password_is_shown() {
             format!("status --api https://{api}"),
             "cannot use the API",
         ),
+        (admin.clone(), "export --vhost=".to_owned(), "is empty"),
         (
             admin.clone(),
             "status --ca-file Cargo.toml".to_owned(),

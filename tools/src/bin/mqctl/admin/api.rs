@@ -82,6 +82,10 @@ impl Api {
     }
 
     fn request(&self, method: Method, path: &[&str], body: Vec<u8>) -> Result<impl Read + use<>> {
+        // It would make the path another.
+        if path.contains(&"") {
+            return Err(Error::Usage("a name is empty"));
+        }
         let request = Request::builder()
             .method(method)
             .uri(self.url(path))
