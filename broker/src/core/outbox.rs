@@ -3,6 +3,8 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use mq_proto::amqp::ReplyCode;
+
 use super::connection::Outcome;
 use super::journal::Ticket;
 use super::{Answer, ChannelNumber, ConnectionKey, Core, Delivery, Event, EventKind};
@@ -13,6 +15,10 @@ const MAX_DELIVERY_BYTES: usize = 512 << 10;
 
 /// No more requests are taken from a connection while this much in answers is unsent.
 const MAX_ANSWER_BYTES: usize = 4 << 20;
+
+/// The same for news of unroutable messages. It is far more, since a client may well publish a whole
+/// batch before it reads.
+const MAX_RETURN_BYTES: usize = 64 << 20;
 
 /// What an event or a delivery counts as, beside its message.
 pub(super) const OVERHEAD_BYTES: usize = 64;
@@ -32,6 +38,7 @@ pub(super) struct Gate {
 pub(crate) struct Unsent {
     deliveries: usize,
     answers: usize,
+    returns: usize,
 }
 
 impl Unsent {
@@ -42,11 +49,12 @@ impl Unsent {
                 .map(|one| one.envelope.len() + OVERHEAD_BYTES)
                 .sum()
         };
+        let mut returns = 0;
         let answers = match kind {
             EventKind::Delivered { deliveries, .. } => {
                 return Self {
                     deliveries: bytes(deliveries),
-                    answers: 0,
+                    ..Self::default()
                 };
             }
             EventKind::Answered(_, Answer::Pulled { deliveries, .. }) => bytes(deliveries),
@@ -54,24 +62,35 @@ impl Unsent {
                 let sizes = page.messages.iter().map(|one| one.delivery.envelope.len());
                 sizes.sum::<usize>() + page.messages.len() * OVERHEAD_BYTES
             }
-            EventKind::Confirmed(_, confirmed) => confirmed.not_stored.len() * OVERHEAD_BYTES,
-            EventKind::Returned(envelope) => envelope.len(),
+            EventKind::Confirmed(_, confirmed) => {
+                let codes = confirmed.not_stored.iter().map(|(_, refusal)| refusal.code);
+                returns = codes.filter(|&code| code == ReplyCode::NoRoute).count() * OVERHEAD_BYTES;
+                confirmed.not_stored.len() * OVERHEAD_BYTES - returns
+            }
+            EventKind::Returned(envelope) => {
+                return Self {
+                    returns: envelope.len() + OVERHEAD_BYTES,
+                    ..Self::default()
+                };
+            }
             _ => 0,
         };
         Self {
-            deliveries: 0,
             answers: answers + 2 * OVERHEAD_BYTES,
+            returns,
+            ..Self::default()
         }
     }
 
     /// Whether the core gains from hearing that these are written. A few confirms hold nothing up.
     pub(crate) fn is_worth_reporting(self) -> bool {
-        self.deliveries > 0 || self.answers > MAX_ANSWER_BYTES / 256
+        self.deliveries > 0 || self.answers + self.returns > MAX_ANSWER_BYTES / 256
     }
 
     pub(crate) fn add(&mut self, other: Self) {
         self.deliveries += other.deliveries;
         self.answers += other.answers;
+        self.returns += other.returns;
     }
 }
 
@@ -96,7 +115,7 @@ impl Outbox {
     }
 
     pub(super) fn is_clogged(&self) -> bool {
-        self.unsent.answers > MAX_ANSWER_BYTES
+        self.unsent.answers > MAX_ANSWER_BYTES || self.unsent.returns > MAX_RETURN_BYTES
     }
 
     fn release(&mut self, channel: ChannelNumber, kind: EventKind, bytes: Unsent) {
@@ -232,6 +251,7 @@ impl Core {
         }
         outbox.unsent.deliveries -= written.deliveries;
         outbox.unsent.answers -= written.answers;
+        outbox.unsent.returns -= written.returns;
         self.feed_starved(key);
     }
 }

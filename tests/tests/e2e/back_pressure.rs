@@ -1,6 +1,6 @@
 //! A client that stops reading holds up nobody else.
 
-use mq_proto::amqp::MethodId;
+use mq_proto::amqp::{Method, MethodId};
 use mq_tests::{Broker, TRANSIENT, request, take};
 
 #[tokio::test]
@@ -44,4 +44,23 @@ async fn a_connection_that_stalls_inside_a_frame_holds_up_no_other() {
     stalled.write(&[1, 0, 1, 0, 0, 1, 0, 42]);
     client.filled_queue("q", 3).await;
     assert_eq!(client.ready("q").await, 3);
+}
+
+#[test]
+fn a_publisher_may_leave_50_mb_of_returns_unread_and_get_any_amount_in_time() {
+    const COUNT: usize = 5000;
+    let broker = Broker::start();
+    let mut raw = broker.raw_client();
+    let unroutable = Method::BasicPublish {
+        exchange: b"",
+        routing_key: b"nowhere",
+        mandatory: true,
+        immediate: false,
+    };
+    for _ in 0..2 {
+        (0..COUNT).for_each(|_| raw.publish(unroutable, &[0; 10_000]));
+        for _ in 0..COUNT {
+            assert_eq!(raw.expect(MethodId::BASIC_RETURN).body.len(), 10_000);
+        }
+    }
 }
