@@ -58,8 +58,10 @@ pub(super) enum Partial {
         envelope: Envelope,
         missing: u64,
     },
+    /// It has the `immediate` flag, and is refused when its header tells how much to pass over.
+    Immediate,
     /// It has been refused, and its frames are passed over.
-    TooLarge {
+    Refused {
         missing: u64,
     },
 }
@@ -90,6 +92,11 @@ impl Partial {
     /// Takes the channel's next frame. A failure ends the connection.
     pub(super) fn advance(self, frame: Frame<'_>, max_size: u64) -> Result<Progress, Refusal> {
         let length = frame.payload.len() as u64;
+        // The core knows whether a refusal counts: on a channel that is closing, it does not.
+        let refuse_header = |refusal| {
+            let missing = ContentHeader::decode(frame.payload)?.body_size;
+            Ok(Progress::Refused(refusal, Self::Refused { missing }))
+        };
         let (envelope, missing) = match (self, frame.kind) {
             (
                 Self::AwaitsHeader {
@@ -98,19 +105,22 @@ impl Partial {
                 },
                 FrameKind::Header,
             ) => {
-                let (message, missing) = read_header(
-                    Address {
-                        exchange: &exchange,
-                        routing_key: &routing_key,
-                    },
-                    frame.payload,
-                )?;
-                if let Err(refusal) = check_message_size(missing, max_size) {
-                    return Ok(Progress::Refused(refusal, Self::TooLarge { missing }));
+                let address = Address {
+                    exchange: &exchange,
+                    routing_key: &routing_key,
+                };
+                let checked = read_header(address, frame.payload).and_then(|(message, size)| {
+                    check_message_size(size, max_size).map(|()| (message, size))
+                });
+                match checked {
+                    Ok((message, missing)) => (Envelope::new(&message), missing),
+                    Err(refusal) => return refuse_header(refusal),
                 }
-                (Envelope::new(&message), missing)
             }
-            (Self::AwaitsHeader { .. }, _) => {
+            (Self::Immediate, FrameKind::Header) => {
+                return refuse_header(Refusal::not_implemented("immediate=true"));
+            }
+            (Self::AwaitsHeader { .. } | Self::Immediate, _) => {
                 return Err(unexpected(
                     "expected content header for class 60, got non content header frame instead",
                 ));
@@ -130,12 +140,12 @@ impl Partial {
                     "content body is longer than its header announced",
                 ));
             }
-            (Self::TooLarge { missing }, FrameKind::Body) if length < missing => {
-                return Ok(Progress::Incomplete(Self::TooLarge {
+            (Self::Refused { missing }, FrameKind::Body) if length < missing => {
+                return Ok(Progress::Incomplete(Self::Refused {
                     missing: missing - length,
                 }));
             }
-            (Self::TooLarge { .. }, FrameKind::Body) => return Ok(Progress::Skipped),
+            (Self::Refused { .. }, FrameKind::Body) => return Ok(Progress::Skipped),
             _ => {
                 return Err(unexpected(
                     "expected content body, got non content body frame instead",

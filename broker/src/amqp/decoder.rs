@@ -149,7 +149,12 @@ impl<'a> Pass<'a> {
             }
             Method::BasicPublish {
                 immediate: true, ..
-            } => return Err(Refusal::not_implemented("immediate=true")),
+            } => {
+                self.channels
+                    .partial
+                    .insert(channel, (Partial::Immediate, false));
+                return Ok(true);
+            }
             Method::BasicPublish {
                 exchange,
                 routing_key,
@@ -206,8 +211,9 @@ impl<'a> Pass<'a> {
         let Some(header) = self.next_frame()? else {
             return Ok(false);
         };
-        if (header.kind, header.channel) == (FrameKind::Header, channel) {
-            let (message, size) = content::read_header(address, header.payload)?;
+        if (header.kind, header.channel) == (FrameKind::Header, channel)
+            && let Ok((message, size)) = content::read_header(address, header.payload)
+        {
             let body = match size {
                 0 => Some(&[][..]),
                 _ if size > self.terms.frame_max.into() => None,
@@ -243,7 +249,7 @@ impl<'a> Pass<'a> {
         let channel = frame.channel;
         let (partial, mandatory) = match self.channels.partial.remove(&channel) {
             // A client that has seen the refusal may leave the rest of the body out.
-            Some((Partial::TooLarge { .. }, _)) if frame.kind == FrameKind::Method => {
+            Some((Partial::Refused { .. }, _)) if frame.kind == FrameKind::Method => {
                 return Ok(false);
             }
             Some(found) => found,

@@ -77,6 +77,10 @@ impl Channel {
     }
 }
 
+pub(super) fn second_open() -> Refusal {
+    Refusal::new(ReplyCode::ChannelError, "second 'channel.open' seen")
+}
+
 impl Core {
     pub(super) fn open_channel(
         &mut self,
@@ -176,12 +180,9 @@ impl Core {
             Command::Purge { queue } => self.purge(key, queue),
             Command::Bind(bind) => self.bind(key, bind),
             Command::Unbind(bind) => self.unbind(key, bind),
-            Command::CloseChannel => Ok(self.close_channel(key)),
+            Command::CloseChannel => Ok(self.close_channel(key, token)),
             Command::Refuse(refusal) => Err(refusal.clone()),
-            Command::OpenChannel { .. } => Err(Refusal::new(
-                ReplyCode::ChannelError,
-                "second 'channel.open' seen",
-            )),
+            Command::OpenChannel { .. } => Err(second_open()),
             Command::ForgetChannel => Err(Refusal::new(
                 ReplyCode::CommandInvalid,
                 "the channel is not closing",
@@ -194,13 +195,22 @@ impl Core {
         }
     }
 
-    fn close_channel(&mut self, key: ChannelKey) -> Outcome {
+    fn close_channel(&mut self, key: ChannelKey, token: Token) -> Outcome {
         let Channel {
-            connection, number, ..
+            connection,
+            number,
+            dialect,
+            ..
         } = self.channels[key];
         self.end_channel(key);
         self.connections[connection].channels.remove(&number);
-        self.once_journalled(Answer::Done, self.connections[connection].written)
+        match self.once_journalled(Answer::Done, self.connections[connection].written) {
+            Outcome::Answer(_, gate) if dialect == Dialect::Amqp => {
+                self.answer_close(gate, connection, number, token);
+                Outcome::Pending
+            }
+            outcome => outcome,
+        }
     }
 
     /// Closes a channel, and tells the client why.

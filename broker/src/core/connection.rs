@@ -8,6 +8,7 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 use mq_proto::amqp::{ReplyCode, Table};
 
+use super::channel::second_open;
 use super::consumer::Rank;
 use super::journal::Ticket;
 use super::outbox::{Gate, Outbox};
@@ -187,8 +188,15 @@ impl Core {
             }
             // Both sides closed at once, and each answers the other.
             (Command::CloseChannel, Some(None)) => return Ok(Outcome::now(Answer::Done)),
+            (Command::OpenChannel { .. }, Some(None)) => return Err(second_open()),
             (_, Some(None)) => {}
             (_, Some(Some(channel))) => return self.carry_out_on(channel, *token, command),
+            // Another of the client's threads may use a channel until the answer to its close comes.
+            (_, None) if self.connections[key].outbox.is_closing(*number) => {
+                if matches!(command, Command::CloseChannel) {
+                    self.answer_close(Gate::default(), key, *number, *token);
+                }
+            }
             (Command::Refuse(refusal), None) => return Err(refusal.clone()),
             (Command::Ping, None) if *number == 0 => return Ok(Outcome::now(Answer::Done)),
             // A batch of publishes is refused once, at its end.

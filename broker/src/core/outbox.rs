@@ -3,11 +3,12 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use foldhash::HashSet;
 use mq_proto::amqp::ReplyCode;
 
 use super::connection::Outcome;
 use super::journal::Ticket;
-use super::{Answer, ChannelNumber, ConnectionKey, Core, Delivery, Event, EventKind};
+use super::{Answer, ChannelNumber, ConnectionKey, Core, Delivery, Event, EventKind, Token};
 use crate::catalog::ChangeNumber;
 
 /// No more is pushed to a connection while this much is unsent.
@@ -39,6 +40,8 @@ pub(crate) struct Unsent {
     deliveries: usize,
     answers: usize,
     returns: usize,
+    /// How many of the events answer the close of an AMQP channel.
+    closes: usize,
 }
 
 impl Unsent {
@@ -84,13 +87,16 @@ impl Unsent {
 
     /// Whether the core gains from hearing that these are written. A few confirms hold nothing up.
     pub(crate) fn is_worth_reporting(self) -> bool {
-        self.deliveries > 0 || self.answers + self.returns > MAX_ANSWER_BYTES / 256
+        self.deliveries > 0
+            || self.closes > 0
+            || self.answers + self.returns > MAX_ANSWER_BYTES / 256
     }
 
     pub(crate) fn add(&mut self, other: Self) {
         self.deliveries += other.deliveries;
         self.answers += other.answers;
         self.returns += other.returns;
+        self.closes += other.closes;
     }
 }
 
@@ -102,6 +108,8 @@ pub(super) struct Outbox {
     held: BTreeMap<ChannelNumber, VecDeque<(Gate, EventKind, Unsent)>>,
     /// All that is held, ready, or taken and not yet written.
     unsent: Unsent,
+    /// The channels that the client has closed since the last time that no such answer was unsent.
+    closing: HashSet<ChannelNumber>,
 }
 
 impl Outbox {
@@ -116,6 +124,11 @@ impl Outbox {
 
     pub(super) fn is_clogged(&self) -> bool {
         self.unsent.answers > MAX_ANSWER_BYTES || self.unsent.returns > MAX_RETURN_BYTES
+    }
+
+    /// Whether the client has closed this channel, and may not have been answered yet.
+    pub(super) fn is_closing(&self, channel: ChannelNumber) -> bool {
+        self.closing.contains(&channel)
     }
 
     fn release(&mut self, channel: ChannelNumber, kind: EventKind, bytes: Unsent) {
@@ -141,7 +154,37 @@ impl Core {
         channel: ChannelNumber,
         kind: EventKind,
     ) {
-        let (open, bytes) = (self.is_open(gate), Unsent::of(&kind));
+        let bytes = Unsent::of(&kind);
+        self.post(gate, key, channel, kind, bytes);
+    }
+
+    /// Answers the close of an AMQP channel, which [is closing](Outbox::is_closing) until that is written.
+    pub(super) fn answer_close(
+        &mut self,
+        gate: Gate,
+        key: ConnectionKey,
+        channel: ChannelNumber,
+        token: Token,
+    ) {
+        let kind = EventKind::Answered(token, Answer::Done);
+        let bytes = Unsent {
+            closes: 1,
+            ..Unsent::of(&kind)
+        };
+        self.connections[key].outbox.closing.insert(channel);
+        self.post(gate, key, channel, kind, bytes);
+    }
+
+    #[inline]
+    fn post(
+        &mut self,
+        gate: Gate,
+        key: ConnectionKey,
+        channel: ChannelNumber,
+        kind: EventKind,
+        bytes: Unsent,
+    ) {
+        let open = self.is_open(gate);
         let Some(connection) = self.connections.get_mut(key) else {
             return;
         };
@@ -252,6 +295,10 @@ impl Core {
         outbox.unsent.deliveries -= written.deliveries;
         outbox.unsent.answers -= written.answers;
         outbox.unsent.returns -= written.returns;
+        outbox.unsent.closes -= written.closes;
+        if written.closes > 0 && outbox.unsent.closes == 0 {
+            outbox.closing = HashSet::default();
+        }
         self.feed_starved(key);
     }
 }

@@ -11,6 +11,7 @@ mod bad_requests;
 mod bodies;
 mod carbon_copies;
 mod channel_controls;
+mod closing_channels;
 mod command_line;
 mod confirms;
 mod consumer_choice;
