@@ -61,6 +61,8 @@ impl<S: AsyncWrite + Unpin, E: Encoder> Writer<S, E> {
         let (mut encoded, mut written) = (Unsent::default(), Unsent::default());
         let timer = pin!(sleep(Duration::ZERO));
         let mut pulse = Pulse::new(heartbeat, timer);
+        // Since the last tick. A heartbeat is written too, but must not put off the next one.
+        let mut had_events = false;
         loop {
             // Events are encoded at once, also when the socket is full, since they pin the store's buffers.
             let report = std::mem::take(&mut written);
@@ -70,6 +72,7 @@ impl<S: AsyncWrite + Unpin, E: Encoder> Writer<S, E> {
             ));
             if !events.is_empty() {
                 pulse.start();
+                had_events = true;
             }
             events.drain(..).for_each(|event| self.encode(event));
 
@@ -92,7 +95,8 @@ impl<S: AsyncWrite + Unpin, E: Encoder> Writer<S, E> {
                         let wrote = std::mem::take(&mut self.wrote);
                         let moved = heard.swap(false, Relaxed) || wrote;
                         pulse.check_progress(has_output && !moved)?;
-                        if !has_output && !wrote {
+                        let was_busy = std::mem::take(&mut had_events) && wrote;
+                        if !has_output && !was_busy {
                             events = Vec::new();
                             self.idle(&mut pulse, heartbeat.is_some());
                         }

@@ -32,3 +32,18 @@ async fn a_silent_client_is_dropped_and_its_deliveries_return() {
     );
     silent.read_to_end();
 }
+
+#[test]
+fn heartbeats_come_twice_in_the_agreed_interval() {
+    let broker = Broker::start();
+    let mut raw = RawClient::open(broker.address(), RawClient::FRAME_MAX, 2);
+    let mut gap = || {
+        let start = Instant::now();
+        raw.send_frame(FrameKind::Heartbeat, 0, b"");
+        raw.next_frame().expect("the connection stays open");
+        start.elapsed()
+    };
+    gap();
+    // A busy machine may stretch some gaps.
+    assert!((0..10).any(|_| gap() < Duration::from_millis(1500)));
+}
