@@ -20,6 +20,11 @@ pub(super) struct Decoder {
     channels: Channels,
     /// After a fault in the framing, nothing more can be understood.
     broken: bool,
+    /// The broker has sent `connection.close`.
+    wound_down: bool,
+    /// The client has. Nothing else tells, since the core takes no request from a connection that it
+    /// has ended.
+    asked_to_close: bool,
 }
 
 #[derive(Default)]
@@ -37,6 +42,8 @@ impl Decoder {
             terms,
             channels: Channels::default(),
             broken: false,
+            wound_down: false,
+            asked_to_close: false,
         }
     }
 }
@@ -47,6 +54,8 @@ impl session::Decoder for Decoder {
             terms,
             channels,
             broken,
+            wound_down,
+            asked_to_close,
         } = self;
         let mut pass = Pass {
             terms,
@@ -55,15 +64,20 @@ impl session::Decoder for Decoder {
             requests: Vec::new(),
             publisher: None,
             method: MethodId::default(),
+            asked_to_close,
             finished: false,
         };
         if !*broken {
-            let fault = pass.run().err();
+            let fault = if *wound_down { pass.skim() } else { pass.run() }.err();
             pass.end_publishes();
             if let Some(refusal) = fault {
                 pass.push(0, Command::Abort(refusal), true);
                 *broken = true;
             }
+        }
+        if *wound_down && std::mem::take(pass.asked_to_close) {
+            pass.method = MethodId::CONNECTION_CLOSE;
+            pass.push(0, Command::CloseConnection, false);
         }
         let consumed = input.len() - if *broken { 0 } else { pass.rest.len() };
         Decoded {
@@ -77,6 +91,14 @@ impl session::Decoder for Decoder {
     fn held_bytes(&self) -> usize {
         self.channels.partial_bytes
     }
+
+    fn wind_down(&mut self) {
+        (self.wound_down, self.channels) = (true, Channels::default());
+    }
+
+    fn is_broken(&self) -> bool {
+        self.broken
+    }
 }
 
 /// One pass over the input.
@@ -89,6 +111,7 @@ struct Pass<'a> {
     publisher: Option<(ChannelNumber, bool)>,
     /// The method that is being read, for a refusal to name.
     method: MethodId,
+    asked_to_close: &'a mut bool,
     finished: bool,
 }
 
@@ -127,6 +150,20 @@ impl<'a> Pass<'a> {
         }
     }
 
+    /// Passes over all but `connection.close` and its answer.
+    fn skim(&mut self) -> Result<(), Refusal> {
+        while let Some(frame) = self.next_frame()? {
+            if (frame.kind, frame.channel) == (FrameKind::Method, 0) {
+                match Method::decode(frame.payload) {
+                    Ok(Method::ConnectionClose { .. }) => *self.asked_to_close = true,
+                    Ok(Method::ConnectionCloseOk {}) => self.finished = true,
+                    _ => {}
+                }
+            }
+        }
+        Ok(())
+    }
+
     #[inline]
     fn next_frame(&mut self) -> Result<Option<Frame<'a>>, Refusal> {
         let frame = Frame::parse(self.rest, self.terms.frame_max)?;
@@ -140,11 +177,8 @@ impl<'a> Pass<'a> {
         let method = Method::decode(payload)?;
         self.method = method.id();
         let translated = match method {
-            Method::ConnectionCloseOk {} if channel == 0 => {
-                self.finished = true;
-                return Ok(true);
-            }
             _ if channel == 0 => {
+                *self.asked_to_close |= self.method == MethodId::CONNECTION_CLOSE;
                 methods::connection_command(method).map(|command| (command, false))
             }
             Method::BasicPublish {

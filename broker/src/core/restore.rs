@@ -191,6 +191,10 @@ impl Core {
         }
     }
 
+    pub(crate) fn is_stopping(&self) -> bool {
+        self.stopping
+    }
+
     /// Ends every connection, and logs exactly what has been delivered.
     pub(crate) fn stop(&mut self) {
         self.stopping = true;

@@ -4,6 +4,7 @@
 //! client reads nothing the core hands out nothing more.
 
 mod courier;
+mod farewell;
 mod output;
 mod pulse;
 mod reader;
@@ -11,7 +12,7 @@ mod socket;
 mod writer;
 
 use std::io;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
@@ -25,8 +26,8 @@ pub(crate) use socket::{Arrival, Socket};
 use crate::core::{Command, Event, Refusal, Request, Token};
 use crate::hub::Link;
 use courier::Courier;
-use reader::{Reader, Stop};
-use writer::Writer;
+use reader::Reader;
+use writer::{Ending, Writer};
 
 /// How long a client has to hang up after the broker's last word. Closing a socket with unread input
 /// resets it, which could cost the client that last word.
@@ -51,6 +52,15 @@ pub(crate) trait Decoder {
     /// How much of unfinished messages it has taken out of the input.
     fn held_bytes(&self) -> usize {
         0
+    }
+
+    /// The broker has had its last word. From now on only the client's is decoded: its answer, or its
+    /// own request to close, which is given once more if it came earlier.
+    fn wind_down(&mut self) {}
+
+    /// Whether a fault in the framing keeps it from recognising the client's last word.
+    fn is_broken(&self) -> bool {
+        false
     }
 }
 
@@ -94,25 +104,45 @@ impl<D: Decoder, E: Encoder> Session<D, E> {
         } = self;
         let ((reader, writer), heard) = (socket.halves(), AtomicBool::new(false));
         let (mut reader, mut writer) = (Reader::new(reader, input), Writer::new(writer, encoder));
-        let mut reading = pin!(reader.run(&link, heartbeat, &heard, &mut decoder));
-        let mut writing = pin!(writer.run(&link, heartbeat, &heard));
-        // The reader goes first, so that the writer sends in the same poll what the requests led to.
-        let written = tokio::select! {
-            biased;
-            stop = &mut reading => match stop? {
-                Stop::Answered => return Ok(()),
-                Stop::EndOfInput => None,
-            },
-            written = &mut writing => Some(written),
+        let ending = {
+            let reading = pin!(reader.run(&link, heartbeat, &heard, &mut decoder));
+            let writing = pin!(writer.run(&link, heartbeat, &heard));
+            converse(&link, reading, writing).await?
         };
-        let Some(written) = written else {
-            let ending = async { tokio::try_join!(end_quietly(&link), writing).map(|_| ()) };
-            return timeout(LAST_ANSWERS, ending).await.unwrap_or(Ok(()));
-        };
+        if ending == Ending::HangUp {
+            return Ok(());
+        }
+        let hub = link.hub.clone();
+        drop(link);
+        // Boxed, so that it adds nothing to the size of an open connection's task.
+        Box::pin(farewell::await_answer(&hub, reader, writer, decoder)).await
+    }
+}
+
+/// Runs both halves until the connection's last event is written, or the client has gone.
+async fn converse(
+    link: &Link,
+    mut reading: Pin<&mut impl Future<Output = io::Result<()>>>,
+    mut writing: Pin<&mut impl Future<Output = io::Result<Ending>>>,
+) -> io::Result<Ending> {
+    // The reader goes first, so that the writer sends in the same poll what the requests led to.
+    let written = tokio::select! {
+        biased;
+        read = &mut reading => read.map(|()| None)?,
+        written = &mut writing => Some(written),
+    };
+    let Some(written) = written else {
+        let ending =
+            async { tokio::try_join!(end_quietly(link), writing).map(|((), ending)| ending) };
+        return timeout(LAST_ANSWERS, ending)
+            .await
+            .unwrap_or(Ok(Ending::HangUp));
+    };
+    if !matches!(written, Ok(Ending::AwaitAnswer)) {
         // After a failed write too: the client's last requests may still be in the socket.
         let _ = timeout(LINGER, reading).await;
-        written
     }
+    written
 }
 
 /// Ends the connection in the core, so that its last event follows all that it is owed.

@@ -10,6 +10,7 @@ use tokio::time::timeout;
 
 use super::courier::Courier;
 use super::{Decoded, Decoder, IDLE, silence_limit};
+use crate::core::{Command, Token};
 use crate::hub::Link;
 
 /// A read asks for the least until the socket keeps filling it.
@@ -22,12 +23,12 @@ const KEPT_BYTES: usize = 4 << 20;
 /// How long a client may be silent in the middle of a message while others wait for its memory.
 const TURN_SILENCE: Duration = Duration::from_secs(30);
 
-/// Why the reading half has ended.
-pub(super) enum Stop {
-    /// The client has answered the broker's last word.
-    Answered,
-    /// The client sends no more, though it may still read.
-    EndOfInput,
+/// What a client does after the broker has ended its connection.
+pub(super) enum LastWord {
+    /// It has answered, or hung up.
+    Done,
+    /// It has asked to close too.
+    Close(Token),
 }
 
 pub(super) struct Reader<S> {
@@ -45,13 +46,14 @@ impl<S: AsyncRead + Unpin> Reader<S> {
         }
     }
 
+    /// Returns when the client sends no more, though it may still read.
     pub(super) async fn run(
         &mut self,
         link: &Link,
         heartbeat: Option<Duration>,
         heard: &AtomicBool,
         decoder: &mut impl Decoder,
-    ) -> io::Result<Stop> {
+    ) -> io::Result<()> {
         let (hub, mut share) = (&link.hub, link.hub.budget.share());
         let mut courier = Courier::default();
         loop {
@@ -59,13 +61,10 @@ impl<S: AsyncRead + Unpin> Reader<S> {
                 requests,
                 consumed,
                 bytes,
-                finished,
+                ..
             } = decoder.decode(&mut self.input);
             courier.submit(link, &requests, bytes).await;
             drop(requests);
-            if finished {
-                return Ok(Stop::Answered);
-            }
             self.input.advance(consumed);
             if consumed > KEPT_BYTES {
                 self.shrink_input();
@@ -82,14 +81,10 @@ impl<S: AsyncRead + Unpin> Reader<S> {
                 }
                 limit => limit.map(|limit| (limit, "missed heartbeats")),
             };
-            let received = match self.fill(silence).await {
-                Ok(0) => return Ok(Stop::EndOfInput),
-                // Many clients end TLS without its closing alert, and frames show a truncation anyway.
-                Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
-                    return Ok(Stop::EndOfInput);
-                }
-                received => received?,
-            };
+            let received = self.fill(silence).await?;
+            if received == 0 {
+                return Ok(());
+            }
             heard.store(true, Relaxed);
             if received >= self.read_bytes {
                 self.read_bytes = (self.read_bytes * 4).min(MAX_READ_BYTES);
@@ -99,14 +94,44 @@ impl<S: AsyncRead + Unpin> Reader<S> {
         }
     }
 
-    /// Reads once. `silence` is how long that may take, and what to say if it takes longer.
+    /// Reads on, with a decoder that has been wound down. It may be cancelled at any point.
+    pub(super) async fn last_word(&mut self, decoder: &mut impl Decoder) -> io::Result<LastWord> {
+        loop {
+            let Decoded {
+                requests,
+                consumed,
+                finished,
+                ..
+            } = decoder.decode(&mut self.input);
+            let close = requests
+                .into_iter()
+                .find(|request| matches!(request.command, Command::CloseConnection))
+                .map(|request| request.token);
+            self.input.advance(consumed);
+            if let Some(token) = close {
+                return Ok(LastWord::Close(token));
+            }
+            if finished || self.fill(None).await? == 0 {
+                return Ok(LastWord::Done);
+            }
+        }
+    }
+
+    /// Reads once, and returns 0 at the end of the input. `silence` is how long that may take, and what
+    /// to say if it takes longer.
     async fn fill(&mut self, mut silence: Option<(Duration, &'static str)>) -> io::Result<usize> {
         loop {
             self.input.reserve(self.read_bytes);
             let is_oversized = self.read_bytes > MIN_READ_BYTES
                 || self.input.is_empty() && self.input.capacity() > 2 * MIN_READ_BYTES;
             let waits = [silence.map(|(left, _)| left), is_oversized.then_some(IDLE)];
-            let reading = self.socket.read_buf(&mut self.input);
+            let reading = async {
+                match self.socket.read_buf(&mut self.input).await {
+                    // Many clients end TLS without its closing alert, and frames show a truncation anyway.
+                    Err(error) if error.kind() == ErrorKind::UnexpectedEof => Ok(0),
+                    received => received,
+                }
+            };
             let Some(patience) = waits.into_iter().flatten().min() else {
                 return reading.await;
             };

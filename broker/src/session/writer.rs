@@ -12,12 +12,12 @@ use tokio::time::sleep;
 
 use super::pulse::Pulse;
 use super::{Encoder, Output};
-use crate::core::{Event, EventKind, Unsent};
+use crate::core::{Event, EventKind, Token, Unsent};
 use crate::hub::Link;
 
 /// What follows the connection's last event.
-#[derive(Clone, Copy)]
-enum Ending {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Ending {
     /// The client answers it, and needs the socket open for that.
     AwaitAnswer,
     HangUp,
@@ -55,7 +55,7 @@ impl<S: AsyncWrite + Unpin, E: Encoder> Writer<S, E> {
         link: &Link,
         heartbeat: Option<Duration>,
         heard: &AtomicBool,
-    ) -> io::Result<()> {
+    ) -> io::Result<Ending> {
         let mut events = Vec::new();
         // The events that are in `output`, and those that have left it since the core was last told.
         let (mut encoded, mut written) = (Unsent::default(), Unsent::default());
@@ -80,8 +80,10 @@ impl<S: AsyncWrite + Unpin, E: Encoder> Writer<S, E> {
                 let has_output = self.output.has_remaining() || self.unflushed;
                 match self.ending {
                     _ if has_output => {}
-                    Some(Ending::AwaitAnswer) => return Ok(()),
-                    Some(Ending::HangUp) => return self.socket.shutdown().await,
+                    Some(Ending::AwaitAnswer) => return Ok(Ending::AwaitAnswer),
+                    Some(Ending::HangUp) => {
+                        return self.socket.shutdown().await.map(|()| Ending::HangUp);
+                    }
                     None if encoded.is_worth_reporting() => {
                         break written = std::mem::take(&mut encoded);
                     }
@@ -104,6 +106,15 @@ impl<S: AsyncWrite + Unpin, E: Encoder> Writer<S, E> {
                 }
             }
         }
+    }
+
+    /// Answers a close that has crossed the broker's own, and hangs up.
+    pub(super) async fn answer_close(&mut self, token: Token) -> io::Result<()> {
+        let kind = EventKind::ConnectionClosed(token);
+        self.encoder
+            .encode(Event { channel: 0, kind }, &mut self.output);
+        self.socket.write_all_buf(&mut self.output).await?;
+        self.socket.shutdown().await
     }
 
     fn encode(&mut self, event: Event) {

@@ -12,6 +12,7 @@ mod bodies;
 mod carbon_copies;
 mod channel_controls;
 mod closing_channels;
+mod closing_connections;
 mod command_line;
 mod confirms;
 mod consumer_choice;
