@@ -108,7 +108,10 @@ impl Core {
         } else {
             tag.into()
         };
-        if consume.queue == reply_to::PSEUDO_QUEUE {
+        if channel
+            .queue_name(consume.queue)
+            .is_ok_and(|name| name == reply_to::PSEUDO_QUEUE)
+        {
             return self.consume_replies(key, consume, tag);
         }
         if tour::names_in(&consume.arguments).next().is_some() {

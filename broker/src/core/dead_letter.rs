@@ -142,6 +142,7 @@ impl Core {
             rekeyed,
             ..Traits::of(&properties)
         };
+        self.deliver_replies(&message, traits);
         match if_full {
             IfFull::WaitInTarget => self.append_when_there_is_room(&message, traits),
             _ => _ = self.append(&message, traits),

@@ -61,7 +61,7 @@ impl Core {
         delay::check(message.delay_ms)?;
         let has_bcc = self.route(vhost, exchange, message, &properties, true)?;
         self.routes.bad_delay.take().map_or(Ok(()), Err)?;
-        if message.delay_ms > 0 && self.routes.requester.is_some() {
+        if message.delay_ms > 0 && !self.routes.requesters.is_empty() {
             return Err(Refusal::precondition("a direct reply cannot be delayed"));
         }
         self.identify(&properties);
@@ -123,10 +123,7 @@ impl Core {
         self.vhosts[self.channels[key].vhost]
             .meter
             .add(Counted::Publish, 1, self.now);
-        let replied = self
-            .routes
-            .requester
-            .is_some_and(|requester| self.deliver_reply(requester, message, traits));
+        let replied = self.deliver_replies(message, traits);
         let is_repeated = !self.routes.repeats.is_empty();
         if is_repeated {
             let original = self.drop_duplicates();

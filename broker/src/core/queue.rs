@@ -235,7 +235,7 @@ impl Core {
         declare: &DeclareQueue<'_>,
     ) -> Result<Outcome, Refusal> {
         let name = self.channels[channel].name(declare.name);
-        if let Some(outcome) = self.declare_reply_queue(self.channels[channel].vhost, &name) {
+        if let Some(outcome) = self.declare_reply_queue(channel, &name) {
             return outcome;
         }
         let key = match declare.passive {

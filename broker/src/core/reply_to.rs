@@ -10,7 +10,8 @@ use mq_proto::amqp::Properties;
 use super::connection::Outcome;
 use super::consumer::generated_name;
 use super::message::Traits;
-use super::{Answer, ChannelKey, Consume, Core, Delivery, EventKind, Message, Refusal, VhostKey};
+use super::vhost::Vhost;
+use super::{Answer, ChannelKey, Consume, Core, Delivery, EventKind, Message, Refusal};
 
 pub(super) const PSEUDO_QUEUE: &str = "amq.rabbitmq.reply-to";
 const ADDRESS_PREFIX: &str = "amq.rabbitmq.reply-to.";
@@ -21,6 +22,15 @@ const MAX_UNREAD_BYTES: usize = 64 << 20;
 pub(super) struct ReplyConsumer {
     pub tag: Arc<str>,
     address: Arc<str>,
+}
+
+impl Vhost {
+    /// The channel that a key of the default exchange is the address of.
+    #[inline]
+    pub(super) fn requester(&self, key: &[u8]) -> Option<ChannelKey> {
+        key.starts_with(ADDRESS_PREFIX.as_bytes())
+            .then(|| self.requesters.get(key).copied())?
+    }
 }
 
 impl Core {
@@ -60,28 +70,26 @@ impl Core {
     /// Repliers declare an address to learn whether its requester is still there. `None` for any name
     /// that is neither an address nor the pseudo-queue.
     pub(super) fn declare_reply_queue(
-        &self,
-        vhost: VhostKey,
+        &mut self,
+        key: ChannelKey,
         name: &str,
     ) -> Option<Result<Outcome, Refusal>> {
-        let exists = name == PSEUDO_QUEUE || self.requester(vhost, name.as_bytes()).is_some();
+        let vhost = self.channels[key].vhost;
+        let exists =
+            name == PSEUDO_QUEUE || self.vhosts[vhost].requester(name.as_bytes()).is_some();
         match exists {
-            true => Some(Ok(Outcome::now(Answer::Queue {
-                name: name.into(),
-                messages: 0,
-                consumers: 1,
-            }))),
+            true => {
+                self.channels[key].last_queue = Some(name.into());
+                Some(Ok(Outcome::now(Answer::Queue {
+                    name: name.into(),
+                    messages: 0,
+                    consumers: 1,
+                })))
+            }
             false => name
                 .starts_with(ADDRESS_PREFIX)
                 .then(|| Err(Refusal::not_found(self.vhosts[vhost].queue(name)))),
         }
-    }
-
-    /// The channel that a key of the default exchange is the address of.
-    #[inline]
-    pub(super) fn requester(&self, vhost: VhostKey, key: &[u8]) -> Option<ChannelKey> {
-        key.starts_with(ADDRESS_PREFIX.as_bytes())
-            .then(|| self.vhosts[vhost].requesters.get(key).copied())?
     }
 
     /// A request's properties, with the channel's address in place of the pseudo-queue.
@@ -102,13 +110,18 @@ impl Core {
         Ok(encoded)
     }
 
+    /// Sends a message to the requesters in `routes`, and returns whether any has taken it.
+    #[inline]
+    pub(super) fn deliver_replies(&mut self, message: &Message<'_>, traits: Traits) -> bool {
+        let mut is_taken = false;
+        while let Some(requester) = self.routes.requesters.pop() {
+            is_taken |= self.deliver_reply(requester, message, traits);
+        }
+        is_taken
+    }
+
     /// Returns false if the requester has gone, or has stopped reading.
-    pub(super) fn deliver_reply(
-        &mut self,
-        key: ChannelKey,
-        message: &Message<'_>,
-        traits: Traits,
-    ) -> bool {
+    fn deliver_reply(&mut self, key: ChannelKey, message: &Message<'_>, traits: Traits) -> bool {
         let Some(channel) = self.channels.get_mut(key) else {
             return false;
         };

@@ -35,7 +35,7 @@ struct Publish {
     traits: Traits,
     feedback: Feedback,
     queues: Vec<QueueKey>,
-    requester: Option<ChannelKey>,
+    requesters: Vec<ChannelKey>,
     terms: Terms,
 }
 
@@ -77,10 +77,11 @@ impl Core {
         traits: Traits,
         feedback: Feedback,
     ) -> Result<(), Refusal> {
-        let (queues, requester) = (self.routes.queues.clone(), self.routes.requester);
+        let (queues, requesters) = (self.routes.queues.clone(), self.routes.requesters.clone());
         let held = &mut self.connections[self.channels[key].connection].transaction_bytes;
         let transaction = self.channels[key].transaction.get_or_insert_default();
-        let bytes = message.envelope_bytes() + PUBLISH_BYTES + queues.len() * COPY_BYTES;
+        let copies = queues.len() + requesters.len();
+        let bytes = message.envelope_bytes() + PUBLISH_BYTES + copies * COPY_BYTES;
         if *held + bytes > MAX_BYTES {
             return Err(Refusal::precondition(format_args!(
                 "open transactions hold more than the limit of {MAX_BYTES} bytes"
@@ -93,7 +94,7 @@ impl Core {
             traits,
             feedback,
             queues,
-            requester,
+            requesters,
             terms: self.routes.terms,
         });
         Ok(())
@@ -157,11 +158,11 @@ impl Core {
             traits,
             feedback,
             queues,
-            requester,
+            requesters,
             terms,
         } in transaction.publishes
         {
-            (self.routes.queues, self.routes.requester) = (queues, requester);
+            (self.routes.queues, self.routes.requesters) = (queues, requesters);
             self.routes.terms = terms;
             self.find_duplicates();
             self.store_routed(key, &envelope.message(), traits, feedback, false);

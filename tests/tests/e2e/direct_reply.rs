@@ -2,7 +2,7 @@
 
 use lapin::Consumer;
 use lapin::options::BasicConsumeOptions;
-use mq_tests::{Broker, Client, ok, persistent, summary, take};
+use mq_tests::{Broker, Client, dead_letters_to, deaths, ok, persistent, summary, table, take};
 
 const REPLY_TO: &str = "amq.rabbitmq.reply-to";
 
@@ -112,4 +112,53 @@ async fn a_reply_does_not_show_its_blind_copies() {
         mq_tests::header(&take(&mut consumer, 1).await[0], "BCC"),
         None
     );
+}
+
+#[tokio::test]
+async fn each_address_in_cc_or_bcc_gets_the_reply_once() {
+    let broker = Broker::start();
+    let (first, second) = (broker.client().await, broker.client().await);
+    let mut consumers = [ok(listen(&first)).await, ok(listen(&second)).await];
+    let (one, other) = (&*ask(&first).await, &*ask(&second).await);
+    let copies = persistent().with_headers(table! { "CC" => [one, one], "BCC" => [other] });
+    first.publish_with("", one, "keyed", copies.clone()).await;
+    first
+        .publish_with("", "nowhere", "copied", copies.clone())
+        .await;
+    let transaction = first.transactional().await;
+    transaction.send("", "requests", b"committed", copies).await;
+    ok(transaction.channel.tx_commit()).await;
+    for consumer in &mut consumers {
+        assert_eq!(summary(&take(consumer, 3).await), "keyed copied committed");
+    }
+    assert_eq!(summary(&first.drain("requests").await), "committed");
+}
+
+#[tokio::test]
+async fn a_dead_letter_reaches_a_reply_address() {
+    let broker = Broker::start();
+    let client = broker.client().await;
+    let mut consumer = ok(listen(&client)).await;
+    let address = ask(&client).await;
+    client
+        .queue_with(
+            "q",
+            dead_letters_to(&address, table! { "x-message-ttl" => 0 }),
+        )
+        .await;
+    client.publish("", "q", ["late"]).await;
+    assert_eq!(deaths(&take(&mut consumer, 1).await[0]), "expired in q x1");
+}
+
+#[tokio::test]
+async fn the_empty_name_stands_for_the_pseudo_queue_once_that_is_declared() {
+    let broker = Broker::start();
+    let client = broker.client().await;
+    client.queue(REPLY_TO).await;
+    let options = BasicConsumeOptions {
+        no_ack: true,
+        ..Default::default()
+    };
+    let _consumer = ok(client.try_consume("", options)).await;
+    assert!(client.has_queue(&ask(&client).await).await);
 }

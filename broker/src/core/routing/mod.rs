@@ -232,8 +232,8 @@ fn extra_keys(headers: RawTable<'_>) -> Result<(Vec<Vec<u8>>, bool), Refusal> {
 pub(super) struct Routes {
     /// Each queue once.
     pub queues: Vec<QueueKey>,
-    /// The channel that a direct reply is for.
-    pub requester: Option<ChannelKey>,
+    /// The channels that get it as a direct reply, each once.
+    pub requesters: Vec<ChannelKey>,
     pub terms: Terms,
     /// Why a delayed exchange has let the message straight through. Its publisher is refused.
     pub bad_delay: Option<Refusal>,
@@ -264,6 +264,7 @@ impl Routes {
     pub(super) fn only(&mut self, queue: QueueKey) {
         self.queues.clear();
         self.queues.push(queue);
+        self.requesters.clear();
         self.terms = Terms::default();
     }
 }
@@ -293,11 +294,6 @@ impl Core {
             .map(extra_keys)
             .transpose()?
             .unwrap_or_default();
-        self.routes.requester = if exchange.is_none() {
-            self.requester(vhost, key)
-        } else {
-            None
-        };
         self.routes.count += 1;
         let subject = Subject {
             routing: self.routes.count,
@@ -310,6 +306,7 @@ impl Core {
             vhost,
             Routes {
                 queues,
+                requesters,
                 terms,
                 bad_delay,
                 unvisited,
@@ -324,9 +321,17 @@ impl Core {
                 .map(|&queue| Destination::Queue(queue))
         };
         queues.clear();
+        requesters.clear();
         match exchange {
             Some(exchange) => unvisited.push(Destination::Exchange(exchange)),
-            None => unvisited.extend(by_name()),
+            None => {
+                unvisited.extend(by_name());
+                requesters.extend(subject.keys().filter_map(|key| vhost.requester(key)));
+                if requesters.len() > 1 {
+                    requesters.sort_unstable();
+                    requesters.dedup();
+                }
+            }
         }
         while let Some(destination) = unvisited.pop() {
             match destination {
