@@ -30,6 +30,8 @@ pub(super) enum Waiting {
     Socket,
     /// Another consumer is the single active one.
     Activation,
+    /// It is the single active one, but is outranked, and only settles what it holds.
+    Handover,
 }
 
 pub(super) struct Consumer {
@@ -279,7 +281,10 @@ impl Core {
         channel.pushed -= count;
         if let Some(running) = self.consumers.get_mut(consumer) {
             running.unacked -= count;
-            self.line_up(consumer);
+            match running.waiting {
+                Waiting::Handover => self.hand_over_if_done(consumer),
+                _ => self.line_up(consumer),
+            }
         }
     }
 

@@ -1,24 +1,41 @@
 //! Single active consumer: one consumer gets all of a queue's messages, and the others stand by.
 
-use super::consumer::Waiting;
+use super::consumer::{Consumer, Waiting};
 use super::{ConsumerKey, Core, QueueKey};
 
 impl Core {
-    /// Has a new consumer stand by, unless it is the first. On a quorum queue, one of a higher priority
-    /// takes over.
+    /// Has a new consumer stand by, unless it is the first. On a quorum queue, an active one of a lower
+    /// priority gets no more, and gives way when it holds nothing. So no two are ever at work together.
     pub(super) fn offer_standby(&mut self, key: QueueKey, new: ConsumerKey) {
-        let (queue, priority) = (&mut self.queues[key], self.consumers[new].rank.priority);
-        let outranked = queue.active.take_if(|active| {
-            queue.features.is_quorum && priority < self.consumers[*active].rank.priority
+        self.stand_by(new);
+        let (queue, priority) = (&self.queues[key], self.consumers[new].rank.priority);
+        let outranked = queue.active.filter(|&active| {
+            queue.features.is_quorum && priority < self.consumers[active].rank.priority
         });
-        for consumer in outranked.into_iter().chain([new]) {
-            self.leave_line(consumer);
-            self.consumers[consumer].waiting = Waiting::Activation;
-            self.queues[key]
-                .standby
-                .insert(self.consumers[consumer].rank);
+        match outranked {
+            Some(active) => {
+                self.leave_line(active);
+                self.consumers[active].waiting = Waiting::Handover;
+                self.hand_over_if_done(active);
+            }
+            None => self.activate_next(key),
         }
-        self.activate_next(key);
+    }
+
+    /// Has an outranked consumer give way, unless it still holds deliveries.
+    pub(super) fn hand_over_if_done(&mut self, outranked: ConsumerKey) {
+        let Consumer { queue, unacked, .. } = self.consumers[outranked];
+        if unacked == 0 {
+            self.stand_by(outranked);
+            self.queues[queue].active = None;
+            self.activate_next(queue);
+        }
+    }
+
+    fn stand_by(&mut self, key: ConsumerKey) {
+        let consumer = &mut self.consumers[key];
+        consumer.waiting = Waiting::Activation;
+        self.queues[consumer.queue].standby.insert(consumer.rank);
     }
 
     /// If no consumer is active, picks the one of the highest priority that has waited longest.

@@ -90,3 +90,53 @@ async fn consumers_of_equal_priority_take_turns() {
     assert_eq!(summary(&take(&mut first, 2).await), "0 2");
     assert_eq!(summary(&take(&mut second, 2).await), "1 3");
 }
+
+#[tokio::test]
+async fn on_a_quorum_queue_a_higher_consumer_takes_over_once_the_active_one_holds_nothing() {
+    let broker = Broker::start();
+    let client = broker.client().await;
+    for (how, expected) in [
+        ("ack", "1"),
+        ("requeue", "0* 1"),
+        ("cancel", "1"),
+        ("close", "0* 1"),
+    ] {
+        let arguments = table! { "x-single-active-consumer" => true, "x-queue-type" => "quorum" };
+        client.queue_with(how, arguments).await;
+        let old = client.sibling().await;
+        let mut low = old.consume(how).await;
+        client.publish("", how, [0]).await;
+        take(&mut low, 1).await;
+        let mut high = client.consume_with(how, table! { "x-priority" => 5 }).await;
+        client.publish("", how, [1]).await;
+        assert_eq!(client.ready(how).await, 1, "{how}");
+        match how {
+            "ack" => old.ack(1).await,
+            "requeue" => old.requeue(1).await,
+            "cancel" => old.cancel(&low).await,
+            _ => old.close_channel().await,
+        }
+        let count = expected.split(' ').count();
+        assert_eq!(summary(&take(&mut high, count).await), expected, "{how}");
+    }
+}
+
+#[tokio::test]
+async fn an_outranked_consumer_is_active_again_when_the_higher_has_gone() {
+    let broker = Broker::start();
+    let client = broker.client().await;
+    let arguments = table! { "x-single-active-consumer" => true, "x-queue-type" => "quorum" };
+    client.queue_with("q", arguments).await;
+    let mut low = client.consume("q").await;
+    let outrank_briefly = async || {
+        let high = client.consume_with("q", table! { "x-priority" => 5 }).await;
+        client.cancel(&high).await;
+    };
+    outrank_briefly().await;
+    client.publish("", "q", [0]).await;
+    assert_eq!(summary(&take(&mut low, 1).await), "0");
+    outrank_briefly().await;
+    client.publish("", "q", [1]).await;
+    client.ack(1).await;
+    assert_eq!(summary(&take(&mut low, 1).await), "1");
+}
