@@ -65,7 +65,7 @@ impl Core {
         for &key in &self.routes.queues {
             let queue = &mut self.queues[key];
             let traits = Traits {
-                priority: traits.priority.min(queue.features.max_priority),
+                priority: queue.features.priorities.level(traits.priority),
                 ..traits
             };
             let lane = queue.backlog.append(

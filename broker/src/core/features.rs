@@ -14,8 +14,7 @@ pub(super) struct Features {
     pub expires_ms: Option<u64>,
     pub limits: Option<Limits>,
     pub dead_letter: Option<Destination>,
-    /// A higher priority counts as this one. RabbitMQ takes a maximum of 0 for 1.
-    pub max_priority: u8,
+    pub priorities: Priorities,
     /// Each return of a message is counted, and shown in `x-delivery-count`.
     pub counts_attempts: bool,
     /// A message that is returned more often than this is dead-lettered.
@@ -26,6 +25,42 @@ pub(super) struct Features {
     pub single_active_consumer: bool,
     pub consumer_timeout_ms: Option<u64>,
     pub is_quorum: bool,
+}
+
+/// Which priorities a queue tells apart. The default is none.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Priorities {
+    /// A lower priority counts as 0.
+    least: u8,
+    /// A higher priority counts as this one.
+    most: u8,
+}
+
+impl Priorities {
+    /// Normal and high, as on RabbitMQ's quorum queues.
+    const TWO_LEVELS: Self = Self { least: 5, most: 5 };
+
+    fn new(max: Option<u64>, is_quorum: bool) -> Self {
+        match max {
+            // RabbitMQ takes a maximum of 0 for 1.
+            Some(max) => Self {
+                least: 0,
+                most: max.clamp(1, 255) as u8,
+            },
+            None if is_quorum => Self::TWO_LEVELS,
+            None => Self::default(),
+        }
+    }
+
+    /// The priority of the lane that a message of this priority goes to.
+    #[inline]
+    pub(super) fn level(self, priority: u8) -> u8 {
+        if priority < self.least {
+            0
+        } else {
+            priority.min(self.most)
+        }
+    }
 }
 
 pub(super) fn number(arguments: &Table, name: &str) -> Option<u64> {
@@ -60,7 +95,7 @@ impl Features {
                 exchange: exchange.into(),
                 routing_key: text("x-dead-letter-routing-key").map(Into::into),
             }),
-            max_priority: number("x-max-priority").map_or(0, |max| max.clamp(1, 255) as u8),
+            priorities: Priorities::new(number("x-max-priority"), is_quorum),
             counts_attempts: is_quorum || delivery_limit.is_some() || backoff.is_some(),
             delivery_limit,
             backoff,

@@ -187,7 +187,7 @@ impl Core {
         ) = (self.channels[channel].connection, &self.queues[key]);
         let acts_on_arrival = !line.is_empty()
             || features.limits.is_some()
-            || features.max_priority > 0
+            || backlog.has_priorities()
             || features.message_ttl_ms == Some(0)
             || backlog.has_own_ttls();
         let is_publishing = backlog.is_arriving()

@@ -82,3 +82,18 @@ async fn a_full_queue_drops_the_message_that_it_would_deliver_next() {
     publish(&client, &[1, 5, 3]).await;
     assert_eq!(summary(&client.drain("q").await), "2 0");
 }
+
+#[tokio::test]
+async fn a_quorum_queue_has_two_levels_and_the_higher_starts_at_five() {
+    let before = async |client: &Client| {
+        client
+            .queue_with("q", table! { "x-queue-type" => "quorum" })
+            .await;
+        publish(client, &[0, 4, 5, 1, 255, 6]).await;
+        client.publish("", "q", [6]).await;
+    };
+    let after = async |client: &Client| {
+        assert_eq!(numbers(&client.drain("q").await), [2, 4, 5, 0, 1, 3, 6]);
+    };
+    across_restart(before, after).await;
+}

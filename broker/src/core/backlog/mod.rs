@@ -331,6 +331,13 @@ impl Backlog {
             .any(|lane| lane.has_own_ttl() && !lane.ready.is_empty())
     }
 
+    /// Whether any ready message has a priority above the lowest.
+    pub(super) fn has_priorities(&self) -> bool {
+        self.lanes
+            .iter()
+            .any(|lane| lane.priority() > 0 && !lane.ready.is_empty())
+    }
+
     /// The times at which it should be looked at again. Some may have passed.
     pub(super) fn deadlines(&self) -> impl Iterator<Item = Millis> {
         self.lanes
