@@ -67,6 +67,8 @@ const QUEUE: &Known = &[
     ("x-delayed-retry-max", Takes::Integer(1, MAX_TTL_MS)),
     ("x-delayed-retry-multiplier", Takes::Factor),
     ("x-max-age", Takes::Unsupported),
+    ("x-stream-max-segment-size-bytes", Takes::Unsupported),
+    ("x-initial-cluster-size", Takes::Unsupported),
     ("x-message-deduplication", Takes::Unsupported),
 ];
 
@@ -85,6 +87,8 @@ const CONSUMER: &Known = &[
     ("x-priority", Takes::Integer(i64::MIN, i64::MAX)),
     ("x-consumer-timeout", Takes::Integer(1, MAX_TTL_MS)),
     ("x-stream-offset", Takes::Unsupported),
+    ("x-stream-filter", Takes::Unsupported),
+    ("x-stream-match-unfiltered", Takes::Unsupported),
 ];
 
 const TOUR: &Known = &[
@@ -190,15 +194,23 @@ pub(super) fn check_same_queue(
     current: &Table,
 ) -> Result<(), Refusal> {
     queue.check_same("x-queue-type", queue_type(received), queue_type(current))?;
-    check_same(queue, &QUEUE[1..], received, current)
+    // RabbitMQ does not compare the time-out.
+    let counts = |name: &str| !matches!(name, "x-queue-type" | "x-consumer-timeout");
+    check_same(queue, QUEUE, counts, received, current)
 }
 
+/// Unlike in RabbitMQ, all that the exchange acts on must agree, or it would route otherwise than asked.
 pub(super) fn check_same_exchange(
     exchange: Resource<'_>,
     received: &Table,
-    current: &Table,
+    current: &ExchangeSpec,
 ) -> Result<(), Refusal> {
-    check_same(exchange, EXCHANGE, received, current)
+    let counts = |name: &str| match name {
+        "hash-header" | "hash-property" => current.routing() == Kind::ConsistentHash,
+        "x-delayed-type" => current.kind == Kind::Delayed,
+        _ => true,
+    };
+    check_same(exchange, EXCHANGE, counts, received, &current.arguments)
 }
 
 fn queue_type(arguments: &Table) -> &str {
@@ -246,11 +258,13 @@ fn check(resource: Resource<'_>, known: &Known, arguments: &Table) -> Result<(),
 fn check_same(
     resource: Resource<'_>,
     known: &Known,
+    counts: impl Fn(&str) -> bool,
     received: &Table,
     current: &Table,
 ) -> Result<(), Refusal> {
     known
         .iter()
+        .filter(|(name, _)| counts(name))
         .try_for_each(|&(name, _)| match (received.get(name), current.get(name)) {
             (None, None) => Ok(()),
             (Some(received), Some(current)) if same_value(received, current) => Ok(()),

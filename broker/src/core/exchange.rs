@@ -53,7 +53,7 @@ impl ExchangeSpec {
         exchange.check_same("durable", self.durable, current.durable)?;
         exchange.check_same("auto_delete", self.auto_delete, current.auto_delete)?;
         exchange.check_same("internal", self.internal, current.internal)?;
-        arguments::check_same_exchange(exchange, &self.arguments, &current.arguments)
+        arguments::check_same_exchange(exchange, &self.arguments, current)
     }
 }
 

@@ -2,7 +2,7 @@
 //! lenient about the delivery limit and the consumer time-out, whose values it does not check.
 
 use lapin::types::AMQPValue;
-use mq_tests::{Broker, Client, Field, across_restart, table};
+use mq_tests::{Broker, Client, Field, across_restart, ok, table};
 
 #[tokio::test]
 async fn a_bad_queue_argument_is_refused_by_name_and_makes_no_queue() {
@@ -122,4 +122,78 @@ async fn declaring_again_compares_integers_by_value_and_names_a_difference() {
         }
     };
     across_restart(before, after).await;
+}
+
+#[tokio::test]
+async fn declaring_a_queue_again_passes_over_the_consumer_time_out() {
+    let broker = Broker::start();
+    let client = broker.client().await;
+    let timeout = |ms: i32| table! { "x-consumer-timeout" => ms };
+    for (name, first, second) in [
+        ("added", table! {}, timeout(60_000)),
+        ("dropped", timeout(60_000), table! {}),
+        ("changed", timeout(60_000), timeout(70_000)),
+    ] {
+        client.queue_with(name, first).await;
+        assert_eq!(
+            ok(client.try_queue_with(name, second))
+                .await
+                .name()
+                .as_str(),
+            name
+        );
+    }
+}
+
+#[tokio::test]
+async fn declaring_an_exchange_again_compares_only_arguments_that_its_type_acts_on() {
+    let broker = Broker::start();
+    let client = broker.client().await;
+    let delayed = table! { "x-delayed-type" => "direct" };
+    ok(client.try_exchange_with("plain", "direct", table! {})).await;
+    ok(client.try_exchange_with("x-consistent-hash", "x-consistent-hash", table! {})).await;
+    ok(client.try_exchange_with("x-delayed-message", "x-delayed-message", delayed)).await;
+    for (kind, name, value) in [
+        ("x-consistent-hash", "hash-header", "user"),
+        ("x-consistent-hash", "hash-property", "message_id"),
+        ("x-delayed-message", "x-delayed-type", "topic"),
+    ] {
+        ok(client.try_exchange_with("plain", "direct", table! { name => value })).await;
+        client
+            .assert_refused(406, name, async |c| {
+                c.try_exchange_with(kind, kind, table! { name => value })
+                    .await
+            })
+            .await;
+    }
+}
+
+#[tokio::test]
+async fn the_arguments_of_streams_are_refused() {
+    let broker = Broker::start();
+    let client = broker.client().await;
+    for name in [
+        "x-max-age",
+        "x-stream-max-segment-size-bytes",
+        "x-initial-cluster-size",
+    ] {
+        client
+            .assert_refused(406, name, async |c| {
+                c.try_queue_with("q", table! { name => 1 }).await
+            })
+            .await;
+    }
+    client.queue("q").await;
+    for name in [
+        "x-stream-offset",
+        "x-stream-filter",
+        "x-stream-match-unfiltered",
+    ] {
+        client
+            .assert_refused(406, name, async |c| {
+                c.try_consume_with("q", Default::default(), table! { name => 1 })
+                    .await
+            })
+            .await;
+    }
 }
