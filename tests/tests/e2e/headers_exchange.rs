@@ -79,3 +79,41 @@ async fn bindings_that_differ_only_in_arguments_are_removed_one_by_one() {
     }
     assert_eq!(summary(&client.drain("q").await), "blue");
 }
+
+#[tokio::test]
+async fn a_float_matches_an_equal_double_and_a_string_equal_bytes() {
+    let broker = Broker::start();
+    let client = broker.client().await;
+    let values = [
+        ("float", AMQPValue::Float(1.5)),
+        ("double", AMQPValue::Double(1.5)),
+        ("string", AMQPValue::LongString("1.5".into())),
+        ("bytes", AMQPValue::ByteArray(b"1.5"[..].into())),
+    ];
+    for (name, value) in values.clone() {
+        client.queue(name).await;
+        ok(client.try_bind_with(name, "amq.match", "", table! { "a" => value })).await;
+    }
+    for (name, value) in values {
+        let properties = persistent().with_headers(table! { "a" => value });
+        client.publish_with("amq.match", "", name, properties).await;
+    }
+    for pair in ["float double", "string bytes"] {
+        for name in pair.split(' ') {
+            assert_eq!(summary(&client.drain(name).await), pair, "{name}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_binding_sees_the_cc_header_but_not_bcc() {
+    let broker = Broker::start();
+    let client = broker.client().await;
+    client.queue("q").await;
+    for name in ["CC", "BCC"] {
+        ok(client.try_bind_with("q", "amq.match", "", table! { name => AMQPValue::Void })).await;
+        let properties = persistent().with_headers(table! { name => ["key"] });
+        ok(client.offer("amq.match", "", name, properties)).await;
+    }
+    assert_eq!(summary(&client.drain("q").await), "CC");
+}

@@ -48,12 +48,32 @@ impl Pattern {
         let is_met = |(name, wanted): &(Box<[u8]>, Value)| {
             headers
                 .get(name)
-                .is_some_and(|value| *wanted == Value::Void || same_value(wanted, value))
+                .is_some_and(|value| *wanted == Value::Void || same_header(wanted, value))
         };
         if self.all {
             self.fields.iter().all(is_met)
         } else {
             self.fields.iter().any(is_met)
+        }
+    }
+}
+
+/// The bytes of a string or of a byte array.
+fn octets(value: &Value) -> Option<&[u8]> {
+    match value {
+        Value::Binary(bytes) => Some(bytes),
+        _ => value.as_bytes(),
+    }
+}
+
+/// Client libraries differ in the types that they pick for a fraction and for bytes.
+fn same_header(one: &Value, other: &Value) -> bool {
+    match (one, other) {
+        (Value::F32(_) | Value::F64(_), Value::F32(_) | Value::F64(_)) => {
+            one.as_f64() == other.as_f64()
+        }
+        _ => {
+            same_value(one, other) || octets(one).is_some_and(|bytes| octets(other) == Some(bytes))
         }
     }
 }
@@ -80,12 +100,9 @@ struct File {
 }
 
 impl Patterns {
-    /// Only integers and strings count with their values.
+    /// Only integers, strings and byte arrays count with their values.
     fn clue(&self, name: &[u8], value: &Value) -> Option<Clue> {
-        Some(
-            self.hasher
-                .hash_one((name, value.as_i64(), value.as_bytes())),
-        )
+        Some(self.hasher.hash_one((name, value.as_i64(), octets(value))))
     }
 
     pub(super) fn add(&mut self, binding: &Arc<Binding>) {
@@ -159,13 +176,16 @@ mod tests {
             Value::I64(1),
             Value::U16(2),
             "1".into(),
+            Value::Binary(b"1".into()),
+            Value::F32(1.0),
+            Value::F64(1.0),
             true.into(),
             Value::Void,
         ];
         let field = |_| {
             (
                 ["a", "b", "c", "x-d"][random.usize(..4)],
-                values[random.usize(..6)].clone(),
+                values[random.usize(..values.len())].clone(),
             )
         };
         [(); 3]

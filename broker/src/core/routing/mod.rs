@@ -188,12 +188,13 @@ impl Subject<'_> {
         std::iter::once(self.key).chain(self.extra_keys.iter().map(Vec::as_slice))
     }
 
+    /// All but `BCC`, which a binding must not give away.
     fn headers(&self) -> &Table {
         self.headers.get_or_init(|| {
-            self.properties
-                .headers
-                .and_then(|headers| headers.decode().ok())
-                .unwrap_or_default()
+            let decoded = self.properties.headers.and_then(|raw| raw.decode().ok());
+            let mut headers = decoded.unwrap_or_default();
+            headers.remove("BCC");
+            headers
         })
     }
 }
