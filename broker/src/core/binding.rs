@@ -188,7 +188,7 @@ impl Core {
             Destination::Exchange(key) => self.exchanges[key].name.clone(),
         };
         let source = &mut self.exchanges[binding.source];
-        let new = source.bindings.insert(binding.clone());
+        let new = !source.router.passes_over(&binding) && source.bindings.insert(binding.clone());
         if new {
             source.router.add(&binding, &name);
             self.bindings_to(binding.destination)

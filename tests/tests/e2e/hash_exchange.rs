@@ -95,3 +95,17 @@ async fn a_weight_must_be_a_positive_integer() {
             .await;
     }
 }
+
+#[tokio::test]
+async fn a_queue_that_is_bound_again_keeps_its_first_weight_also_after_a_restart() {
+    let mut broker = Broker::start();
+    let client = broker.client().await;
+    declare(&client, table! {}, ["2", "2"]).await;
+    let shares = spread(&client, by_key).await;
+    ok(client.try_bind("b", "x", "100")).await;
+    assert_eq!(spread(&client, by_key).await, shares);
+
+    client.close_channel().await;
+    broker.restart(Signal::KILL);
+    assert_eq!(spread(&broker.client().await, by_key).await, shares);
+}

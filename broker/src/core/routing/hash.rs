@@ -4,7 +4,6 @@
 //! same after a restart, and a new or removed destination moves only the keys that it gains or had.
 
 use std::borrow::Cow;
-use std::sync::Arc;
 
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
@@ -43,7 +42,7 @@ struct Member {
 
 pub(in crate::core) struct Members {
     on: HashOn,
-    members: IndexMap<Arc<Binding>, Member, RandomState>,
+    members: IndexMap<Destination, Member, RandomState>,
 }
 
 impl Members {
@@ -64,17 +63,21 @@ impl Members {
         }
     }
 
-    pub(super) fn add(&mut self, binding: &Arc<Binding>, destination_name: &str) {
+    pub(super) fn contains(&self, destination: Destination) -> bool {
+        self.members.contains_key(&destination)
+    }
+
+    pub(super) fn add(&mut self, binding: &Binding, destination_name: &str) {
         let member = |weight: u32| Member {
             seed: xxh3_64(destination_name.as_bytes()),
             weight: weight.into(),
         };
         self.members
-            .extend(weight(&binding.key).map(|weight| (binding.clone(), member(weight))));
+            .extend(weight(&binding.key).map(|weight| (binding.destination, member(weight))));
     }
 
     pub(super) fn remove(&mut self, binding: &Binding) {
-        self.members.swap_remove(binding);
+        self.members.swap_remove(&binding.destination);
     }
 
     pub(super) fn route(&self, subject: &Subject<'_>, out: &mut Vec<Destination>) {
@@ -108,7 +111,7 @@ impl Members {
         let scored = self
             .members
             .iter()
-            .map(|(binding, member)| (score(member), binding.destination));
+            .map(|(&destination, member)| (score(member), destination));
         out.extend(
             scored
                 .max_by(|one, other| one.0.total_cmp(&other.0))

@@ -124,6 +124,11 @@ impl Router {
         }
     }
 
+    /// Whether a binding can have no effect. A destination keeps the first weight that it was given.
+    pub(super) fn passes_over(&self, binding: &Binding) -> bool {
+        matches!(self, Self::ConsistentHash(ring) if ring.contains(binding.destination))
+    }
+
     pub(super) fn add(&mut self, binding: &Arc<Binding>, destination_name: &str) {
         match self {
             Self::Direct(keys) => keys
