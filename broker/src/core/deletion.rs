@@ -20,9 +20,10 @@ pub(super) enum Deleted {
 
 impl Core {
     pub(super) fn purge(&mut self, channel: ChannelKey, name: &str) -> Result<Outcome, Refusal> {
-        let Some(key) = self.use_queue(channel, name)? else {
+        let key = self.readable_queue(channel, name)?;
+        if !self.wait_for_own_effects(channel, key) {
             return Ok(Outcome::Retry);
-        };
+        }
         let backlog = &mut self.queues[key].backlog;
         let removed = backlog.ready() + backlog.delayed();
         let ticket = backlog.purge(&mut self.journal);

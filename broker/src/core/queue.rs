@@ -147,14 +147,15 @@ impl Core {
         self.vhosts[queue.vhost].queue(&queue.name)
     }
 
-    /// The queue that a channel names, if it exists and the channel may read it. `None` if the request
-    /// has to be made again later.
+    /// The queue that a channel names, if it exists and the channel may read it. This counts as using
+    /// it. `None` if the request has to be made again later.
     pub(super) fn use_queue(
         &mut self,
         channel: ChannelKey,
         name: &str,
     ) -> Result<Option<QueueKey>, Refusal> {
         let key = self.readable_queue(channel, name)?;
+        self.note_use(key);
         Ok(self.wait_for_own_effects(channel, key).then_some(key))
     }
 
@@ -172,19 +173,21 @@ impl Core {
     /// of priority, within its limits, and without what has expired. RabbitMQ does all that before it
     /// takes the next request. Returns false if it takes a sync or a read to finish first.
     pub(super) fn wait_for_own_effects(&mut self, channel: ChannelKey, key: QueueKey) -> bool {
-        self.note_use(key);
         if !(self.stirred.is_empty() && self.relieved.is_empty()) {
             self.finish_step();
         }
-        let (
-            connection,
-            Queue {
-                features,
-                backlog,
-                line,
-                ..
-            },
-        ) = (self.channels[channel].connection, &self.queues[key]);
+        let connection = self.channels[channel].connection;
+        let Some(Queue {
+            features,
+            backlog,
+            line,
+            ..
+        }) = self.queues.get(key)
+        else {
+            // It has just expired, which the request finds when it is made again.
+            self.effects.input.push(connection);
+            return false;
+        };
         let acts_on_arrival = !line.is_empty()
             || features.limits.is_some()
             || backlog.has_priorities()
@@ -242,6 +245,7 @@ impl Core {
             true => self.require_queue(channel, &name)?,
             false => self.ensure_queue(channel, &name, declare)?,
         };
+        self.note_use(key);
         if !self.wait_for_own_effects(channel, key) {
             return Ok(Outcome::Retry);
         }

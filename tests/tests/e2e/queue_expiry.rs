@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use mq_tests::{Broker, Client, across_restart, soon, table};
+use mq_tests::{Broker, Client, across_restart, eventually, soon, table};
 
 #[tokio::test]
 async fn an_unused_queue_goes_despite_publishes_and_dead_letters_nothing() {
@@ -64,4 +64,18 @@ async fn a_queue_stays_for_as_long_as_it_has_a_consumer() {
     assert!(!client.is_returned("", "q").await);
     user.cancel(&consumer).await;
     client.await_expiry("q").await;
+}
+
+#[tokio::test]
+async fn purging_does_not_keep_a_queue() {
+    let broker = Broker::start();
+    let client = broker.client().await;
+    client.queue_with("q", table! { "x-expires" => 500 }).await;
+    eventually("the queue expires", async || {
+        soon(client.channel.queue_purge("q".into(), Default::default()))
+            .await
+            .is_err()
+    })
+    .await;
+    assert!(!client.has_queue("q").await);
 }
