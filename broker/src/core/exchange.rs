@@ -121,7 +121,7 @@ impl Core {
         if message.exchange.is_empty() {
             return Ok(None);
         }
-        let channel = &self.channels[channel];
+        let (asking, channel) = (channel, &self.channels[channel]);
         // Most channels publish to one exchange, and comparing a name costs less than hashing it.
         let is_named = |key: &ExchangeKey| {
             self.exchanges
@@ -130,7 +130,14 @@ impl Core {
         };
         let key = match channel.writable.first().copied().flatten().filter(is_named) {
             Some(key) => key,
-            None => self.require_exchange(channel.vhost, message.exchange)?,
+            None => self
+                .require_exchange(channel.vhost, message.exchange)
+                .or_else(|missing| {
+                    // Only those who may publish to it learn that it is missing.
+                    let name = String::from_utf8_lossy(message.exchange);
+                    self.require_on_exchange(asking, Right::Write, &name)
+                        .and(Err(missing))
+                })?,
         };
         let exchange = &self.exchanges[key];
         if exchange.spec.internal {

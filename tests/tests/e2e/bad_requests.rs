@@ -161,3 +161,38 @@ fn a_prefetch_size_is_not_implemented() {
     let cause = raw.expect_connection_error(540, "NOT_IMPLEMENTED - prefetch_size");
     assert_eq!(cause, MethodId::BASIC_QOS);
 }
+
+#[test]
+fn a_user_who_may_not_write_to_an_exchange_does_not_learn_that_it_is_missing() {
+    let mut broker = Broker::start_http();
+    let agent = ureq::Agent::config_builder()
+        .proxy(None)
+        .build()
+        .new_agent();
+    agent
+        .put(format!(
+            "http://guest:guest@{}/api/permissions/%2F/guest",
+            broker.http_address()
+        ))
+        .content_type("application/json")
+        .send(r#"{"configure": "", "write": "^mine$", "read": ""}"#)
+        .unwrap();
+    let mut raw = broker.raw_client();
+    for (exchange, code, text) in [
+        (
+            &b"other"[..],
+            403,
+            "ACCESS_REFUSED - write access to exchange 'other'",
+        ),
+        (b"mine", 404, "NOT_FOUND - no exchange 'mine'"),
+    ] {
+        let publish = Method::BasicPublish {
+            exchange,
+            routing_key: b"",
+            mandatory: false,
+            immediate: false,
+        };
+        raw.publish(publish, b"body");
+        raw.expect_channel_error(code, text, MethodId::BASIC_PUBLISH);
+    }
+}
