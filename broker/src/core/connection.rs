@@ -153,10 +153,13 @@ impl Core {
                 }
                 Ok(Outcome::Answer(answer, gate)) if !quiet => {
                     self.emit_after(gate, key, channel, EventKind::Answered(token, answer));
-                    self.send_notices();
                 }
                 Ok(_) => {}
                 Err(refusal) => self.refuse(key, channel, token, refusal),
+            }
+            // Before the next request, which may use a cancelled consumer's tag again.
+            if !self.notices.is_empty() {
+                self.send_notices();
             }
         }
         // No publish waits now, though the one that did may have been refused rather than admitted.

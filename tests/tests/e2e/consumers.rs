@@ -1,9 +1,12 @@
 //! How messages are shared out: turns, prefetch, tags, gets and cancels.
 
+use bytes::BytesMut;
 use lapin::BasicProperties;
 use lapin::options::BasicConsumeOptions;
-use mq_proto::amqp::MethodId;
-use mq_tests::{Broker, Client, PERSISTENT, TRANSIENT, next, numbers, ok, request, summary, take};
+use mq_proto::amqp::{Method, MethodId, RawTable};
+use mq_tests::{
+    Broker, Client, PERSISTENT, RawClient, TRANSIENT, next, numbers, ok, request, summary, take,
+};
 
 #[tokio::test]
 async fn a_new_consumer_gets_the_backlog_and_then_new_messages_in_order() {
@@ -197,4 +200,27 @@ async fn get_sees_the_publish_just_before_it_on_a_channel_without_confirms() {
             .await;
         assert_eq!(numbers(&client.hold("q", 1).await), [number]);
     }
+}
+
+#[test]
+fn the_cancel_for_a_queue_deleted_without_waiting_comes_before_its_tag_is_used_again() {
+    let broker = Broker::start();
+    let mut raw = RawClient::open_with(broker.address(), "consumer_cancel_notify");
+    raw.queue("q");
+    raw.call(1, request::consume("q", false), MethodId::BASIC_CONSUME_OK);
+    let mut wire = BytesMut::new();
+    let delete = Method::QueueDelete {
+        queue: b"q",
+        if_unused: false,
+        if_empty: false,
+        no_wait: true,
+    };
+    let declare = request::declare(b"q", RawTable::EMPTY);
+    for method in [delete, declare, request::consume("q", false)] {
+        method.encode(1, &mut wire);
+    }
+    raw.write(&wire);
+    raw.expect(MethodId::BASIC_CANCEL);
+    raw.expect(MethodId::QUEUE_DECLARE_OK);
+    raw.expect(MethodId::BASIC_CONSUME_OK);
 }
