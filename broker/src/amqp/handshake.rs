@@ -250,6 +250,12 @@ fn server_properties() -> Table {
         ("product", Value::from("mq")),
         ("version", env!("CARGO_PKG_VERSION").into()),
         ("platform", "Rust".into()),
+        ("cluster_name", "mq".into()),
+        ("copyright", "Copyright (c) The mq authors".into()),
+        (
+            "information",
+            concat!("Licensed under ", env!("CARGO_PKG_LICENSE")).into(),
+        ),
         (
             "capabilities",
             Table::from_iter(CAPABILITIES.map(|name| (name, true))).into(),

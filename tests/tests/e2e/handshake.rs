@@ -26,7 +26,13 @@ fn start_names_the_product_its_capabilities_and_its_mechanisms() {
     let offered: Vec<_> = str::from_utf8(mechanisms).unwrap().split(' ').collect();
     assert!(offered.contains(&"PLAIN") && offered.contains(&"AMQPLAIN"));
     let properties = server_properties.decode().unwrap();
-    for name in ["product", "version"] {
+    for name in [
+        "product",
+        "version",
+        "cluster_name",
+        "copyright",
+        "information",
+    ] {
         assert!(
             properties.get(name).and_then(Value::as_str).is_some(),
             "{name}"
