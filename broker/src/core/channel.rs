@@ -206,6 +206,7 @@ impl Core {
         self.connections[connection].channels.remove(&number);
         match self.once_journalled(Answer::Done, self.connections[connection].written) {
             Outcome::Answer(_, gate) if dialect == Dialect::Amqp => {
+                self.connections[connection].closed.insert(number);
                 self.answer_close(gate, connection, number, token);
                 Outcome::Pending
             }

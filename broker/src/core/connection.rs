@@ -63,6 +63,8 @@ pub(super) struct Connection {
     pub connected_at: Millis,
     /// `None` for a channel that the broker has closed, until the client has seen that.
     pub channels: HashMap<ChannelNumber, Option<ChannelKey>>,
+    /// The numbers of the AMQP channels that the client has ever closed.
+    pub closed: HashSet<ChannelNumber>,
     pub exclusive_queues: HashSet<QueueKey>,
     pub outbox: Outbox,
     /// The consumers that wait for the client to read, least recently served first.
@@ -103,6 +105,7 @@ impl Core {
             client: client.into(),
             connected_at: self.now,
             channels: HashMap::default(),
+            closed: HashSet::default(),
             exclusive_queues: HashSet::default(),
             outbox: Outbox::default(),
             starved: BTreeSet::new(),
@@ -200,6 +203,8 @@ impl Core {
                     self.answer_close(Gate::default(), key, *number, *token);
                 }
             }
+            // It may have crossed that answer. Its message is back in the queue, so nothing is lost.
+            (Command::Settle(..), None) if self.connections[key].closed.contains(number) => {}
             (Command::Refuse(refusal), None) => return Err(refusal.clone()),
             (Command::Ping, None) if *number == 0 => return Ok(Outcome::now(Answer::Done)),
             // A batch of publishes is refused once, at its end.

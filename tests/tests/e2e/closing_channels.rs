@@ -54,7 +54,7 @@ async fn what_follows_a_clients_close_is_discarded_and_a_second_close_is_answere
 }
 
 #[tokio::test]
-async fn deliveries_that_stand_before_close_ok_may_still_be_acknowledged() {
+async fn a_channel_is_closing_for_as_long_as_close_ok_waits_behind_deliveries() {
     let broker = Broker::start();
     let client = broker.client().await;
     client.queue("q").await;
@@ -67,7 +67,7 @@ async fn deliveries_that_stand_before_close_ok_may_still_be_acknowledged() {
     client.await_ready("q", 0).await;
     raw.send(1, request::CLOSE_CHANNEL);
     client.await_ready("q", 1).await;
-    raw.send(1, ACK);
+    raw.publish(request::publish("q"), b"late");
     raw.expect(MethodId::BASIC_DELIVER);
     raw.expect(MethodId::CHANNEL_CLOSE_OK);
     raw.open_channel(1);
@@ -87,12 +87,14 @@ fn a_closing_channel_does_not_count_against_channel_max() {
 }
 
 #[test]
-fn after_close_ok_a_channel_is_not_open() {
+fn after_close_ok_only_an_acknowledgement_is_passed_over() {
     let broker = Broker::start();
     let mut raw = broker.raw_client();
     raw.call(1, request::CLOSE_CHANNEL, MethodId::CHANNEL_CLOSE_OK);
     raw.send(1, ACK);
-    raw.expect_connection_error(504, "CHANNEL_ERROR - expected 'channel.open'");
+    raw.send(1, request::NO_OP);
+    let cause = raw.expect_connection_error(504, "CHANNEL_ERROR - expected 'channel.open'");
+    assert_eq!(cause, MethodId::BASIC_QOS);
 }
 
 #[test]
