@@ -191,6 +191,7 @@ impl Core {
         let new = !source.router.passes_over(&binding) && source.bindings.insert(binding.clone());
         if new {
             source.router.add(&binding, &name);
+            self.resume_holder(binding.source);
             self.bindings_to(binding.destination)
                 .map(|bindings| bindings.insert(binding));
         }

@@ -26,7 +26,7 @@ pub(super) const HOLDER_PREFIX: &str = "amq.delayed.";
 /// Working space beyond this is not kept.
 const KEPT_BYTES: usize = 256 << 10;
 
-/// How long messages that have lost their exchange wait for its bindings, once it is back.
+/// How long messages that have lost their exchange wait for its other bindings, once it has one again.
 const REBINDING_MS: u64 = 10_000;
 
 /// The wait that an `x-delay` header asks for. As in RabbitMQ's plugin, a number may be of any type or
@@ -82,7 +82,7 @@ impl Core {
         let name: Arc<str> = format!("{HOLDER_PREFIX}{}", exchange.name).into();
         let holder = match self.vhosts[vhost].holders.get(&name) {
             Some(&holder) => {
-                self.queues[holder].schedules_at = self.now + REBINDING_MS * u64::from(is_new);
+                self.queues[holder].schedules_at = self.now + MAX_DELAY_MS * u64::from(is_new);
                 self.stir(holder);
                 holder
             }
@@ -92,6 +92,15 @@ impl Core {
             }
         };
         self.exchanges[key].holder = Some(holder);
+    }
+
+    /// An exchange has got a binding, so what has outlived its predecessor will not be unroutable.
+    pub(super) fn resume_holder(&mut self, key: ExchangeKey) {
+        if let Some(holder) = self.exchanges[key].holder {
+            let resumes = &mut self.queues[holder].schedules_at;
+            *resumes = (self.now + REBINDING_MS).min(*resumes);
+            self.stir(holder);
+        }
     }
 
     /// Has a message wait in each of `queues`, and returns whether any copy is durable.
