@@ -6,10 +6,8 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use clap::builder::RangedU64ValueParser;
 use clap::{Parser, value_parser};
-use mq_proto::native::MAX_CHANNELS;
+use mq_proto::native::{MAX_CHANNELS, MAX_MESSAGE_BYTES};
 use sysinfo::{ProcessesToUpdate, System};
-
-use crate::core::MAX_BODY_BYTES;
 
 /// For a system that does not say how much it has.
 const ASSUMED_MEMORY_BYTES: u64 = 1 << 30;
@@ -48,7 +46,7 @@ pub struct Limits {
     pub max_deduplication_ids: usize,
 
     /// The largest message body, up to 128MiB
-    #[arg(long, value_name = "SIZE", default_value = "128MiB", value_parser = size_within(1..=MAX_BODY_BYTES))]
+    #[arg(long, value_name = "SIZE", default_value = "128MiB", value_parser = size_within(1..=MAX_MESSAGE_BYTES as u64))]
     pub max_message_size: u64,
 
     /// How long a client has for TLS and its login

@@ -5,13 +5,14 @@ use std::fmt;
 
 use mq_proto::amqp::{SHORT_STR_MAX, Table, Value};
 
+use super::Refusal;
+use super::browse::tour;
 use super::exchange::ExchangeSpec;
-use super::expiry::MAX_TTL_MS;
+use super::features::expiry::MAX_TTL_MS;
 use super::features::number;
 use super::queue::QueueSpec;
 use super::refusal::Resource;
 use super::routing::Kind;
-use super::{Refusal, tour};
 
 #[derive(Clone, Copy)]
 enum Takes {

@@ -5,13 +5,13 @@ use mq_storage::Position;
 use mq_storage::offline::LaneReport;
 
 use super::Refusal;
+use super::admin::permission::Permission;
+use super::admin::policy::Policy;
 use super::backlog::is_waiting;
-use super::delay::HOLDER_PREFIX;
 use super::exchange::BUILTIN;
+use super::features::delay::HOLDER_PREFIX;
 use super::lanes::{self, Agenda, ID_PAGES, LaneUse};
 use super::message::{Message, Stored};
-use super::permission::Permission;
-use super::policy::Policy;
 use super::routing::Kind;
 use super::schedule::Entry;
 use crate::catalog::{Change, Contents};
@@ -86,7 +86,7 @@ pub(crate) fn is_sorted(lane: u16) -> bool {
 pub(crate) fn delayed_message(record: Bytes) -> ((u64, u64), Bytes) {
     let entry = Entry(record);
     let key = entry.key();
-    ((key.due.0, key.ticket), entry.into_contents())
+    ((key.due.0, key.sequence), entry.into_contents())
 }
 
 /// The delayed exchange whose messages a queue of this name holds, if that is what it is for.

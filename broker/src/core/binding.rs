@@ -6,12 +6,11 @@ use std::sync::Arc;
 use foldhash::HashSet;
 use mq_proto::amqp::{RawTable, Table};
 
+use super::admin::permission::Right;
 use super::connection::Outcome;
 use super::exchange::check_not_default;
-use super::permission::Right;
-use super::{
-    Answer, Bind, ChannelKey, Core, Dialect, ExchangeKey, QueueKey, Refusal, Target, keys,
-};
+use super::routing::keys;
+use super::{Answer, Bind, ChannelKey, Core, Dialect, ExchangeKey, QueueKey, Refusal, Target};
 use crate::catalog::{BindingRow, Change, DestinationRow};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -7,14 +7,14 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use mq_proto::amqp::ReplyCode;
 
+use super::admin::permission::Permission;
+use super::browse::tour::Tour;
 use super::connection::Outcome;
 use super::consumer::Rank;
+use super::features::reply_to::ReplyConsumer;
 use super::journal::Ticket;
 use super::outbox::Gate;
-use super::permission::Permission;
-use super::reply_to::ReplyConsumer;
 use super::timers::Timer;
-use super::tour::Tour;
 use super::transaction::Transaction;
 use super::unacked::Unacked;
 use super::{

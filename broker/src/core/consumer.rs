@@ -3,11 +3,13 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
+use super::browse::tour;
 use super::channel::Channel;
 use super::connection::Outcome;
+use super::features::reply_to;
 use super::{
     Answer, ChannelKey, ConnectionKey, Consume, ConsumerKey, Core, EventKind, QueueKey, Refusal,
-    arguments, features, reply_to, tour,
+    arguments, features,
 };
 
 /// A consumer's place in line: the highest priority comes first, then the least recently served.

@@ -3,8 +3,8 @@
 //! A deleted queue loses its name, bindings, consumers and ready messages at once. It is freed when its
 //! last dead letter has moved on, since a client may reject a message and leave in one breath.
 
+use super::admin::permission::Right;
 use super::connection::Outcome;
-use super::permission::Right;
 use super::timers::Timer;
 use super::topology::Sequel;
 use super::{Answer, ChannelKey, Core, QueueKey, Refusal};

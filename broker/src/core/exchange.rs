@@ -5,15 +5,16 @@ use std::sync::Arc;
 use foldhash::HashSet;
 use mq_proto::amqp::Table;
 
+use super::admin::permission::Right;
 use super::binding::Binding;
 use super::connection::Outcome;
 use super::outbox::Gate;
-use super::permission::Right;
 use super::refusal::Resource;
+use super::routing::keys;
 use super::routing::{Kind, Router};
 use super::{
     Answer, ChannelKey, Core, DeclareExchange, ExchangeKey, Message, QueueKey, Refusal, VhostKey,
-    arguments, keys,
+    arguments,
 };
 use crate::catalog::{Change, ChangeNumber, ExchangeRow};
 use crate::definitions::PolicyDefinition;

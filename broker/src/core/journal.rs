@@ -132,8 +132,8 @@ impl Journal {
     /// The key of a schedule's entry that is appended next.
     #[inline]
     pub(super) fn key(&self, due: Millis) -> Key {
-        let ticket = self.next_sequence.0;
-        Key { due, ticket }
+        let sequence = self.next_sequence.0;
+        Key { due, sequence }
     }
 
     #[inline]

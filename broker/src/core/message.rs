@@ -14,7 +14,7 @@ use mq_proto::amqp::{Properties, RawTable, Table, Value};
 use super::Millis;
 
 /// The largest body.
-pub(crate) const MAX_BODY_BYTES: u64 = 128 << 20;
+pub(crate) const MAX_BODY_BYTES: u64 = mq_proto::native::MAX_MESSAGE_BYTES as u64;
 
 const HEAD_BYTES: usize = 15;
 

@@ -4,10 +4,12 @@
 //! in steps: set the time, make any calls, then [`Core::finish_step`], and carry out the [`Effects`].
 //! Nothing in here blocks: commits are submitted, and reads from disk are left to the driver.
 //!
-//! A message goes `publish` → `routing` → `journal` → (the store) → `backlog` → `dispatch` → `outbox`.
+//! A message goes `publish` → `routing` → `admission` → `append` → `journal` → (the store) →
+//! `progress` → `confirm`, and then `turn` → `dispatch` → `outbox`. What a queue's arguments add to that
+//! is in `features`, and what operators set and see is in `admin`.
 
-mod ack_timeout;
-mod administration;
+mod admin;
+mod admission;
 mod append;
 mod arguments;
 pub(crate) mod at_rest;
@@ -15,59 +17,39 @@ mod backlog;
 mod binding;
 mod browse;
 mod channel;
+mod confirm;
 mod connection;
 mod consumer;
-mod dead_letter;
-mod death;
 mod deduplication;
-mod delay;
 mod deletion;
 mod dispatch;
 mod errand;
 mod event;
 mod exchange;
-mod expiry;
 mod features;
-mod import;
-mod inquiry;
 mod journal;
-mod keys;
 mod lanes;
 mod message;
-mod meter;
 mod outbox;
-mod overflow;
-mod pattern;
-mod permission;
-mod policy;
 mod pool;
 mod progress;
 mod publish;
 mod pull;
 mod queue;
-mod quota;
-mod redelivery;
-mod redrive;
 mod refusal;
-mod reply_to;
 mod request;
 mod restore;
-mod retry;
 mod routing;
 mod schedule;
 mod settle;
 #[cfg(test)]
 mod simulation;
-mod single_active;
 mod timers;
 mod topology;
-mod tour;
 mod transaction;
+mod turn;
 mod unacked;
 mod upkeep;
-mod user;
-mod vhost;
-mod view;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -75,24 +57,27 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use slotmap::{SlotMap, new_key_type};
 
-pub(crate) use administration::Administration;
+pub(crate) use admin::Administration;
+pub(crate) use admin::meter::{Counted, Meter};
+pub(crate) use admin::pattern::Pattern;
+pub(crate) use admin::quota::check_message_size;
+pub(crate) use admin::user::Role;
+pub(crate) use admin::view::{
+    ChannelView, ConnectionView, ConsumerView, ExchangeView, QueueView, Scope,
+};
 pub(crate) use browse::State;
 pub(crate) use connection::{Client, Dialect, Peer};
 pub(crate) use errand::Errand;
 pub(crate) use event::{Answer, Browsed, Confirmed, Delivery, Event, EventKind, Page, Redriven};
 pub(crate) use message::{Envelope, MAX_BODY_BYTES, Mechanism, Message, published_at};
-pub(crate) use meter::{Counted, Meter};
 pub(crate) use outbox::Unsent;
-pub(crate) use pattern::Pattern;
-pub(crate) use quota::check_message_size;
 pub(crate) use refusal::Refusal;
 pub(crate) use request::*;
 pub(crate) use timers::Millis;
-pub(crate) use user::Role;
-pub(crate) use view::{ChannelView, ConnectionView, ConsumerView, ExchangeView, QueueView, Scope};
 
 use crate::catalog::Change;
 use crate::definitions::UserDefinition;
+use admin::vhost::Vhost;
 use backlog::ReadAhead;
 use channel::Channel;
 use connection::Connection;
@@ -102,7 +87,6 @@ use journal::Journal;
 use queue::Queue;
 use timers::Timers;
 use topology::Topology;
-use vhost::Vhost;
 
 new_key_type! {
     pub(crate) struct ConnectionKey;
@@ -139,7 +123,7 @@ pub(crate) struct Core {
     journal: Journal,
     topology: Topology,
     timers: Timers,
-    quotas: quota::Quotas,
+    quotas: admin::quota::Quotas,
     read_ahead: ReadAhead,
     pools: pool::Pools,
     /// The pools are over their budgets, and the store has no room to relieve them before this.

@@ -1,20 +1,19 @@
-//! Publishing: admits a message, appends it to its queues, and confirms it once it is stored.
+//! Publishing: checks and routes a message, and appends it to its queues once it is admitted.
 
 use mq_proto::amqp::{Properties, ReplyCode};
 use mq_storage::Admission;
 
 use super::backlog::Load;
 use super::connection::Outcome;
-use super::dead_letter::IfFull;
-use super::death::Reason;
-use super::journal::{Ticket, Waiter, wait_ms};
+use super::features::dead_letter::IfFull;
+use super::features::death::Reason;
+use super::features::overflow::Overflow;
+use super::features::{delay, expiry, reply_to};
 use super::message::{Stored, Traits};
-use super::overflow::Overflow;
 use super::routing::Terms;
-use super::timers::Timer;
 use super::{
-    ChannelKey, Confirmed, ConnectionKey, Core, Counted, Dialect, Envelope, EventKind, Feedback,
-    Message, QueueKey, Refusal, Role, Token, delay, expiry, reply_to,
+    ChannelKey, ConnectionKey, Core, Counted, Dialect, Envelope, EventKind, Feedback, Message,
+    QueueKey, Refusal, Role,
 };
 
 impl Core {
@@ -174,27 +173,6 @@ impl Core {
         Some(refusal)
     }
 
-    /// Has a channel's next confirm wait for a commit.
-    #[inline]
-    fn note_publish(&mut self, key: ChannelKey, ticket: Ticket) {
-        let channel = &mut self.channels[key];
-        let connection = &mut self.connections[channel.connection];
-        for last in [
-            &mut channel.published,
-            &mut connection.published,
-            &mut connection.written,
-        ] {
-            *last = ticket.max(*last);
-        }
-    }
-
-    #[inline]
-    fn report(&mut self, key: ChannelKey, feedback: Feedback, not_stored: Option<Refusal>) {
-        if feedback.confirm {
-            self.channels[key].unreported.add(not_stored);
-        }
-    }
-
     pub(super) fn refuse_publish(
         &mut self,
         key: ChannelKey,
@@ -206,81 +184,5 @@ impl Core {
         }
         channel.unreported.add(Some(refusal));
         Ok(Outcome::Pending)
-    }
-
-    /// Whether a message can be appended now to the queues in `routes`.
-    #[inline]
-    pub(super) fn admission(&mut self, envelope_bytes: usize) -> Admission {
-        match self.are_catalogued(&self.routes.queues) {
-            true => self.journal.admit(envelope_bytes, self.routes.queues.len()),
-            false => Admission::Busy,
-        }
-    }
-
-    /// A durable queue takes no message before its row is stored.
-    #[inline]
-    pub(super) fn are_catalogued<'a>(
-        &self,
-        queues: impl IntoIterator<Item = &'a QueueKey>,
-    ) -> bool {
-        let stored = self.topology.stored;
-        stored == self.topology.latest
-            || queues
-                .into_iter()
-                .all(|&queue| self.queues[queue].declared <= stored)
-    }
-
-    /// Returns whether a publisher may go on. If not, its connection is woken to try again.
-    #[inline]
-    pub(super) fn obey(&mut self, key: ConnectionKey, admission: Admission) -> bool {
-        let blocked = &mut self.connections[key].blocked;
-        match admission {
-            Admission::Open if *blocked => {
-                *blocked = false;
-                self.emit(key, 0, EventKind::Unblocked);
-            }
-            Admission::Open => {}
-            Admission::Busy => self.stalled.push(key),
-            Admission::DiskFull => {
-                self.timers
-                    .set(self.now + wait_ms(admission), Timer::Retry(key));
-                if !std::mem::replace(blocked, true) {
-                    self.emit(key, 0, EventKind::Blocked("low on disk space"));
-                }
-            }
-        }
-        admission == Admission::Open
-    }
-
-    pub(super) fn confirm(&mut self, key: ChannelKey, token: Token) -> Outcome {
-        let channel = &mut self.channels[key];
-        let earlier = channel.unreported.earlier + u64::from(channel.unreported.count);
-        let confirmed = std::mem::replace(
-            &mut channel.unreported,
-            Confirmed {
-                earlier,
-                ..Confirmed::default()
-            },
-        );
-        channel
-            .confirms
-            .push_back((channel.published, token, confirmed));
-        if self.journal.is_reached(channel.published) {
-            self.release_confirms(key);
-        } else {
-            self.journal
-                .wait_for(channel.published, Waiter::Confirms(key));
-        }
-        Outcome::Pending
-    }
-
-    pub(super) fn release_confirms(&mut self, key: ChannelKey) {
-        while let Some(channel) = self.channels.get_mut(key)
-            && let Some((_, token, confirmed)) = channel
-                .confirms
-                .pop_front_if(|(ticket, ..)| self.journal.is_reached(*ticket))
-        {
-            self.emit_on(key, EventKind::Confirmed(token, confirmed));
-        }
     }
 }

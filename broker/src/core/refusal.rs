@@ -106,3 +106,12 @@ impl Resource<'_> {
         }
     }
 }
+
+pub(super) fn check_name(what: &str, name: &str) -> Result<(), Refusal> {
+    match name.len() {
+        1..=255 => Ok(()),
+        _ => Err(Refusal::precondition(format_args!(
+            "the name of {what} must have 1 to 255 bytes"
+        ))),
+    }
+}

@@ -5,15 +5,15 @@ use std::collections::{BTreeMap, VecDeque};
 use mq_proto::amqp::ReplyCode;
 use mq_storage::{QueueId, Store};
 
+use super::admin::permission::Permission;
+use super::admin::policy::Policy;
 use super::binding::{Binding, Destination};
 use super::exchange::ExchangeSpec;
 use super::journal::Journal;
-use super::permission::Permission;
-use super::policy::Policy;
 use super::queue::{QueueSpec, store_label};
-use super::{Core, Millis, Refusal, Token, user};
+use super::{Core, Millis, Refusal, Token};
 use crate::catalog::{Contents, DestinationRow};
-use crate::definitions::{Password, PermissionDefinition, UserDefinition, VhostDefinition};
+use crate::definitions::VhostDefinition;
 
 impl Core {
     /// What has to be mended after a crash is left in the open commit and the effects.
@@ -130,32 +130,6 @@ impl Core {
         // Messages may have expired meanwhile.
         queues.into_values().for_each(|queue| core.stir(queue));
         Ok(core)
-    }
-
-    /// Adds an administrator with all permissions everywhere.
-    pub(crate) fn add_administrator(
-        &mut self,
-        name: &str,
-        password: Password,
-    ) -> Result<(), Refusal> {
-        let user = UserDefinition {
-            name: name.into(),
-            password,
-            tags: vec!["administrator".to_owned()],
-        };
-        user::check_user(&user)?;
-        self.put_user(user);
-        for vhost in self.vhost_names.keys().cloned().collect::<Vec<_>>() {
-            self.put_permission(Permission::new(PermissionDefinition::everything(
-                name.into(),
-                vhost,
-            ))?)?;
-        }
-        Ok(())
-    }
-
-    pub(crate) fn users(&self) -> impl Iterator<Item = &UserDefinition> {
-        self.users.values()
     }
 
     fn empty(store: Store, now: Millis) -> Self {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::death::Reason;
+use super::features::death::Reason;
 use super::unacked::Run;
 use super::{ChannelKey, Core, Counted, Refusal, Settlement, Tags};
 

@@ -4,7 +4,7 @@
 
 use mq_storage::Admission;
 
-use super::death::Reason;
+use super::features::death::Reason;
 use super::journal::wait_ms;
 use super::pool::worth_emptying;
 use super::schedule::{INBOX_BYTES, Schedule};

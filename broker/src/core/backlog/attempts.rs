@@ -5,7 +5,7 @@ use std::ops::Range;
 use mq_storage::{Attempts, Position};
 
 use super::lane::Lane;
-use crate::core::death::Reason;
+use crate::core::features::death::Reason;
 use crate::core::journal::Journal;
 
 /// The message waits for its next attempt.

@@ -6,7 +6,7 @@ use mq_storage::Budget;
 use super::attempts::Word;
 use super::read_ahead::{Purpose, Reading};
 use super::{Backlog, Sources, Stretch};
-use crate::core::death::Reason;
+use crate::core::features::death::Reason;
 use crate::core::journal::{Journal, Ticket};
 use crate::core::message::Stored;
 

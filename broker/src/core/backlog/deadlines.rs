@@ -84,7 +84,7 @@ impl Backlog {
     ) -> Option<Option<Stretch>> {
         let (queue, entry) = self.next_due(Agenda::Deadlines, sources)?;
         let unoffered = self.unoffered_since();
-        if unoffered.is_some_and(|since| entry.key().ticket > since.0) {
+        if unoffered.is_some_and(|since| entry.key().sequence > since.0) {
             return None;
         }
         let journal = &mut *sources.journal;

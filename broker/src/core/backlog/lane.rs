@@ -12,7 +12,7 @@ use super::deadlines::Timed;
 use super::mark::Mark;
 use super::read_ahead::{Purpose, Reading, Sources, Window};
 use super::{Access, LaneIndex, Load, Stop, Stretch, Taken};
-use crate::core::expiry::Expiry;
+use crate::core::features::expiry::Expiry;
 use crate::core::journal::Journal;
 use crate::core::message::{Stored, Traits};
 use crate::core::outbox::OVERHEAD_BYTES;

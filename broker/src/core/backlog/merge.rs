@@ -6,7 +6,7 @@ use mq_storage::{Budget, Sequence};
 use super::lane::{Head, Lane, Terms};
 use super::{Backlog, LaneIndex, Sources, Stretch};
 use crate::core::Mechanism;
-use crate::core::expiry::Expiry;
+use crate::core::features::expiry::Expiry;
 
 /// Which messages a taker may have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -30,7 +30,7 @@ pub(super) use onlooker::LaneView;
 pub(super) use pointer::Pointer;
 pub(super) use read_ahead::{READ_RETRY_MS, ReadAhead, Sources};
 
-use super::death::Reason;
+use super::features::death::Reason;
 use super::journal::{Journal, Ticket, Waiter};
 use super::lanes::Agenda;
 use super::message::Traits;

@@ -30,7 +30,7 @@ impl Pointer {
     }
 
     /// For an entry that is not appended, and so gets no sequence to tell it from others of its time.
-    pub(super) fn stand_in_ticket(self) -> u64 {
+    pub(super) fn stand_in_sequence(self) -> u64 {
         let lane = u64::from(self.lane.number) << 1 | u64::from(self.lane.queue.is_durable());
         1 << 63 | lane << 50 | self.position.0
     }

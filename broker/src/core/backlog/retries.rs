@@ -100,8 +100,8 @@ impl Backlog {
         } else {
             // Consumers must get on while the disk is full. A start would end this wait early.
             lane.attempts.set(message.positions, word.0);
-            let ticket = pointer.stand_in_ticket();
-            let entry = pointer.to_entry(Key { due, ticket });
+            let sequence = pointer.stand_in_sequence();
+            let entry = pointer.to_entry(Key { due, sequence });
             self.schedule(Agenda::Retries)
                 .add_unstored(queue, entry, sources.pools);
         }

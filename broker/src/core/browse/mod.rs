@@ -4,8 +4,11 @@
 //! cursor, so a browse leaves no state behind.
 
 mod cursor;
+pub(super) mod inquiry;
 pub(super) mod listed;
+pub(super) mod redrive;
 mod scheduled;
+pub(super) mod tour;
 
 use std::str::FromStr;
 
@@ -14,14 +17,14 @@ use mq_storage::{Error, LaneId, Position, Positions};
 
 pub(super) use cursor::Cursor;
 
-use super::inquiry::Asker;
+use super::admin::permission::Right;
 use super::lanes::Agenda;
 use super::message::Stored;
-use super::permission::Right;
 use super::schedule::Key;
 use super::{
     Answer, Browse, Browsed, ChannelKey, Core, Delivery, Millis, Page, QueueKey, Refusal, Target,
 };
+use inquiry::Asker;
 use listed::Listed;
 
 pub(super) const MAX_PAGE_MESSAGES: u32 = 1000;

@@ -2,6 +2,7 @@
 
 mod hash;
 mod headers;
+pub(super) mod keys;
 mod topic;
 
 use std::cell::OnceCell;
@@ -19,7 +20,8 @@ pub(super) use topic::words;
 
 use super::binding::{Binding, Destination};
 use super::deduplication::Id;
-use super::{ChannelKey, Core, ExchangeKey, Message, QueueKey, Refusal, VhostKey, delay};
+use super::features::delay;
+use super::{ChannelKey, Core, ExchangeKey, Message, QueueKey, Refusal, VhostKey};
 
 /// How many keys the `CC` and `BCC` headers may add.
 const MAX_EXTRA_KEYS: usize = 4096;

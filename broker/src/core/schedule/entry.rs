@@ -1,7 +1,7 @@
 //! What a schedule stores.
 //!
 //! ```text
-//! due u64 (ms since 1970) | ticket u64 | contents
+//! due u64 (ms since 1970) | sequence u64 | contents
 //! ```
 
 use bytes::Bytes;
@@ -15,18 +15,18 @@ pub(in crate::core) const KEY_BYTES: usize = 16;
 pub(in crate::core) struct Key {
     pub due: Millis,
     /// The store's sequence when the entry was made, so that of equal times the older comes first.
-    pub ticket: u64,
+    pub sequence: u64,
 }
 
 impl Key {
     pub(in crate::core) fn to_bytes(self) -> [u8; KEY_BYTES] {
-        (u128::from(self.ticket) << 64 | u128::from(self.due.0)).to_le_bytes()
+        (u128::from(self.sequence) << 64 | u128::from(self.due.0)).to_le_bytes()
     }
 
     /// In the same order, and compared without a branch.
     #[inline]
     pub(super) fn as_number(self) -> u128 {
-        u128::from(self.due.0) << 64 | u128::from(self.ticket)
+        u128::from(self.due.0) << 64 | u128::from(self.sequence)
     }
 
     /// From the start of an entry. Anything shorter is due at once.
@@ -35,7 +35,7 @@ impl Key {
         let both = entry.first_chunk().copied().map_or(0, u128::from_le_bytes);
         Self {
             due: Millis(both as u64),
-            ticket: (both >> 64) as u64,
+            sequence: (both >> 64) as u64,
         }
     }
 }

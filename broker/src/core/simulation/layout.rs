@@ -5,7 +5,7 @@
 use mq_proto::amqp::{Table, Value};
 
 use crate::catalog::{BindingRow, Contents, DestinationRow, ExchangeRow, QueueRow};
-use crate::core::delay::HOLDER_PREFIX;
+use crate::core::features::delay::HOLDER_PREFIX;
 use crate::core::queue::Queue;
 use crate::core::{Core, Settlement};
 use crate::definitions::VhostDefinition;

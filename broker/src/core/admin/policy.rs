@@ -6,11 +6,12 @@ use std::sync::Arc;
 
 use mq_proto::amqp::{Table, Value};
 
-use super::features::Features;
-use super::pattern::Pattern;
-use super::refusal::Resource;
-use super::{Core, ExchangeKey, QueueKey, Refusal, VhostKey, arguments, user};
 use crate::catalog::Change;
+use crate::core::admin::pattern::Pattern;
+use crate::core::features::Features;
+use crate::core::refusal::Resource;
+use crate::core::refusal::check_name;
+use crate::core::{Core, ExchangeKey, QueueKey, Refusal, VhostKey, arguments};
 use crate::definitions::PolicyDefinition;
 
 /// Where a queue has one of these itself too, the lower value holds.
@@ -58,7 +59,7 @@ const SCOPES: [&str; 6] = [
     "streams",
 ];
 
-pub(super) struct Policy {
+pub(in crate::core) struct Policy {
     pub definition: Arc<PolicyDefinition>,
     pattern: Pattern,
     /// Its keys for queues, under the names of their arguments.
@@ -66,8 +67,8 @@ pub(super) struct Policy {
 }
 
 impl Policy {
-    pub(super) fn new(definition: PolicyDefinition) -> Result<Self, Refusal> {
-        user::check_name("a policy", &definition.name)?;
+    pub(in crate::core) fn new(definition: PolicyDefinition) -> Result<Self, Refusal> {
+        check_name("a policy", &definition.name)?;
         let resource = Resource {
             kind: "policy",
             name: &definition.name,
@@ -110,7 +111,7 @@ impl Policy {
         })
     }
 
-    pub(super) fn merged_with(&self, own: &Table) -> Table {
+    pub(in crate::core) fn merged_with(&self, own: &Table) -> Table {
         let mut merged = own.clone();
         for (name, value) in self.arguments.iter() {
             // A negative number stands for no limit.
@@ -128,7 +129,7 @@ impl Policy {
 }
 
 impl Core {
-    pub(super) fn put_policy(&mut self, policy: Policy) -> Result<VhostKey, Refusal> {
+    pub(in crate::core) fn put_policy(&mut self, policy: Policy) -> Result<VhostKey, Refusal> {
         let vhost = self.require_vhost(&policy.definition.vhost)?;
         self.record(Change::PutPolicy(policy.definition.clone()));
         self.vhosts[vhost]
@@ -137,7 +138,7 @@ impl Core {
         Ok(vhost)
     }
 
-    pub(super) fn delete_policy(
+    pub(in crate::core) fn delete_policy(
         &mut self,
         vhost_name: &str,
         name: &str,
@@ -159,7 +160,7 @@ impl Core {
     }
 
     /// After a virtual host's policies have changed.
-    pub(super) fn apply_policies(&mut self, vhost: VhostKey) {
+    pub(in crate::core) fn apply_policies(&mut self, vhost: VhostKey) {
         for queue in self.vhosts[vhost]
             .queues
             .values()
@@ -178,7 +179,7 @@ impl Core {
         }
     }
 
-    pub(super) fn apply_queue_policy(&mut self, key: QueueKey) {
+    pub(in crate::core) fn apply_queue_policy(&mut self, key: QueueKey) {
         let queue = &self.queues[key];
         if queue.holds_for().is_some() {
             return;
@@ -209,7 +210,7 @@ impl Core {
         self.stir(key);
     }
 
-    pub(super) fn apply_exchange_policy(&mut self, key: ExchangeKey) {
+    pub(in crate::core) fn apply_exchange_policy(&mut self, key: ExchangeKey) {
         let exchange = &self.exchanges[key];
         let policy = self
             .policy_for(exchange.vhost, &exchange.name, &["all", "exchanges"])

@@ -2,7 +2,7 @@
 
 use fancy_regex::{Regex, RegexBuilder};
 
-use super::Refusal;
+use crate::core::Refusal;
 
 const MAX_PATTERN_BYTES: usize = 16 << 10;
 

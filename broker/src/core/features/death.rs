@@ -2,15 +2,15 @@
 
 use mq_proto::amqp::{SHORT_STR_MAX, Table, Value};
 
-use super::Millis;
-use super::message::{Stored, edit_headers};
+use crate::core::Millis;
+use crate::core::message::{Stored, edit_headers};
 
 /// The oldest entries go beyond this many, so that a message's headers cannot grow without end.
 const MAX_ENTRIES: usize = 128;
 
 /// Why a message left its queue unconsumed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Reason {
+pub(in crate::core) enum Reason {
     Rejected,
     Expired,
     MaxLength,
@@ -29,7 +29,7 @@ impl Reason {
 }
 
 /// A message's properties after its latest death.
-pub(super) struct Obituary {
+pub(in crate::core) struct Obituary {
     /// Encoded.
     pub properties: Vec<u8>,
     /// The queues in which it has died since a client last rejected it.
@@ -41,14 +41,14 @@ fn text<'a>(entry: &'a Value, name: &str) -> Option<&'a [u8]> {
 }
 
 /// Where a message last died, and how it had got there.
-pub(super) struct Origin {
+pub(in crate::core) struct Origin {
     pub queue: String,
     pub exchange: Vec<u8>,
     pub routing_key: Vec<u8>,
 }
 
 impl Origin {
-    pub(super) fn of(headers: &Table) -> Option<Self> {
+    pub(in crate::core) fn of(headers: &Table) -> Option<Self> {
         let first = |array: Option<&'_ Value>| match array? {
             Value::Array(items) => items.first().cloned(),
             _ => None,
@@ -67,7 +67,7 @@ impl Origin {
 
 impl Obituary {
     /// With `keeps_keys`, the message is routed by the keys that it had.
-    pub(super) fn new(
+    pub(in crate::core) fn new(
         dead: Stored<'_>,
         queue: &str,
         reason: Reason,
@@ -183,7 +183,7 @@ impl Obituary {
     }
 
     /// Whether going to this queue would close a cycle that no client takes part in.
-    pub(super) fn would_cycle(&self, queue: &str) -> bool {
+    pub(in crate::core) fn would_cycle(&self, queue: &str) -> bool {
         self.unattended.len() == MAX_ENTRIES
             || self
                 .unattended

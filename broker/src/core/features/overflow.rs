@@ -5,19 +5,19 @@
 
 use mq_storage::Budget;
 
-use super::backlog::{Access, Load, Stop, Want};
-use super::death::Reason;
-use super::{Core, QueueKey};
+use crate::core::backlog::{Access, Load, Stop, Want};
+use crate::core::features::death::Reason;
+use crate::core::{Core, QueueKey};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Overflow {
+pub(in crate::core) enum Overflow {
     DropHead,
     Reject,
     RejectAndDeadLetter,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Limits {
+pub(in crate::core) struct Limits {
     pub messages: Option<u64>,
     /// Of bodies only.
     pub bytes: Option<u64>,
@@ -34,7 +34,7 @@ impl Limits {
 impl Core {
     /// Whether a queue refuses to take `extra`.
     #[inline]
-    pub(super) fn refuses(&self, key: QueueKey, extra: Load) -> bool {
+    pub(in crate::core) fn refuses(&self, key: QueueKey, extra: Load) -> bool {
         let queue = &self.queues[key];
         let Some(limits) = queue
             .features
@@ -58,7 +58,7 @@ impl Core {
 
     /// Drops the oldest messages of a queue that is over its limits. Returns false while the ones to
     /// drop are being read.
-    pub(super) fn trim(&mut self, key: QueueKey) -> bool {
+    pub(in crate::core) fn trim(&mut self, key: QueueKey) -> bool {
         while let queue = &self.queues[key]
             && let Some(limits) = queue
                 .features

@@ -3,12 +3,12 @@
 //! Native clients may not put a wildcard where it would be taken literally or mean nothing. An exchange
 //! with `x-strict-keys` holds all clients to that, and to words of letters, digits and underscores.
 
-use super::exchange::Exchange;
-use super::routing::{Kind, words};
-use super::{Dialect, Refusal};
+use crate::core::exchange::Exchange;
+use crate::core::routing::{Kind, words};
+use crate::core::{Dialect, Refusal};
 
 #[inline]
-pub(super) fn check_routing_key(
+pub(in crate::core) fn check_routing_key(
     exchange: &Exchange,
     dialect: Dialect,
     key: &[u8],
@@ -23,7 +23,7 @@ pub(super) fn check_routing_key(
     fault.map_or(Ok(()), |fault| Err(invalid("routing", key, fault)))
 }
 
-pub(super) fn check_binding_key(
+pub(in crate::core) fn check_binding_key(
     exchange: &Exchange,
     dialect: Dialect,
     key: &[u8],

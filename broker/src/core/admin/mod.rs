@@ -1,11 +1,22 @@
-//! Requests that change users, permissions, policies and virtual hosts, and who may make them.
+//! What operators set and see. This file has the requests that change users, permissions, policies and
+//! virtual hosts, and who may make them.
+
+pub(super) mod import;
+pub(super) mod meter;
+pub(super) mod pattern;
+pub(super) mod permission;
+pub(super) mod policy;
+pub(super) mod quota;
+pub(super) mod user;
+pub(super) mod vhost;
+pub(super) mod view;
 
 use mq_proto::amqp::ReplyCode;
 
-use super::connection::Outcome;
-use super::permission::Permission;
-use super::policy::Policy;
-use super::{Answer, ConnectionKey, Core, Refusal, Role, Token, user, vhost};
+use crate::core::admin::permission::Permission;
+use crate::core::admin::policy::Policy;
+use crate::core::connection::Outcome;
+use crate::core::{Answer, ConnectionKey, Core, Refusal, Role, Token};
 use crate::definitions::{
     Definitions, PermissionDefinition, PolicyDefinition, UserDefinition, VhostDefinition,
 };
@@ -35,7 +46,7 @@ pub(crate) enum Administration<'a> {
 }
 
 impl Core {
-    pub(super) fn administer(
+    pub(in crate::core) fn administer(
         &mut self,
         key: ConnectionKey,
         request: &Administration<'_>,

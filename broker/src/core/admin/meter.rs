@@ -1,6 +1,6 @@
 //! Counts of what happens to messages, and their recent rates. Nothing ticks while nothing happens.
 
-use super::Millis;
+use crate::core::Millis;
 
 /// A rate is taken over the last one to two windows.
 const WINDOW_MS: u64 = 2500;
@@ -27,7 +27,7 @@ pub(crate) struct Meter {
 
 impl Meter {
     #[inline]
-    pub(super) fn add(&mut self, what: Counted, count: u64, now: Millis) {
+    pub(in crate::core) fn add(&mut self, what: Counted, count: u64, now: Millis) {
         if now >= self.window_end {
             self.roll(now);
         }

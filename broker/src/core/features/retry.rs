@@ -2,12 +2,12 @@
 
 use mq_proto::amqp::{Table, Value};
 
-use super::Settlement;
-use super::delay::MAX_DELAY_MS;
-use super::features::number;
+use crate::core::Settlement;
+use crate::core::features::delay::MAX_DELAY_MS;
+use crate::core::features::number;
 
 #[derive(Clone, Copy)]
-pub(super) struct Backoff {
+pub(in crate::core) struct Backoff {
     on_return: bool,
     on_failure: bool,
     min_ms: u64,
@@ -18,7 +18,7 @@ pub(super) struct Backoff {
 
 impl Backoff {
     /// `None` unless the arguments name a type and a minimum.
-    pub(super) fn new(arguments: &Table) -> Option<Self> {
+    pub(in crate::core) fn new(arguments: &Table) -> Option<Self> {
         let (on_return, on_failure) = match arguments.get("x-delayed-retry-type")?.as_str()? {
             "all" => (true, true),
             "returned" => (true, false),
@@ -40,7 +40,7 @@ impl Backoff {
     }
 
     /// The wait after a message has come back for the `attempts`th time, if there is one.
-    pub(super) fn wait_ms(&self, how: Settlement, attempts: u32) -> Option<u64> {
+    pub(in crate::core) fn wait_ms(&self, how: Settlement, attempts: u32) -> Option<u64> {
         let applies = match how {
             Settlement::Fail => self.on_failure,
             _ => self.on_return,

@@ -1,11 +1,11 @@
 //! Refuses what would take the broker past its limits. What it restores at a start is never refused.
 
-use super::binding::Binding;
-use super::{ConnectionKey, Core, EventKind, Refusal};
 use crate::Limits;
+use crate::core::binding::Binding;
+use crate::core::{ConnectionKey, Core, EventKind, Refusal};
 
 #[derive(Default)]
-pub(super) struct Quotas {
+pub(in crate::core) struct Quotas {
     limits: Limits,
     /// No fewer than there are. Bindings go in many ways, so they are counted only near the limit.
     bindings_at_most: Option<usize>,
@@ -36,26 +36,26 @@ impl Core {
     }
 
     #[inline]
-    pub(super) fn allow_body(&self, body: &[u8]) -> Result<(), Refusal> {
+    pub(in crate::core) fn allow_body(&self, body: &[u8]) -> Result<(), Refusal> {
         check_message_size(body.len() as u64, self.quotas.limits.max_message_size)
     }
 
-    pub(super) fn allow_queues(&self, more: usize) -> Result<(), Refusal> {
+    pub(in crate::core) fn allow_queues(&self, more: usize) -> Result<(), Refusal> {
         let most = self.quotas.limits.max_queues;
         check("queues", self.queues.len() + more, most)
     }
 
-    pub(super) fn allow_exchanges(&self, more: usize) -> Result<(), Refusal> {
+    pub(in crate::core) fn allow_exchanges(&self, more: usize) -> Result<(), Refusal> {
         let most = self.quotas.limits.max_exchanges;
         check("exchanges", self.exchanges.len() + more, most)
     }
 
-    pub(super) fn allow_consumer(&self) -> Result<(), Refusal> {
+    pub(in crate::core) fn allow_consumer(&self) -> Result<(), Refusal> {
         let most = self.quotas.limits.max_consumers;
         check("consumers", self.consumers.len() + 1, most)
     }
 
-    pub(super) fn allow_id(&self) -> Result<(), Refusal> {
+    pub(in crate::core) fn allow_id(&self) -> Result<(), Refusal> {
         let ids = self.pools.recent_ids.total() + self.pools.paged_ids.total();
         check(
             "deduplication-ids",
@@ -64,14 +64,14 @@ impl Core {
         )
     }
 
-    pub(super) fn allow_binding(&mut self, binding: &Binding) -> Result<(), Refusal> {
+    pub(in crate::core) fn allow_binding(&mut self, binding: &Binding) -> Result<(), Refusal> {
         match self.exchanges[binding.source].bindings.contains(binding) {
             true => Ok(()),
             false => self.allow_bindings(1),
         }
     }
 
-    pub(super) fn allow_bindings(&mut self, more: usize) -> Result<(), Refusal> {
+    pub(in crate::core) fn allow_bindings(&mut self, more: usize) -> Result<(), Refusal> {
         let Quotas {
             limits,
             bindings_at_most,

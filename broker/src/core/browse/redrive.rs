@@ -7,17 +7,17 @@ use bytes::Bytes;
 use mq_proto::amqp::{Properties, ReplyCode, Table, Value};
 use mq_storage::Admission;
 
-use super::arguments::same_value;
-use super::backlog::Load;
-use super::browse::Cursor;
-use super::browse::listed::{self, Found, Listed};
-use super::death::Origin;
-use super::inquiry::Asker;
-use super::journal::Ticket;
-use super::message::{Stored, Traits};
-use super::outbox::Gate;
-use super::permission::Right;
-use super::{Answer, ChannelKey, Core, Message, QueueKey, Redrive, Redriven, Refusal, sized};
+use crate::core::admin::permission::Right;
+use crate::core::arguments::same_value;
+use crate::core::backlog::Load;
+use crate::core::browse::Cursor;
+use crate::core::browse::inquiry::Asker;
+use crate::core::browse::listed::{self, Found, Listed};
+use crate::core::features::death::Origin;
+use crate::core::journal::Ticket;
+use crate::core::message::{Stored, Traits};
+use crate::core::outbox::Gate;
+use crate::core::{Answer, ChannelKey, Core, Message, QueueKey, Redrive, Redriven, Refusal, sized};
 
 const BATCH_MESSAGES: usize = sized(2048, 5);
 
@@ -67,7 +67,7 @@ fn candidate(envelope: Bytes, filter: &Table) -> Option<Candidate> {
 
 impl Core {
     /// Starts to read a batch.
-    pub(super) fn redrive(
+    pub(in crate::core) fn redrive(
         &mut self,
         channel: ChannelKey,
         asker: Asker,

@@ -1,12 +1,12 @@
 //! Single active consumer: one consumer gets all of a queue's messages, and the others stand by.
 
-use super::consumer::{Consumer, Waiting};
-use super::{ConsumerKey, Core, QueueKey};
+use crate::core::consumer::{Consumer, Waiting};
+use crate::core::{ConsumerKey, Core, QueueKey};
 
 impl Core {
     /// Has a new consumer stand by, unless it is the first. On a quorum queue, an active one of a lower
     /// priority gets no more, and gives way when it holds nothing. So no two are ever at work together.
-    pub(super) fn offer_standby(&mut self, key: QueueKey, new: ConsumerKey) {
+    pub(in crate::core) fn offer_standby(&mut self, key: QueueKey, new: ConsumerKey) {
         self.stand_by(new);
         let (queue, priority) = (&self.queues[key], self.consumers[new].rank.priority);
         let outranked = queue.active.filter(|&active| {
@@ -23,7 +23,7 @@ impl Core {
     }
 
     /// Has an outranked consumer give way, unless it still holds deliveries.
-    pub(super) fn hand_over_if_done(&mut self, outranked: ConsumerKey) {
+    pub(in crate::core) fn hand_over_if_done(&mut self, outranked: ConsumerKey) {
         let Consumer { queue, unacked, .. } = self.consumers[outranked];
         if unacked == 0 {
             self.stand_by(outranked);
@@ -39,7 +39,7 @@ impl Core {
     }
 
     /// If no consumer is active, picks the one of the highest priority that has waited longest.
-    pub(super) fn activate_next(&mut self, key: QueueKey) {
+    pub(in crate::core) fn activate_next(&mut self, key: QueueKey) {
         let queue = &mut self.queues[key];
         if queue
             .active

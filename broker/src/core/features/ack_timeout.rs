@@ -1,20 +1,20 @@
 //! The optional limit on how long a delivery may stay unacknowledged.
 
-use super::timers::Timer;
-use super::{ChannelKey, Core, Millis, Refusal, Token};
+use crate::core::timers::Timer;
+use crate::core::{ChannelKey, Core, Millis, Refusal, Token};
 
 const RUNS_PER_MS: u64 = 1000;
 
 impl Core {
     /// Makes sure that a channel is looked at by `deadline`.
-    pub(super) fn watch_acks(&mut self, key: ChannelKey, deadline: Millis) {
+    pub(in crate::core) fn watch_acks(&mut self, key: ChannelKey, deadline: Millis) {
         let timer = &mut self.channels[key].ack_timer;
         let earliest = timer.map_or(deadline, |set| set.min(deadline));
         self.timers.reset(timer, Some(earliest), Timer::Acks(key));
     }
 
     /// Closes a channel that has held a delivery for too long, which gives all of them back.
-    pub(super) fn check_acks(&mut self, key: ChannelKey) {
+    pub(in crate::core) fn check_acks(&mut self, key: ChannelKey) {
         let Some(channel) = self.channels.get_mut(key) else {
             return;
         };

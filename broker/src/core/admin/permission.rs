@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::pattern::Pattern;
-use super::refusal::Resource;
-use super::{ChannelKey, Core, ExchangeKey, Refusal, VhostKey};
 use crate::catalog::Change;
+use crate::core::admin::pattern::Pattern;
+use crate::core::refusal::Resource;
+use crate::core::{ChannelKey, Core, ExchangeKey, Refusal, VhostKey};
 use crate::definitions::PermissionDefinition;
 
 /// The name under which the default exchange is checked.
@@ -15,7 +15,7 @@ const DEFAULT_EXCHANGE: &str = "amq.default";
 const REMEMBERED_EXCHANGES: usize = 16;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Right {
+pub(in crate::core) enum Right {
     /// Declare and delete.
     Configure,
     /// Publish to an exchange, or bind to a destination.
@@ -24,14 +24,14 @@ pub(super) enum Right {
     Read,
 }
 
-pub(super) struct Permission {
+pub(in crate::core) struct Permission {
     pub definition: PermissionDefinition,
     /// By [`Right`].
     patterns: [Pattern; 3],
 }
 
 impl Permission {
-    pub(super) fn new(definition: PermissionDefinition) -> Result<Self, Refusal> {
+    pub(in crate::core) fn new(definition: PermissionDefinition) -> Result<Self, Refusal> {
         // An empty pattern allows nothing.
         let pattern = |text: &str| Pattern::new(if text.is_empty() { "^$" } else { text });
         Ok(Self {
@@ -44,7 +44,11 @@ impl Permission {
         })
     }
 
-    pub(super) fn require(&self, right: Right, resource: Resource<'_>) -> Result<(), Refusal> {
+    pub(in crate::core) fn require(
+        &self,
+        right: Right,
+        resource: Resource<'_>,
+    ) -> Result<(), Refusal> {
         let resource = Resource {
             name: if resource.name.is_empty() {
                 DEFAULT_EXCHANGE
@@ -72,7 +76,7 @@ impl Core {
         self.enter(user, vhost).map(drop)
     }
 
-    pub(super) fn enter(
+    pub(in crate::core) fn enter(
         &self,
         user: &str,
         vhost: &str,
@@ -89,7 +93,7 @@ impl Core {
         ))
     }
 
-    pub(super) fn require_on_queue(
+    pub(in crate::core) fn require_on_queue(
         &self,
         channel: ChannelKey,
         right: Right,
@@ -101,7 +105,7 @@ impl Core {
             .require(right, self.vhosts[channel.vhost].queue(name))
     }
 
-    pub(super) fn require_on_exchange(
+    pub(in crate::core) fn require_on_exchange(
         &self,
         channel: ChannelKey,
         right: Right,
@@ -115,7 +119,7 @@ impl Core {
 
     /// The check of each publish, which matches no pattern twice. `None` is the default exchange.
     #[inline]
-    pub(super) fn require_publish(
+    pub(in crate::core) fn require_publish(
         &mut self,
         key: ChannelKey,
         exchange: Option<ExchangeKey>,
@@ -134,7 +138,10 @@ impl Core {
     }
 
     /// It takes effect at once: consumers that may no longer read their queues are cancelled.
-    pub(super) fn put_permission(&mut self, permission: Permission) -> Result<(), Refusal> {
+    pub(in crate::core) fn put_permission(
+        &mut self,
+        permission: Permission,
+    ) -> Result<(), Refusal> {
         let (user, vhost) = (
             permission.definition.user.clone(),
             self.require_vhost(&permission.definition.vhost)?,
@@ -171,7 +178,7 @@ impl Core {
     }
 
     /// The user's use of that virtual host ends at once.
-    pub(super) fn delete_permission(
+    pub(in crate::core) fn delete_permission(
         &mut self,
         user: &str,
         vhost_name: &str,

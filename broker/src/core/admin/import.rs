@@ -6,14 +6,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::binding::{Binding, Destination};
-use super::exchange::{BUILTIN, ExchangeSpec};
-use super::permission::Permission;
-use super::policy::Policy;
-use super::queue::QueueSpec;
-use super::refusal::Resource;
-use super::routing::Kind;
-use super::{Core, Refusal, arguments, delay, user, vhost};
+use crate::core::admin::permission::Permission;
+use crate::core::admin::policy::Policy;
+use crate::core::admin::{user, vhost};
+use crate::core::binding::{Binding, Destination};
+use crate::core::exchange::{BUILTIN, ExchangeSpec};
+use crate::core::features::delay;
+use crate::core::queue::QueueSpec;
+use crate::core::refusal::Resource;
+use crate::core::refusal::check_name;
+use crate::core::routing::Kind;
+use crate::core::{Core, Refusal, arguments};
 use crate::definitions::{
     BindingDefinition, Definitions, DestinationType, ExchangeDefinition, QueueDefinition,
 };
@@ -32,7 +35,7 @@ struct Known<'a> {
 }
 
 impl Core {
-    pub(super) fn import(&mut self, definitions: &Definitions) -> Result<(), Refusal> {
+    pub(in crate::core) fn import(&mut self, definitions: &Definitions) -> Result<(), Refusal> {
         let (mut known, mut problems) = (Known::default(), Vec::new());
         problems.extend(
             definitions
@@ -203,7 +206,7 @@ impl Core {
             name,
             vhost,
         };
-        user::check_name("an exchange", name)?;
+        check_name("an exchange", name)?;
         self.check_known_vhost(known, vhost)?;
         let kind = kind.parse().map_err(|_| {
             Refusal::precondition(format_args!(
@@ -242,7 +245,7 @@ impl Core {
             name,
             vhost,
         };
-        user::check_name("a queue", name)?;
+        check_name("a queue", name)?;
         if name.starts_with(delay::HOLDER_PREFIX) {
             resource.check_unreserved()?;
         }

@@ -6,15 +6,16 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use mq_proto::amqp::ReplyCode;
 
-use super::permission::Permission;
-use super::policy::Policy;
-use super::refusal::Resource;
-use super::{ChannelKey, Core, ExchangeKey, Meter, QueueKey, Refusal, Token, VhostKey, user};
 use crate::catalog::Change;
+use crate::core::admin::permission::Permission;
+use crate::core::admin::policy::Policy;
+use crate::core::refusal::Resource;
+use crate::core::refusal::check_name;
+use crate::core::{ChannelKey, Core, ExchangeKey, Meter, QueueKey, Refusal, Token, VhostKey};
 use crate::definitions::VhostDefinition;
 
 #[derive(Default)]
-pub(super) struct Vhost {
+pub(in crate::core) struct Vhost {
     pub name: Arc<str>,
     pub default_queue_type: Option<Arc<str>>,
     /// Without the default exchange, which is no more than a look-up in `queues`.
@@ -31,7 +32,7 @@ pub(super) struct Vhost {
 }
 
 impl Vhost {
-    pub(super) fn queue<'a>(&'a self, name: &'a str) -> Resource<'a> {
+    pub(in crate::core) fn queue<'a>(&'a self, name: &'a str) -> Resource<'a> {
         Resource {
             kind: "queue",
             name,
@@ -39,7 +40,7 @@ impl Vhost {
         }
     }
 
-    pub(super) fn exchange<'a>(&'a self, name: &'a str) -> Resource<'a> {
+    pub(in crate::core) fn exchange<'a>(&'a self, name: &'a str) -> Resource<'a> {
         Resource {
             kind: "exchange",
             name,
@@ -48,8 +49,8 @@ impl Vhost {
     }
 }
 
-pub(super) fn check(vhost: &VhostDefinition) -> Result<(), Refusal> {
-    user::check_name("a virtual host", &vhost.name)?;
+pub(in crate::core) fn check(vhost: &VhostDefinition) -> Result<(), Refusal> {
+    check_name("a virtual host", &vhost.name)?;
     match vhost.default_queue_type.as_deref() {
         // The last two are how RabbitMQ and its tools write none.
         None | Some("classic" | "quorum" | "undefined" | "") => Ok(()),
@@ -62,7 +63,7 @@ pub(super) fn check(vhost: &VhostDefinition) -> Result<(), Refusal> {
 
 impl Core {
     /// For a client that wants to use it.
-    pub(super) fn find_vhost(&self, name: &str) -> Result<VhostKey, Refusal> {
+    pub(in crate::core) fn find_vhost(&self, name: &str) -> Result<VhostKey, Refusal> {
         self.require_vhost(name)
             .map_err(|_| Refusal::not_allowed(format_args!("vhost {name} not found")))
     }
@@ -71,7 +72,7 @@ impl Core {
         self.vhost_names.contains_key(name)
     }
 
-    pub(super) fn require_vhost(&self, name: &str) -> Result<VhostKey, Refusal> {
+    pub(in crate::core) fn require_vhost(&self, name: &str) -> Result<VhostKey, Refusal> {
         self.vhost_names
             .get(name)
             .copied()
@@ -79,7 +80,7 @@ impl Core {
     }
 
     /// Adds or changes a virtual host that has been checked, and returns whether it is new.
-    pub(super) fn put_vhost(&mut self, vhost: VhostDefinition) -> bool {
+    pub(in crate::core) fn put_vhost(&mut self, vhost: VhostDefinition) -> bool {
         let existing = self.vhost_names.get(&vhost.name).copied();
         match existing {
             Some(_) if vhost.default_queue_type.is_none() => {}
@@ -98,7 +99,7 @@ impl Core {
         existing.is_none()
     }
 
-    pub(super) fn add_vhost(
+    pub(in crate::core) fn add_vhost(
         &mut self,
         VhostDefinition {
             name,
@@ -114,7 +115,7 @@ impl Core {
         key
     }
 
-    pub(super) fn delete_vhost(&mut self, name: &str) {
+    pub(in crate::core) fn delete_vhost(&mut self, name: &str) {
         let Some((name, key)) = self.vhost_names.remove_entry(name) else {
             return;
         };
@@ -142,7 +143,7 @@ impl Core {
 
     /// Ends all use of a virtual host, by one user or by everyone. A connection that has no other
     /// virtual host is closed, and any other loses its channels there.
-    pub(super) fn evict(&mut self, vhost: VhostKey, user: Option<&str>, reason: &str) {
+    pub(in crate::core) fn evict(&mut self, vhost: VhostKey, user: Option<&str>, reason: &str) {
         let refusal = Refusal::new(ReplyCode::ConnectionForced, reason);
         let tied = self.connections.iter().filter(|(_, connection)| {
             connection.client.vhost.as_ref() == Some(&self.vhosts[vhost].name)
@@ -157,7 +158,11 @@ impl Core {
     }
 
     /// Those of one user, or of everyone.
-    pub(super) fn channels_in(&self, vhost: VhostKey, user: Option<&str>) -> Vec<ChannelKey> {
+    pub(in crate::core) fn channels_in(
+        &self,
+        vhost: VhostKey,
+        user: Option<&str>,
+    ) -> Vec<ChannelKey> {
         let found = self.channels.iter().filter(|(_, channel)| {
             channel.vhost == vhost
                 && user.is_none_or(|user| **self.user_of(channel.connection) == *user)

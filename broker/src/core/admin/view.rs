@@ -7,9 +7,9 @@ use std::sync::Arc;
 use mq_proto::amqp::Table;
 use mq_storage::{LaneId, Position};
 
-use super::binding::{Binding, Destination};
-use super::consumer::Waiting;
-use super::{
+use crate::core::binding::{Binding, Destination};
+use crate::core::consumer::Waiting;
+use crate::core::{
     ChannelNumber, Client, Core, ExchangeKey, Meter, Millis, QueueKey, Refusal, Role, VhostKey,
 };
 use crate::definitions::{
@@ -309,7 +309,7 @@ impl Core {
         Ok(views.collect())
     }
 
-    fn view_channel(&self, key: super::ChannelKey) -> ChannelView {
+    fn view_channel(&self, key: crate::core::ChannelKey) -> ChannelView {
         let channel = &self.channels[key];
         let connection = &self.connections[channel.connection];
         ChannelView {

@@ -7,19 +7,19 @@ use std::sync::Arc;
 
 use mq_proto::amqp::Properties;
 
-use super::connection::Outcome;
-use super::consumer::generated_name;
-use super::message::Traits;
-use super::vhost::Vhost;
-use super::{Answer, ChannelKey, Consume, Core, Delivery, EventKind, Message, Refusal};
+use crate::core::admin::vhost::Vhost;
+use crate::core::connection::Outcome;
+use crate::core::consumer::generated_name;
+use crate::core::message::Traits;
+use crate::core::{Answer, ChannelKey, Consume, Core, Delivery, EventKind, Message, Refusal};
 
-pub(super) const PSEUDO_QUEUE: &str = "amq.rabbitmq.reply-to";
+pub(in crate::core) const PSEUDO_QUEUE: &str = "amq.rabbitmq.reply-to";
 const ADDRESS_PREFIX: &str = "amq.rabbitmq.reply-to.";
 
 /// Replies are refused while a requester has this much unread.
 const MAX_UNREAD_BYTES: usize = 64 << 20;
 
-pub(super) struct ReplyConsumer {
+pub(in crate::core) struct ReplyConsumer {
     pub tag: Arc<str>,
     address: Arc<str>,
 }
@@ -27,14 +27,14 @@ pub(super) struct ReplyConsumer {
 impl Vhost {
     /// The channel that a key of the default exchange is the address of.
     #[inline]
-    pub(super) fn requester(&self, key: &[u8]) -> Option<ChannelKey> {
+    pub(in crate::core) fn requester(&self, key: &[u8]) -> Option<ChannelKey> {
         key.starts_with(ADDRESS_PREFIX.as_bytes())
             .then(|| self.requesters.get(key).copied())?
     }
 }
 
 impl Core {
-    pub(super) fn consume_replies(
+    pub(in crate::core) fn consume_replies(
         &mut self,
         key: ChannelKey,
         consume: &Consume<'_>,
@@ -58,7 +58,7 @@ impl Core {
         Ok(Outcome::now(Answer::Consumer(tag)))
     }
 
-    pub(super) fn end_replies(&mut self, key: ChannelKey) {
+    pub(in crate::core) fn end_replies(&mut self, key: ChannelKey) {
         let channel = &mut self.channels[key];
         if let Some(replies) = channel.replies.take() {
             self.vhosts[channel.vhost]
@@ -69,7 +69,7 @@ impl Core {
 
     /// Repliers declare an address to learn whether its requester is still there. `None` for any name
     /// that is neither an address nor the pseudo-queue.
-    pub(super) fn declare_reply_queue(
+    pub(in crate::core) fn declare_reply_queue(
         &mut self,
         key: ChannelKey,
         name: &str,
@@ -93,7 +93,7 @@ impl Core {
     }
 
     /// A request's properties, with the channel's address in place of the pseudo-queue.
-    pub(super) fn address_request(
+    pub(in crate::core) fn address_request(
         &self,
         key: ChannelKey,
         properties: Properties<'_>,
@@ -112,7 +112,11 @@ impl Core {
 
     /// Sends a message to the requesters in `routes`, and returns whether any has taken it.
     #[inline]
-    pub(super) fn deliver_replies(&mut self, message: &Message<'_>, traits: Traits) -> bool {
+    pub(in crate::core) fn deliver_replies(
+        &mut self,
+        message: &Message<'_>,
+        traits: Traits,
+    ) -> bool {
         let mut is_taken = false;
         while let Some(requester) = self.routes.requesters.pop() {
             is_taken |= self.deliver_reply(requester, message, traits);

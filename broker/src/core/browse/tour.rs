@@ -7,14 +7,14 @@ use std::sync::Arc;
 
 use mq_proto::amqp::{Properties, RawTable, ReplyCode, Table, Value};
 
-use super::browse::MAX_PAGE_MESSAGES;
-use super::connection::Outcome;
-use super::features::number;
-use super::inquiry::Asker;
-use super::message::edit_headers;
-use super::outbox::Gate;
-use super::timers::Timer;
-use super::{
+use crate::core::browse::MAX_PAGE_MESSAGES;
+use crate::core::browse::inquiry::Asker;
+use crate::core::connection::Outcome;
+use crate::core::features::number;
+use crate::core::message::edit_headers;
+use crate::core::outbox::Gate;
+use crate::core::timers::Timer;
+use crate::core::{
     Answer, Browse, Browsed, ChannelKey, Consume, Core, Delivery, Envelope, EventKind, Message,
     Redrive, Redriven, Refusal, Target, Token, arguments,
 };
@@ -23,7 +23,7 @@ use super::{
 const PAUSE_MS: u64 = 5;
 
 #[derive(Clone)]
-pub(super) struct Tour {
+pub(in crate::core) struct Tour {
     pub tag: Arc<str>,
     /// Tells it from an earlier tour of its channel, whose read may still be under way.
     number: u64,
@@ -37,7 +37,7 @@ pub(super) struct Tour {
 }
 
 /// Any of these makes a tour, since an ordinary consumer would take what was only to be looked at.
-pub(super) fn names_in(arguments: &Table) -> impl Iterator<Item = &[u8]> {
+pub(in crate::core) fn names_in(arguments: &Table) -> impl Iterator<Item = &[u8]> {
     let names = arguments.iter().map(|(name, _)| name);
     names.filter(|name| name.starts_with(b"x-browse") || name.starts_with(b"x-redrive"))
 }
@@ -93,7 +93,7 @@ fn progress(totals: [u64; 3], left: u64) -> Delivery {
 }
 
 impl Core {
-    pub(super) fn start_tour(
+    pub(in crate::core) fn start_tour(
         &mut self,
         key: ChannelKey,
         consume: &Consume<'_>,
@@ -131,7 +131,7 @@ impl Core {
         Ok(Outcome::now(Answer::Consumer(tag)))
     }
 
-    pub(super) fn is_touring(&self, key: ChannelKey, number: u64) -> bool {
+    pub(in crate::core) fn is_touring(&self, key: ChannelKey, number: u64) -> bool {
         let tour = self
             .channels
             .get(key)
@@ -140,7 +140,7 @@ impl Core {
     }
 
     /// Makes a tour's next request, once its client has read the last results.
-    pub(super) fn resume_tour(&mut self, key: ChannelKey, number: u64) {
+    pub(in crate::core) fn resume_tour(&mut self, key: ChannelKey, number: u64) {
         if !self.is_touring(key, number) {
             return;
         }
@@ -189,7 +189,7 @@ impl Core {
 
     /// Passes on the answer to a tour's request. A failure closes the channel, so that it is not taken
     /// for the end.
-    pub(super) fn continue_tour(
+    pub(in crate::core) fn continue_tour(
         &mut self,
         key: ChannelKey,
         number: u64,

@@ -1,14 +1,14 @@
 //! Returning deliveries to their queue, counting how often, and the limit on that.
 
-use super::backlog::Stretch;
-use super::death::Reason;
-use super::journal::Ticket;
-use super::unacked::Run;
-use super::{Core, QueueKey, Settlement};
+use crate::core::backlog::Stretch;
+use crate::core::features::death::Reason;
+use crate::core::journal::Ticket;
+use crate::core::unacked::Run;
+use crate::core::{Core, QueueKey, Settlement};
 
 impl Core {
     /// Returns the commit, if that is a durable change.
-    pub(super) fn requeue(&mut self, run: &Run, how: Settlement) -> Option<Ticket> {
+    pub(in crate::core) fn requeue(&mut self, run: &Run, how: Settlement) -> Option<Ticket> {
         let (key, all) = (run.queue, run.messages());
         self.stir(key);
         let queue = &mut self.queues[key];

@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use mq_proto::amqp::ReplyCode;
 
-use super::{ConnectionKey, Core, Refusal, Token};
 use crate::catalog::Change;
-use crate::definitions::UserDefinition;
+use crate::core::admin::permission::Permission;
+use crate::core::refusal::check_name;
+use crate::core::{ConnectionKey, Core, Refusal, Token};
+use crate::definitions::{Password, PermissionDefinition, UserDefinition};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
@@ -39,16 +41,7 @@ impl Role {
     }
 }
 
-pub(super) fn check_name(what: &str, name: &str) -> Result<(), Refusal> {
-    match name.len() {
-        1..=255 => Ok(()),
-        _ => Err(Refusal::precondition(format_args!(
-            "the name of {what} must have 1 to 255 bytes"
-        ))),
-    }
-}
-
-pub(super) fn check_user(user: &UserDefinition) -> Result<(), Refusal> {
+pub(in crate::core) fn check_user(user: &UserDefinition) -> Result<(), Refusal> {
     check_name("a user", &user.name)?;
     user.password
         .check()
@@ -56,6 +49,32 @@ pub(super) fn check_user(user: &UserDefinition) -> Result<(), Refusal> {
 }
 
 impl Core {
+    /// Adds an administrator with all permissions everywhere.
+    pub(crate) fn add_administrator(
+        &mut self,
+        name: &str,
+        password: Password,
+    ) -> Result<(), Refusal> {
+        let user = UserDefinition {
+            name: name.into(),
+            password,
+            tags: vec!["administrator".to_owned()],
+        };
+        check_user(&user)?;
+        self.put_user(user);
+        for vhost in self.vhost_names.keys().cloned().collect::<Vec<_>>() {
+            self.put_permission(Permission::new(PermissionDefinition::everything(
+                name.into(),
+                vhost,
+            ))?)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn users(&self) -> impl Iterator<Item = &UserDefinition> {
+        self.users.values()
+    }
+
     pub(crate) fn user(&self, name: &str) -> Option<&UserDefinition> {
         self.users.get(name)
     }
@@ -74,17 +93,17 @@ impl Core {
         }
     }
 
-    pub(super) fn user_of(&self, connection: ConnectionKey) -> &Arc<str> {
+    pub(in crate::core) fn user_of(&self, connection: ConnectionKey) -> &Arc<str> {
         &self.connections[connection].client.user
     }
 
     /// Adds or replaces a user who has been checked. Open connections go on.
-    pub(super) fn put_user(&mut self, user: UserDefinition) {
+    pub(in crate::core) fn put_user(&mut self, user: UserDefinition) {
         self.users.insert(user.name.clone(), user.clone());
         self.record(Change::PutUser(user));
     }
 
-    pub(super) fn delete_user(&mut self, name: &str) -> Result<(), Refusal> {
+    pub(in crate::core) fn delete_user(&mut self, name: &str) -> Result<(), Refusal> {
         let (name, _) = self
             .users
             .remove_entry(name)

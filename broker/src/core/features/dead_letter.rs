@@ -5,11 +5,11 @@
 
 use mq_proto::amqp::Properties;
 
-use super::backlog::{Load, Stretch};
-use super::death::{Obituary, Reason};
-use super::journal::Ticket;
-use super::message::{Stored, Traits};
-use super::{Core, Message, QueueKey};
+use crate::core::backlog::{Load, Stretch};
+use crate::core::features::death::{Obituary, Reason};
+use crate::core::journal::Ticket;
+use crate::core::message::{Stored, Traits};
+use crate::core::{Core, Message, QueueKey};
 
 /// How long a move waits for room in a queue.
 const FULL_RETRY_MS: u64 = 100;
@@ -19,7 +19,7 @@ const MOVES_PER_STEP: u32 = 4096;
 
 /// Where a queue's dead letters go.
 #[derive(Clone)]
-pub(super) struct Destination {
+pub(in crate::core) struct Destination {
     pub exchange: std::sync::Arc<str>,
     /// Replaces the message's own keys.
     pub routing_key: Option<std::sync::Arc<str>>,
@@ -27,7 +27,7 @@ pub(super) struct Destination {
 
 /// What becomes of a dead letter if one of its targets is full.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum IfFull {
+pub(in crate::core) enum IfFull {
     Wait,
     /// For a queue that has been deleted, which the next start would drop with all that it holds.
     WaitInTarget,
@@ -38,7 +38,7 @@ pub(super) enum IfFull {
 impl Core {
     /// Disposes of messages that have been taken off a queue, and that nobody will consume. Returns the
     /// commit, if that is a durable change.
-    pub(super) fn condemn(
+    pub(in crate::core) fn condemn(
         &mut self,
         key: QueueKey,
         messages: Stretch,
@@ -54,7 +54,7 @@ impl Core {
     }
 
     /// Moves a queue's condemned messages on, as far as they are at hand and there is room.
-    pub(super) fn move_dead_letters(&mut self, key: QueueKey) {
+    pub(in crate::core) fn move_dead_letters(&mut self, key: QueueKey) {
         if self.queues[key]
             .dead_letters_at
             .is_some_and(|at| at > self.now)
@@ -87,7 +87,7 @@ impl Core {
     }
 
     /// Appends a dead letter to its targets, which may be none. Fails with how long to wait.
-    pub(super) fn forward(
+    pub(in crate::core) fn forward(
         &mut self,
         key: QueueKey,
         dead: Stored<'_>,

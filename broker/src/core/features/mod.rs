@@ -1,14 +1,25 @@
 //! What a queue does beyond being a plain FIFO, as its arguments and its policy ask.
 
+pub(super) mod ack_timeout;
+pub(super) mod dead_letter;
+pub(super) mod death;
+pub(super) mod delay;
+pub(super) mod expiry;
+pub(super) mod overflow;
+pub(super) mod redelivery;
+pub(super) mod reply_to;
+pub(super) mod retry;
+pub(super) mod single_active;
+
 use mq_proto::amqp::{Table, Value};
 
-use super::dead_letter::Destination;
-use super::overflow::{Limits, Overflow};
-use super::retry::Backoff;
+use crate::core::features::dead_letter::Destination;
+use crate::core::features::overflow::{Limits, Overflow};
+use crate::core::features::retry::Backoff;
 
 /// The default asks for nothing.
 #[derive(Default)]
-pub(super) struct Features {
+pub(in crate::core) struct Features {
     pub message_ttl_ms: Option<u64>,
     /// The queue is deleted when it has not been used for this long.
     pub expires_ms: Option<u64>,
@@ -29,7 +40,7 @@ pub(super) struct Features {
 
 /// Which priorities a queue tells apart. The default is none.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Priorities {
+pub(in crate::core) struct Priorities {
     /// A lower priority counts as 0.
     least: u8,
     /// A higher priority counts as this one.
@@ -54,7 +65,7 @@ impl Priorities {
 
     /// The priority of the lane that a message of this priority goes to.
     #[inline]
-    pub(super) fn level(self, priority: u8) -> u8 {
+    pub(in crate::core) fn level(self, priority: u8) -> u8 {
         if priority < self.least {
             0
         } else {
@@ -63,13 +74,13 @@ impl Priorities {
     }
 }
 
-pub(super) fn number(arguments: &Table, name: &str) -> Option<u64> {
+pub(in crate::core) fn number(arguments: &Table, name: &str) -> Option<u64> {
     arguments.get(name)?.as_i64()?.try_into().ok()
 }
 
 impl Features {
     /// From arguments that have been checked.
-    pub(super) fn new(arguments: &Table) -> Self {
+    pub(in crate::core) fn new(arguments: &Table) -> Self {
         let number = |name| number(arguments, name);
         let text = |name| arguments.get(name).and_then(Value::as_str);
         let (messages, bytes) = (number("x-max-length"), number("x-max-length-bytes"));

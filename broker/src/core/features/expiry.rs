@@ -6,19 +6,19 @@
 use mq_proto::amqp::Properties;
 use mq_storage::{Budget, Record, Sequence};
 
-use super::backlog::{Access, Want};
-use super::death::Reason;
-use super::message::Stored;
-use super::{Core, Message, Millis, QueueKey, Refusal};
+use crate::core::backlog::{Access, Want};
+use crate::core::features::death::Reason;
+use crate::core::message::Stored;
+use crate::core::{Core, Message, Millis, QueueKey, Refusal};
 
 /// Ten years.
-pub(super) const MAX_TTL_MS: i64 = 315_360_000_000;
+pub(in crate::core) const MAX_TTL_MS: i64 = 315_360_000_000;
 
 /// How many records are looked at together, once a head has turned out to be expired.
 const SWEEP_RECORDS: usize = 1024;
 
 /// The milliseconds in an `expiration` property.
-pub(super) fn parse_expiration(text: &[u8]) -> Result<u64, Refusal> {
+pub(in crate::core) fn parse_expiration(text: &[u8]) -> Result<u64, Refusal> {
     let ms = str::from_utf8(text)
         .ok()
         .and_then(|text| text.parse::<i64>().ok());
@@ -34,7 +34,7 @@ pub(super) fn parse_expiration(text: &[u8]) -> Result<u64, Refusal> {
 
 /// Tells which of a queue's messages have expired.
 #[derive(Clone, Copy)]
-pub(super) struct Expiry {
+pub(in crate::core) struct Expiry {
     pub now: Millis,
     pub queue_ttl_ms: Option<u64>,
     /// Messages from this one on have not been offered to a consumer yet, and get that one
@@ -44,7 +44,7 @@ pub(super) struct Expiry {
 
 impl Expiry {
     /// From when on the message counts as expired.
-    pub(super) fn deadline(&self, message: Stored<'_>) -> Millis {
+    pub(in crate::core) fn deadline(&self, message: Stored<'_>) -> Millis {
         let own = message
             .own_ttl()
             .and_then(|text| parse_expiration(text).ok());
@@ -53,7 +53,7 @@ impl Expiry {
     }
 
     #[inline]
-    pub(super) fn has_passed(&self, record: &Record) -> bool {
+    pub(in crate::core) fn has_passed(&self, record: &Record) -> bool {
         self.deadline(Stored(&record.payload)) <= self.now
             && self.spared_from.is_none_or(|from| record.sequence < from)
     }
@@ -61,7 +61,11 @@ impl Expiry {
 
 impl Core {
     /// Takes the expired messages off a queue's heads, and returns whether there were any.
-    pub(super) fn expire_messages(&mut self, key: QueueKey, spared_from: Option<Sequence>) -> bool {
+    pub(in crate::core) fn expire_messages(
+        &mut self,
+        key: QueueKey,
+        spared_from: Option<Sequence>,
+    ) -> bool {
         let mut want = Want {
             access: Access::Expired,
             demand: 1,
@@ -82,7 +86,7 @@ impl Core {
     }
 
     /// Notes when the message expires that has just been appended to the lanes in `routes`.
-    pub(super) fn note_deadlines(&mut self, message: &Message<'_>) {
+    pub(in crate::core) fn note_deadlines(&mut self, message: &Message<'_>) {
         let properties = Properties::decode(message.properties).unwrap_or_default();
         let ttl_ms = properties
             .expiration
@@ -101,7 +105,7 @@ impl Core {
     }
 
     /// Starts the clock of `x-expires` again.
-    pub(super) fn note_use(&mut self, key: QueueKey) {
+    pub(in crate::core) fn note_use(&mut self, key: QueueKey) {
         let queue = &mut self.queues[key];
         if queue.features.expires_ms.is_some() {
             queue.last_used = self.now;
@@ -110,7 +114,7 @@ impl Core {
     }
 
     /// When a queue will have gone unused for too long.
-    pub(super) fn unused_deadline(&self, key: QueueKey) -> Option<Millis> {
+    pub(in crate::core) fn unused_deadline(&self, key: QueueKey) -> Option<Millis> {
         let queue = &self.queues[key];
         let unused = queue.consumers.is_empty()
             && queue.pulls.is_empty()

@@ -3,16 +3,16 @@
 use mq_proto::amqp::ReplyCode;
 use mq_storage::{Error, Store};
 
-use super::connection::Outcome;
-use super::outbox::Gate;
-use super::{
+use crate::core::connection::Outcome;
+use crate::core::outbox::Gate;
+use crate::core::{
     Answer, ChannelKey, ChannelNumber, ConnectionKey, Core, Errand, EventKind, QueueKey, Refusal,
     Token,
 };
 
 /// Who gets an answer.
 #[derive(Clone, Copy)]
-pub(super) enum Asker {
+pub(in crate::core) enum Asker {
     /// Its connection takes no other request meanwhile.
     Request(ConnectionKey, ChannelNumber, Token),
     /// The channel's tour, if it is still the one with this number.
@@ -21,7 +21,7 @@ pub(super) enum Asker {
 
 impl Core {
     /// Has `start` begin the work for a request. It returns false if that cannot be done yet.
-    pub(super) fn ask(
+    pub(in crate::core) fn ask(
         &mut self,
         channel: ChannelKey,
         token: Token,
@@ -40,7 +40,7 @@ impl Core {
     }
 
     /// Has `read` done outside the core. Then `conclude` makes the answer, unless the queue is gone.
-    pub(super) fn inquire<T: Send + 'static>(
+    pub(in crate::core) fn inquire<T: Send + 'static>(
         &mut self,
         key: QueueKey,
         asker: Asker,

@@ -8,20 +8,20 @@ use std::sync::Arc;
 use mq_proto::amqp::{Properties, RawTable, Table, Value};
 use mq_storage::Admission;
 
-use super::backlog::Load;
-use super::journal::wait_ms;
-use super::lanes::Agenda;
-use super::message::{Stored, Traits, edit_headers};
-use super::queue::QueueSpec;
-use super::routing::Kind;
-use super::schedule::Schedule;
-use super::{Core, ExchangeKey, Message, Millis, QueueKey, Refusal};
+use crate::core::backlog::Load;
+use crate::core::journal::wait_ms;
+use crate::core::lanes::Agenda;
+use crate::core::message::{Stored, Traits, edit_headers};
+use crate::core::queue::QueueSpec;
+use crate::core::routing::Kind;
+use crate::core::schedule::Schedule;
+use crate::core::{Core, ExchangeKey, Message, Millis, QueueKey, Refusal};
 
 /// A hundred years.
-pub(super) const MAX_DELAY_MS: u64 = 3_155_760_000_000;
+pub(in crate::core) const MAX_DELAY_MS: u64 = 3_155_760_000_000;
 
 /// In front of its exchange's name, this is a holder's name.
-pub(super) const HOLDER_PREFIX: &str = "amq.delayed.";
+pub(in crate::core) const HOLDER_PREFIX: &str = "amq.delayed.";
 
 /// Working space beyond this is not kept.
 const KEPT_BYTES: usize = 256 << 10;
@@ -31,7 +31,7 @@ const REBINDING_MS: u64 = 10_000;
 
 /// The wait that an `x-delay` header asks for. As in RabbitMQ's plugin, a number may be of any type or
 /// be text, and one below 1 is no delay.
-pub(super) fn header_delay_ms(headers: Option<RawTable<'_>>) -> Result<u64, Refusal> {
+pub(in crate::core) fn header_delay_ms(headers: Option<RawTable<'_>>) -> Result<u64, Refusal> {
     let ms = match headers
         .map(|raw| raw.get(b"x-delay"))
         .transpose()?
@@ -49,7 +49,7 @@ pub(super) fn header_delay_ms(headers: Option<RawTable<'_>>) -> Result<u64, Refu
 }
 
 #[inline]
-pub(super) fn check(delay_ms: u64) -> Result<u64, Refusal> {
+pub(in crate::core) fn check(delay_ms: u64) -> Result<u64, Refusal> {
     match delay_ms {
         ..=MAX_DELAY_MS => Ok(delay_ms),
         _ => Err(Refusal::precondition(format_args!(
@@ -73,7 +73,7 @@ fn with_delay_spent(encoded: &[u8]) -> Option<Vec<u8>> {
 
 impl Core {
     /// Gives a delayed exchange its holder. One may have outlived an exchange that damage has taken.
-    pub(super) fn attach_holder(&mut self, key: ExchangeKey, is_new: bool) {
+    pub(in crate::core) fn attach_holder(&mut self, key: ExchangeKey, is_new: bool) {
         let exchange = &self.exchanges[key];
         if exchange.spec.kind != Kind::Delayed {
             return;
@@ -95,7 +95,7 @@ impl Core {
     }
 
     /// An exchange has got a binding, so what has outlived its predecessor will not be unroutable.
-    pub(super) fn resume_holder(&mut self, key: ExchangeKey) {
+    pub(in crate::core) fn resume_holder(&mut self, key: ExchangeKey) {
         if let Some(holder) = self.exchanges[key].holder {
             let resumes = &mut self.queues[holder].schedules_at;
             *resumes = (self.now + REBINDING_MS).min(*resumes);
@@ -104,7 +104,7 @@ impl Core {
     }
 
     /// Has a message wait in each of `queues`, and returns whether any copy is durable.
-    pub(super) fn append_later(
+    pub(in crate::core) fn append_later(
         &mut self,
         queues: &[QueueKey],
         (message, traits): (&Message<'_>, Traits),
@@ -138,7 +138,7 @@ impl Core {
 
     /// Moves the next delayed message on, if it is due, and returns whether it has. Fails with how long
     /// to wait.
-    pub(super) fn release_next(&mut self, key: QueueKey) -> Result<bool, u64> {
+    pub(in crate::core) fn release_next(&mut self, key: QueueKey) -> Result<bool, u64> {
         let next = self.with_backlog(key, |backlog, all| backlog.next_due(Agenda::Delays, all));
         let Some((queue, entry)) = next else {
             return Ok(false);
@@ -207,7 +207,11 @@ impl Core {
 
     /// Like [`append`](Self::append), for a message that may be neither refused nor kept where it is. It
     /// waits in the schedule of any queue that is full, and so holds up no other.
-    pub(super) fn append_when_there_is_room(&mut self, message: &Message<'_>, traits: Traits) {
+    pub(in crate::core) fn append_when_there_is_room(
+        &mut self,
+        message: &Message<'_>,
+        traits: Traits,
+    ) {
         let (now, load) = (self.now, Load::of(message));
         self.append_split((message, traits), |core, key| {
             let delays = core.queues[key].backlog.schedule_of(Agenda::Delays);
@@ -217,7 +221,7 @@ impl Core {
 
     /// Makes sure that a message which the broker moves by itself can be appended to the queues in
     /// `routes`. Fails with how long to wait.
-    pub(super) fn admit_move(&mut self, message: &Message<'_>) -> Result<(), u64> {
+    pub(in crate::core) fn admit_move(&mut self, message: &Message<'_>) -> Result<(), u64> {
         match self.admission(message.envelope_bytes()) {
             Admission::Open => Ok(()),
             closed => Err(wait_ms(closed)),
