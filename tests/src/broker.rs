@@ -40,7 +40,13 @@ impl Broker {
 
     /// Starts a broker with all three listeners.
     pub fn start_http() -> Self {
-        Self::launch(Some(Self::ANY_PORT), &["--http", Self::ANY_PORT])
+        Self::start_http_with(&[])
+    }
+
+    /// Starts a broker with all three listeners, and more arguments, which restarts keep.
+    pub fn start_http_with(extra_args: &[&str]) -> Self {
+        let extra_args = [&["--http", Self::ANY_PORT], extra_args].concat();
+        Self::launch(Some(Self::ANY_PORT), &extra_args)
     }
 
     fn launch(native: Option<&str>, extra_args: &[&str]) -> Self {
@@ -79,6 +85,13 @@ impl Broker {
         self.address = self.process.address_of("amqp");
     }
 
+    /// Starts a stopped broker with a new native port too, for clients that can follow it there.
+    pub fn start_on_new_ports(&mut self) {
+        self.native_address = Some(Self::ANY_PORT.into());
+        self.start_again(Self::ANY_PORT);
+        self.native_address = Some(self.process.address_of("native"));
+    }
+
     /// Stops and starts again. The port changes, since a parallel test may take the old one.
     pub fn restart(&mut self, signal: Signal) {
         self.stop(signal);
@@ -100,6 +113,11 @@ impl Broker {
     /// Waits for the HTTP listener, and says where it is, as `host:port`. A restart changes it.
     pub fn http_address(&mut self) -> String {
         self.process.address_of("http")
+    }
+
+    /// The id of the current process.
+    pub fn process_id(&self) -> u32 {
+        self.process.id()
     }
 
     /// The data folder.

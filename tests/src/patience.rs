@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 /// Long enough for a debug build on a busy machine. A passing test never waits this long.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 /// The output of `future`, which must come in time.
