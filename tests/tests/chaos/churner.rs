@@ -1,0 +1,55 @@
+//! The role that makes temporary queues, which share in the fan-out and go while they hold messages.
+
+use fastrand::Rng;
+
+use crate::port::{Lifetime, Mode, Port, Result, Settlement};
+use crate::worker::{Role, Session};
+use crate::world::World;
+
+#[derive(Default)]
+pub(crate) struct Churner {
+    /// The last session's durable queue, unless its delete was answered. No other end of a queue is
+    /// promised to outlast a crash.
+    unfinished: Option<String>,
+}
+
+impl Role for Churner {
+    async fn prepare(&mut self, _: &World, _: &mut Rng) -> Mode {
+        Mode::Confirms
+    }
+
+    async fn play(&mut self, port: &mut impl Port, session: &Session<'_>, rng: &mut Rng) -> Result {
+        let world = session.world;
+        if let Some(stray) = &self.unfinished {
+            port.delete(stray).await?;
+        }
+        let name = format!("temporary-{}", session.id);
+        let (lifetime, kind) = match rng.u8(..3) {
+            0 => (Lifetime::Connection, "exclusive"),
+            1 => (Lifetime::Consumer, "auto-delete"),
+            _ => (Lifetime::Deletion, "deleted"),
+        };
+        self.unfinished = (lifetime != Lifetime::Connection).then(|| name.clone());
+        world.strays.borrow_mut().extend(self.unfinished.clone());
+        port.declare(&name, lifetime).await?;
+        port.subscribe(&name, rng.u16(1..20)).await?;
+        let mut was_used = false;
+        while session.goes_on() {
+            for (arrival, receipt) in port.pushed(10).await? {
+                world.ledger.borrow().identify(&arrival);
+                was_used = true;
+                if rng.bool() {
+                    port.settle(receipt, Settlement::Ack).await?;
+                }
+            }
+        }
+        if lifetime == Lifetime::Deletion {
+            port.delete(&name).await?;
+            self.unfinished = None;
+            world.strays.borrow_mut().retain(|stray| *stray != name);
+        }
+        port.close().await?;
+        world.events.note_if(was_used, "temporary queue", kind);
+        Ok(())
+    }
+}

@@ -1,0 +1,83 @@
+//! What is known of each request that must take effect whole or not at all: a publish, an ack or a
+//! transaction.
+//!
+//! One whose answer was lost is in doubt until its first effect, or the lack of one, is seen. All
+//! that is seen later has to agree with that.
+
+use std::fmt::Arguments;
+
+use crate::events::Events;
+use crate::port::Result;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Deed(usize);
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Knowledge {
+    /// The broker may have been asked to carry it out. Never so for one that is rolled back.
+    pub is_submitted: bool,
+    pub is_done: Option<bool>,
+    /// What it is, if its answer was lost.
+    unanswered: Option<&'static str>,
+}
+
+pub(crate) struct Deeds {
+    all: Vec<Knowledge>,
+    events: Events,
+}
+
+impl Deeds {
+    pub(crate) fn new(events: Events) -> Self {
+        let all = Vec::new();
+        Self { all, events }
+    }
+
+    pub(crate) fn of(&self, deed: Deed) -> Knowledge {
+        self.all[deed.0]
+    }
+
+    pub(crate) fn begin(&mut self) -> Deed {
+        self.all.push(Knowledge::default());
+        Deed(self.all.len() - 1)
+    }
+
+    pub(crate) fn submit(&mut self, deed: Deed) {
+        self.all[deed.0].is_submitted = true;
+    }
+
+    pub(crate) fn begin_submitted(&mut self) -> Deed {
+        let deed = self.begin();
+        self.submit(deed);
+        deed
+    }
+
+    /// Passes the answer on.
+    pub(crate) fn note_answer(&mut self, deed: Deed, kind: &'static str, answer: Result) -> Result {
+        if answer.is_ok() {
+            self.learn(deed, true, format_args!("a {kind} was answered"));
+        } else {
+            self.all[deed.0].unanswered = Some(kind);
+            self.count(deed);
+        }
+        answer
+    }
+
+    /// Takes `evidence` that the deed has been done, or that it never will be.
+    pub(crate) fn learn(&mut self, deed: Deed, is_done: bool, evidence: Arguments) {
+        let known = self.of(deed);
+        let agrees = known.is_done != Some(!is_done) && (known.is_submitted || !is_done);
+        assert!(agrees, "{evidence}, against {known:?} of {deed:?}");
+        if self.all[deed.0].is_done.replace(is_done).is_none() {
+            self.count(deed);
+        }
+    }
+
+    fn count(&self, deed: Deed) {
+        let known = self.of(deed);
+        match (known.unanswered, known.is_done) {
+            (Some(kind), Some(true)) => self.events.note("in doubt, and done", kind),
+            (Some(kind), Some(false)) => self.events.note("in doubt, and undone", kind),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! The end of a run: all is drained, the ledger balances, and nothing is left in memory or on disk.
+
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use mq_client::DeleteIf;
+use mq_tests::{PATIENCE, Signal, bytes_under, eventually, mq_fsck};
+use serde_json::Value;
+
+use crate::consumer::Consumer;
+use crate::storm::{Plan, alongside, hire};
+use crate::subject::{LOG_FILE_BYTES, Subject};
+use crate::topology::Queue;
+use crate::usage;
+use crate::world::{Phase, World};
+
+const MESSAGES: [&str; 4] = [
+    "mq_queue_messages_ready",
+    "mq_queue_messages_unacked",
+    "mq_queue_messages_delayed",
+    "mq_exchange_messages_delayed",
+];
+
+const SPACE: [&str; 3] = [
+    "mq_queue_message_bytes",
+    "mq_store_memory_bytes",
+    "mq_queue_file_bytes",
+];
+
+pub(crate) async fn wind_up(mut subject: Subject, world: &World, plan: &Plan, rng: &mut Rng) {
+    // Until the broker has seen the end of a connection, a publish may still be on its way.
+    await_zero(&subject, &["mq_connections"]).await;
+    delete(&subject, world.strays.take()).await;
+    drain(&Queue::ALL, await_zero(&subject, &MESSAGES), world, rng).await;
+
+    // The ids that it remembers take up space.
+    delete(&subject, [Queue::Deduplicating.name()]).await;
+    // A dead letter that is between its queues is counted only as space.
+    let everything = [&MESSAGES[..], &SPACE].concat();
+    drain(
+        &[Queue::Dead],
+        await_zero(&subject, &everything),
+        world,
+        rng,
+    )
+    .await;
+    world.ledger.borrow_mut().audit(world.run.get());
+
+    await_zero(&subject, &["mq_connections", "mq_channels"]).await;
+    let metrics = subject.metrics();
+    let queues = metrics.series("mq_queue_consumers");
+    assert_eq!(queues.len(), Queue::ALL.len() - 1, "{queues:?}");
+    assert_eq!(metrics.total("mq_queue_consumers"), 0, "{queues:?}");
+    let bytes_in = |folder| bytes_under(&subject.broker.data_dir().join(folder));
+    let is_gone = async || bytes_in("queues") + bytes_in("scratch") == 0;
+    eventually("the queue files are gone", is_gone).await;
+    let has_shrunk = async || bytes_in("wal") <= 3 * LOG_FILE_BYTES;
+    eventually("the log is back to three files", has_shrunk).await;
+    if plan.report_every.is_some() {
+        usage::report("drained", &subject, world);
+    }
+    subject.stop(Signal::TERM);
+    check_folder(&subject);
+}
+
+async fn delete(subject: &Subject, queues: impl IntoIterator<Item = String>) {
+    let channel = subject.channel().await;
+    for name in queues {
+        channel.delete_queue(&name, DeleteIf::Always).await.unwrap();
+    }
+}
+
+async fn drain(queues: &[Queue], until: impl Future, world: &World, rng: &mut Rng) {
+    let crew = hire(queues.iter().copied().map(Consumer::of), world, rng);
+    alongside(crew, (world, Phase::Drain), until).await;
+}
+
+/// Waits until these metrics are all 0 at once, for as long as they keep falling.
+async fn await_zero(subject: &Subject, names: &[&str]) {
+    let (mut lowest, mut since) = (u64::MAX, Instant::now());
+    while lowest > 0 {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+        let metrics = subject.metrics();
+        let all = names.iter().flat_map(|name| metrics.series(name));
+        let left: Vec<_> = all.filter(|&(_, value)| value > 0).collect();
+        let total = left.iter().map(|(_, value)| value).sum();
+        if total < lowest {
+            (lowest, since) = (total, Instant::now());
+        }
+        assert!(since.elapsed() < PATIENCE, "stuck with {left:?}");
+    }
+}
+
+fn check_folder(subject: &Subject) {
+    let mut check = Command::new(mq_fsck());
+    check
+        .args(["check", "--json"])
+        .arg(subject.broker.data_dir());
+    let output = check.output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!(report["status"], "healthy", "{report}");
+    let queues = report["queues"].as_array().unwrap();
+    // The delayed exchange is listed, and the deduplicating queue is not.
+    assert_eq!(queues.len(), Queue::ALL.len(), "{report}");
+    for queue in queues {
+        let counts = ["live", "delayed", "dead", "lost"].map(|name| queue[name].as_u64());
+        assert_eq!(counts, [Some(0); 4], "{queue}");
+    }
+}

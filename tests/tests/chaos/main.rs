@@ -1,0 +1,83 @@
+//! Runs the real broker under mixed work on both protocols, cuts its clients off and kills it at
+//! random, and accounts for every message.
+//!
+//! `MQ_SEED` fixes what each client chooses, but not how their turns fall, so a failure may take
+//! several runs to come back. The long run also prints what the broker uses, as Linux reports it:
+//!
+//! ```sh
+//! MQ_CHAOS_SECONDS=1200 cargo test --workspace --test chaos -- --ignored --nocapture
+//! ```
+#![cfg(test)]
+
+mod amqp;
+mod churner;
+mod consumer;
+mod deeds;
+mod ending;
+mod events;
+mod ledger;
+mod letter;
+mod line;
+mod native;
+mod order;
+mod port;
+mod publisher;
+mod storm;
+mod subject;
+mod topology;
+mod usage;
+mod worker;
+mod world;
+
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use storm::Plan;
+use subject::Subject;
+use world::World;
+
+fn number_from(variable: &str) -> Option<u64> {
+    let text = std::env::var(variable).ok()?;
+    Some(text.parse().expect(variable))
+}
+
+async fn run(plan: Plan) {
+    let seed = number_from("MQ_SEED").unwrap_or_else(|| fastrand::u64(..));
+    // The test runner shows this if the test fails.
+    println!("MQ_SEED={seed}");
+    let mut rng = Rng::with_seed(seed);
+    let subject = Subject::start();
+    topology::declare(&subject.channel().await).await;
+    let world = World::new(subject.addresses(), plan.longest_spell);
+    let subject = storm::rage(subject, &world, &plan, &mut rng).await;
+    ending::wind_up(subject, &world, &plan, &mut rng).await;
+    world.events.print();
+}
+
+#[tokio::test]
+async fn every_message_is_accounted_for_while_clients_and_the_broker_are_killed() {
+    run(Plan {
+        length: Duration::from_secs(8),
+        lifetime_ms: 300..2000,
+        calm: Vec::new(),
+        longest_spell: Duration::from_secs(2),
+        report_every: None,
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "takes MQ_CHAOS_SECONDS, or 20 minutes"]
+async fn every_message_is_accounted_for_through_a_long_run_with_calm_stretches() {
+    let length = Duration::from_secs(number_from("MQ_CHAOS_SECONDS").unwrap_or(1200));
+    let part = |percent: u32| length * percent / 100;
+    run(Plan {
+        length,
+        lifetime_ms: 100..6000,
+        calm: vec![part(15)..part(50), part(65)..Duration::MAX],
+        longest_spell: Duration::from_secs(30),
+        report_every: Some(length / 40),
+    })
+    .await;
+}

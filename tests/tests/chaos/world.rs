@@ -1,0 +1,80 @@
+//! What all workers share. They take turns on one thread, so each look at it is one step.
+
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::{Notify, RwLock, watch};
+
+use crate::events::Events;
+use crate::ledger::Ledger;
+use crate::subject::Addresses;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Moment {
+    pub at: Instant,
+    /// How many times the broker had been stopped.
+    pub run: u32,
+}
+
+impl Moment {
+    /// Whether `wait` has passed since `earlier`, as exactly as the broker can tell.
+    pub(crate) fn is_past(self, earlier: Self, wait: Duration) -> bool {
+        // The broker counts whole milliseconds, and each start sets its clock anew.
+        let slack_ms = if self.run == earlier.run { 1 } else { 100 };
+        self.at + Duration::from_millis(slack_ms) >= earlier.at + wait
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Phase {
+    Storm,
+    /// No line is cut, and consumers take all that they can.
+    Drain,
+    /// Workers end their sessions, and return.
+    Rest,
+}
+
+pub(crate) struct World {
+    pub ledger: RefCell<Ledger>,
+    pub events: Events,
+    pub phase: watch::Sender<Phase>,
+    /// Locked while the broker is away, since its old ports may become another program's.
+    pub addresses: Arc<RwLock<Addresses>>,
+    /// Goes up just before the broker is stopped.
+    pub run: Cell<u32>,
+    pub sessions: Cell<u64>,
+    /// Tells of each close-ok, right after which a kill has the most to take back.
+    pub closed: Notify,
+    /// The durable temporary queues that may have been left behind.
+    pub strays: RefCell<Vec<String>>,
+    /// The longest that a session or a pause lasts.
+    pub longest_spell: Duration,
+}
+
+impl World {
+    pub(crate) fn new(addresses: Addresses, longest_spell: Duration) -> Self {
+        let events = Events::default();
+        Self {
+            ledger: RefCell::new(Ledger::new(events.clone())),
+            events,
+            phase: watch::Sender::new(Phase::Storm),
+            addresses: Arc::new(RwLock::new(addresses)),
+            run: Cell::default(),
+            sessions: Cell::default(),
+            closed: Notify::new(),
+            strays: RefCell::default(),
+            longest_spell,
+        }
+    }
+
+    pub(crate) fn is_in(&self, phase: Phase) -> bool {
+        *self.phase.borrow() == phase
+    }
+
+    /// Waits for `length`, but only while the storm lasts.
+    pub(crate) async fn pause(&self, length: Duration) {
+        let mut phase = self.phase.subscribe();
+        let _ = tokio::time::timeout(length, phase.wait_for(|&now| now != Phase::Storm)).await;
+    }
+}
