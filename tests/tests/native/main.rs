@@ -12,6 +12,7 @@ mod delays;
 mod exchange_bindings;
 mod job_queue;
 mod keys;
+mod lanes;
 mod mechanisms;
 mod mqctl;
 mod mqctl_jobs;

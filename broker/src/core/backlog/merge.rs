@@ -149,27 +149,27 @@ impl Backlog {
                     );
                 }
             }
-            // What is being synced came after any durable message, but perhaps before a transient one.
-            let syncing_from = self
-                .arriving
-                .front()
-                .filter(|_| heads.syncing)
-                .map(|(_, arrival)| arrival.since);
             match heads.oldest {
                 _ if heads.reading => return Err(Stop::Waiting),
                 Some((oldest, index)) => {
-                    let barrier = syncing_from.filter(|_| !self.lane(index).id.queue.is_durable());
+                    // What is being synced may be older than a transient message. It may also be older
+                    // than a durable one, since the store can reach a commit between two lanes' answers.
+                    let is_durable = self.lane(index).id.queue.is_durable();
+                    let barrier = (self.arriving.front())
+                        .filter(|_| heads.syncing || (is_durable && stop == Stop::Syncing))
+                        .map(|(_, arrival)| arrival.since);
                     let before = heads
                         .second
                         .into_iter()
                         .chain(barrier)
                         .min()
                         .unwrap_or(Sequence(u64::MAX));
-                    return if oldest < before {
-                        Ok((index, before))
-                    } else {
-                        Err(Stop::Syncing)
-                    };
+                    if oldest < before {
+                        return Ok((index, before));
+                    } else if !is_durable {
+                        return Err(Stop::Syncing);
+                    }
+                    stop = Stop::Syncing;
                 }
                 // A higher priority that is still being synced holds up no lower one, or under steady
                 // traffic that would never get a turn.
