@@ -1,12 +1,11 @@
 //! Whole stories, from publishing to what is left on the disk.
 
-use std::path::Path;
+use std::thread;
 use std::time::Duration;
-use std::{fs, thread};
 
 use mq_client::Mechanism::{Both, Pull, Push};
 use mq_client::*;
-use mq_tests::{Broker, Signal, eventually, soon};
+use mq_tests::{Broker, Signal, bytes_under, eventually, soon};
 use tokio::runtime::Runtime;
 
 use crate::calls::*;
@@ -189,17 +188,6 @@ async fn an_exchange_declared_as_fanout_and_again_as_topic_is_refused() {
         .declare_exchange(Exchange::fanout("e"))
         .await
         .unwrap();
-}
-
-/// Files may go while they are counted.
-fn bytes_under(path: &Path) -> u64 {
-    match fs::read_dir(path) {
-        Ok(entries) => entries
-            .flatten()
-            .map(|entry| bytes_under(&entry.path()))
-            .sum(),
-        Err(_) => fs::metadata(path).map_or(0, |file| file.len()),
-    }
 }
 
 #[tokio::test]
