@@ -84,9 +84,21 @@ impl<'a> MessageRef<'a> {
     #[inline(always)]
     pub(super) fn decode(
         bytes: &'a [u8],
+        properties: impl FnMut(&'a [u8]) -> Result<(), Error>,
+    ) -> Result<Self, Error> {
+        Self::default().merge(bytes, properties)
+    }
+
+    /// Like [`decode`](Self::decode), but the fields that the bytes lack stay as they are.
+    #[inline(always)]
+    pub(super) fn merge(
+        self,
+        bytes: &'a [u8],
         mut properties: impl FnMut(&'a [u8]) -> Result<(), Error>,
     ) -> Result<Self, Error> {
-        let (mut message, mut delivery_mode, mut mechanism) = (Self::default(), None, 0);
+        let mut message = self;
+        let (mut delivery_mode, mut mechanism) =
+            (self.delivery_mode.map(u32::from), self.mechanism.into());
         fields::each(bytes, |field, value| {
             match field {
                 ROUTING_KEY => message.routing_key = value.bytes()?,

@@ -143,13 +143,15 @@ impl DeliverySpans {
     /// Fills it in where it lies, since moving what was just written stalls the processor.
     #[inline]
     fn merge(&mut self, bytes: &[u8], whole: &Bytes) -> Result<(), Error> {
+        // Protobuf lets a message come in several parts.
+        let mut message = MessageRef::default();
         fields::each(bytes, |field, value| {
             match field {
                 TAG => self.tag = value.number()?,
                 REDELIVERED => self.redelivered = value.number()? != 0,
                 EXCHANGE => self.exchange = Span::of(value.bytes()?, whole),
                 MESSAGE => {
-                    let message = MessageRef::decode(value.bytes()?, |nested| {
+                    message = message.merge(value.bytes()?, |nested| {
                         let properties = self.properties.get_or_insert_default();
                         Ok(properties.merge(whole.slice_ref(nested))?)
                     })?;
