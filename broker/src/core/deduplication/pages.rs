@@ -171,7 +171,8 @@ impl Pages {
             // Filters double with the window, so that there are few, and a small one stays small.
             let room = self.ids.min(MAX_SERIES_IDS).max(volume.ids);
             self.series.push_back(Series {
-                filter: Filter::with_room(room),
+                // The count is a page's word. A filter that is too small only costs reads.
+                filter: Filter::with_room(room.min(MAX_SERIES_IDS)),
                 room,
                 volumes: VecDeque::new(),
             });
