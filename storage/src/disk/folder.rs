@@ -11,6 +11,10 @@ use super::{Access, Disk, DiskFile};
 use crate::error::{READ, SYNC};
 use crate::{Error, Result};
 
+/// A length may come from a file's contents. For more than this, the file is measured before memory is
+/// claimed.
+const UNMEASURED_READ_BYTES: usize = 2 << 20;
+
 fn failed<'a>(operation: &'static str, path: &'a Path) -> impl FnOnce(io::Error) -> Error + 'a {
     move |cause| Error::Io {
         operation,
@@ -146,7 +150,10 @@ impl File {
     }
 
     /// Reads `length` bytes, or fewer if the file ends first.
-    pub(crate) fn read(&self, offset: u64, length: usize) -> Result<Vec<u8>> {
+    pub(crate) fn read(&self, offset: u64, mut length: usize) -> Result<Vec<u8>> {
+        if length > UNMEASURED_READ_BYTES {
+            length = (length as u64).min(self.length()?.saturating_sub(offset)) as usize;
+        }
         let mut bytes = vec![0; length];
         let mut filled = 0;
         while filled < length {
