@@ -133,13 +133,6 @@ impl Positions {
         other.ranges(range).for_each(|stretch| self.insert(stretch));
     }
 
-    /// Takes out all that `other` holds.
-    pub(crate) fn subtract(&mut self, other: &Self) {
-        for stretch in other.stretches() {
-            self.remove(stretch);
-        }
-    }
-
     /// Picks the smallest representation, after many changes.
     pub(crate) fn shrink(&mut self) {
         self.older.optimize();

@@ -26,7 +26,7 @@ pub(super) struct FoundLane {
 
 impl FoundLane {
     /// Settles what is live, once all sources are in. `removed` is what only the log knows to be gone.
-    pub(super) fn settle(&mut self, removed: Option<&Positions>) {
+    pub(super) fn settle(&mut self, removed: &[Range<Position>]) {
         self.sources
             .sort_by_key(|source| source.segment.positions.start);
         let logged = &mut self.logged;
@@ -38,14 +38,13 @@ impl FoundLane {
             logged.end = logged.end.max(source.segment.positions.end);
         }
         // A file that a rewrite replaced can still show a record as live that its successor does not.
-        for dead in self
+        let dead = self
             .sources
             .iter()
-            .map(|source| &source.dead)
-            .chain(removed)
-        {
-            self.live.subtract(dead);
-            logged.live.subtract(dead);
+            .flat_map(|source| source.dead.stretches());
+        for range in dead.chain(removed.iter().cloned()) {
+            self.live.remove(range.clone());
+            logged.live.remove(range);
         }
         self.live.shrink();
         self.lost += expected.saturating_sub(self.live.len());

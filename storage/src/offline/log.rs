@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::finding::{Dossier, WHOLE};
+use super::trail::Trail;
 use super::{Cost, Finding, log_files};
 use crate::disk::{Access, File};
 use crate::index::Index;
@@ -12,7 +13,7 @@ use crate::pressure::Pressure;
 use crate::recovery::absorb;
 use crate::wal::salvage::{self, Stretch};
 use crate::wal::{self, Frame, WalFileId};
-use crate::{CommitNumber, Error, LaneId, Position, Positions, QueueId, Result};
+use crate::{CommitNumber, Error, LaneId, Position, QueueId, Result};
 
 /// The store as the manifest, if there is one, and the log describe it.
 #[derive(Default)]
@@ -21,10 +22,8 @@ pub(super) struct Logged {
     pub last: CommitNumber,
     /// Commits may be missing, so no delivery mark or tally can be trusted.
     pub is_incomplete: bool,
-    /// Live positions that later commits show to have been appended by a lost one.
-    pub lost: BTreeMap<LaneId, Positions>,
-    /// What the salvaged commits removed and dropped, of which the flags may not know yet.
-    pub removed: BTreeMap<LaneId, Positions>,
+    pub trails: BTreeMap<LaneId, Trail>,
+    /// What the salvaged commits dropped.
     pub dropped: BTreeSet<QueueId>,
 }
 
@@ -206,16 +205,11 @@ impl LogCheck<'_> {
                 changes.creates.push((queue, (self.name_of)(queue).into()));
             }
             let end = known.ok().flatten().map_or(Position::MIN, |lane| lane.end);
-            let lost = logged.lost.entry(change.lane).or_default();
-            lost.insert(end..change.first);
-            for range in &change.removes {
-                lost.remove(range.clone());
-                logged
-                    .removed
-                    .entry(change.lane)
-                    .or_default()
-                    .insert(range.clone());
-            }
+            let trail = logged.trails.entry(change.lane).or_default();
+            trail
+                .skipped
+                .extend(Some(end..change.first).filter(|skipped| !skipped.is_empty()));
+            trail.removed.extend_from_slice(&change.removes);
         }
         logged.dropped.extend(&changes.drops);
     }

@@ -23,6 +23,7 @@ mod queue_files;
 mod repair;
 mod scan;
 mod survey;
+mod trail;
 
 use std::any::Any;
 use std::fmt;

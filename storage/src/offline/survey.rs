@@ -175,15 +175,10 @@ impl Survey<'_> {
         }
         for (id, queue) in &mut self.queues {
             for (&number, lane) in &mut queue.lanes {
-                lane.settle(logged.removed.get(&id.lane(number)));
+                let trail = logged.trails.remove(&id.lane(number)).unwrap_or_default();
+                lane.settle(&trail.removed);
                 lane.lost = match self.manifest {
-                    Some(_) => {
-                        lane.lost
-                            + logged
-                                .lost
-                                .get(&id.lane(number))
-                                .map_or(0, |lost| lost.len())
-                    }
+                    Some(_) => lane.lost + trail.lost(),
                     // Nothing says what there should have been.
                     None => 0,
                 };
