@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use bytes::{Buf, BufMut};
 
-use crate::format::{Malformed, get_list, get_text, put_bytes, put_list};
+use crate::format::{Malformed, get_count, get_list, get_text, put_bytes, put_list};
 use crate::{LaneId, Position, QueueId, Sequence};
 
 #[derive(Debug, Default)]
@@ -80,7 +80,7 @@ impl Changes {
     pub(crate) fn decode(mut input: &[u8], payload_bytes: usize) -> Result<Self, Malformed> {
         let input = &mut input;
         Ok(Self {
-            first_sequence: Sequence(input.try_get_u64_le()?),
+            first_sequence: Sequence(get_count(input)?),
             creates: get_list(input, |input| {
                 Ok((get_queue(input)?, get_text(input)?.into()))
             })?,
@@ -158,7 +158,7 @@ impl LaneChange {
         };
         Ok(Self {
             lane: get_queue(input)?.lane(input.try_get_u16_le()?),
-            first: position(input)?,
+            first: Position(get_count(input)?),
             slots: get_list(input, slot)?,
             removes: get_list(input, range)?,
             delivery_mark: get_list::<_, Vec<_>>(input, position)?.pop(),

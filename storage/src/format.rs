@@ -26,6 +26,9 @@ pub(crate) const BLOCK_BYTES: u64 = 4096;
 /// What an envelope adds to its body.
 pub(crate) const ENVELOPE_BYTES: usize = 20;
 
+/// No store counts anything this far, so a file that says so is damaged. Sums of lesser counts fit.
+pub(crate) const MAX_COUNT: u64 = 1 << 62;
+
 pub(crate) type Magic = [u8; 8];
 
 /// Bytes that do not follow their format.
@@ -99,8 +102,22 @@ pub(crate) fn get_bytes<'a>(input: &mut &'a [u8]) -> Result<&'a [u8], Malformed>
     input.split_off(..length).ok_or(Malformed)
 }
 
+/// A position, a sequence, a commit's number or a file's id.
+pub(crate) fn get_count(input: &mut &[u8]) -> Result<u64, Malformed> {
+    Some(input.try_get_u64_le()?)
+        .filter(|&count| count < MAX_COUNT)
+        .ok_or(Malformed)
+}
+
 pub(crate) fn get_text(input: &mut &[u8]) -> Result<String, Malformed> {
     String::from_utf8(get_bytes(input)?.to_vec()).map_err(|_| Malformed)
+}
+
+/// The id that a file's name starts with.
+pub(crate) fn id_in_name(name: &str) -> Option<u64> {
+    u64::from_str_radix(name.get(..16)?, 16)
+        .ok()
+        .filter(|&id| id < MAX_COUNT)
 }
 
 pub(crate) fn put_list<T>(

@@ -48,6 +48,7 @@
 
 mod attempts;
 mod changes;
+mod coherence;
 mod commit;
 pub mod disk;
 mod engine;

@@ -99,6 +99,7 @@ impl Manifest {
     }
 
     pub(crate) fn encode(&self) -> Vec<u8> {
+        debug_assert!(self.is_coherent(), "a start would refuse this manifest");
         format::wrap(MAGIC, |out| {
             let Self {
                 generation,
@@ -135,7 +136,7 @@ impl Manifest {
 
     fn decode(mut input: &[u8]) -> Result<Self, Malformed> {
         let input = &mut input;
-        Ok(Self {
+        let manifest = Self {
             generation: input.try_get_u64_le()?,
             replay_from: CommitNumber(input.try_get_u64_le()?),
             synced: CommitNumber(input.try_get_u64_le()?),
@@ -153,7 +154,8 @@ impl Manifest {
                 lanes.shrink_to_fit();
                 Ok((id, StoredQueue { name, lanes }))
             })?,
-        })
+        };
+        manifest.is_coherent().then_some(manifest).ok_or(Malformed)
     }
 
     pub(crate) fn lane_mut(&mut self, lane: LaneId) -> Option<&mut StoredLane> {

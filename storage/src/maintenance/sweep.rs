@@ -80,7 +80,8 @@ pub(super) fn live_bytes(lane: &StoredLane, segment: &Segment) -> u64 {
 
 fn is_sparse(lane: &StoredLane, segment: &Segment, gc: GcThresholds) -> bool {
     let live_bytes = live_bytes(lane, segment);
-    let under = |live: u64, all: u64| live * 100 < all * gc.live_percent;
+    let under =
+        |live: u64, all: u64| live.saturating_mul(100) < all.saturating_mul(gc.live_percent);
     let frees_a_block = segment.record_bytes().saturating_sub(live_bytes) >= BLOCK_BYTES;
     frees_a_block
         && (under(live_records(lane, segment), segment.records)

@@ -8,6 +8,7 @@ use super::finding::{Dossier, WHOLE};
 use super::scan::{Known, Source, Task};
 use super::{Cost, Owner, open_listed};
 use crate::disk::Folder;
+use crate::format::MAX_COUNT;
 use crate::index::Index;
 use crate::manifest::Manifest;
 use crate::segment::{FileKind, Label, SegmentId};
@@ -143,7 +144,7 @@ impl<'a> QueueFiles<'a> {
                 Some(label) if dropped.contains(&label.lane.queue) => {}
                 Some(label) => {
                     let mut segment = label.empty_segment();
-                    segment.positions.end = Position::MAX;
+                    segment.positions.end = Position(MAX_COUNT);
                     segment.bytes.end = segment.bytes.end.max(entry.length);
                     tasks.push(Task {
                         label: label.clone(),

@@ -92,6 +92,7 @@ impl Survey<'_> {
         }
         let mut garbage: BTreeSet<_> = self.file_ids.clone();
         for (&id, queue) in &self.queues {
+            manifest.next_queue = manifest.next_queue.max(id.number() + 1);
             let mut lanes = Vec::new();
             for (&number, found) in &queue.lanes {
                 let mut rebuild = LaneRebuild {

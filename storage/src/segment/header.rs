@@ -10,7 +10,7 @@
 
 use bytes::{Buf, BufMut};
 
-use crate::format::salted_crc;
+use crate::format::{MAX_COUNT, salted_crc};
 use crate::{Position, Sequence};
 
 const COVERED_BYTES: usize = 24;
@@ -64,6 +64,7 @@ impl Header {
             payload_crc: fields.get_u32_le(),
         };
         (plausible(&header)
+            && header.sequence.0 < MAX_COUNT
             && fields.get_u32_le() == salted_crc(salt, offset, &[&bytes[..COVERED_BYTES]]))
         .then_some(header)
     }

@@ -6,7 +6,7 @@ use bytes::{Buf, BufMut};
 
 use super::{MAGIC, Segment, SegmentId};
 use crate::disk::File;
-use crate::format::{self, BLOCK_BYTES, ENVELOPE_BYTES, Malformed, get_text, put_bytes};
+use crate::format::{self, BLOCK_BYTES, ENVELOPE_BYTES, Malformed, get_count, get_text, put_bytes};
 use crate::{LaneId, Position, QueueId, Result};
 
 #[derive(Clone)]
@@ -46,7 +46,7 @@ impl Label {
 
     fn decode(mut input: &[u8]) -> Result<Self, Malformed> {
         Ok(Self {
-            id: SegmentId(input.try_get_u64_le()?),
+            id: SegmentId(get_count(&mut input)?),
             salt: input.try_get_u64_le()?,
             lane: QueueId::durable(input.try_get_u64_le()?).lane(input.try_get_u16_le()?),
             queue_name: get_text(&mut input)?,

@@ -23,7 +23,7 @@ pub(crate) use reader::{Lookup, Reader};
 pub(crate) use writer::Writer;
 
 use crate::Position;
-use crate::format::{Magic, Malformed};
+use crate::format::{Magic, Malformed, id_in_name};
 use summary::Summary;
 pub(crate) use summary::is_intact as is_summary_intact;
 
@@ -60,7 +60,7 @@ impl SegmentId {
     }
 
     pub(crate) fn from_file_name(name: &str) -> Option<(Self, FileKind)> {
-        let id = Self(u64::from_str_radix(name.get(..16)?, 16).ok()?);
+        let id = Self(id_in_name(name)?);
         FileKind::ALL
             .into_iter()
             .find(|&kind| id.file_name(kind) == name)

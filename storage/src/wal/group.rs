@@ -13,7 +13,7 @@ use bytes::{Buf, BufMut};
 
 use crate::CommitNumber;
 use crate::changes::Changes;
-use crate::format::{BLOCK_BYTES, Malformed, salted_crc};
+use crate::format::{BLOCK_BYTES, Malformed, get_count, salted_crc};
 
 pub(super) const GROUP_HEADER_BYTES: usize = 32;
 pub(super) const FRAME_HEADER_BYTES: usize = 20;
@@ -48,9 +48,12 @@ impl GroupHeader {
         let intact = fields.starts_with(&salt.to_le_bytes())
             && crc.get_u32_le() == salted_crc(salt, offset, &[fields]);
         fields.advance(8);
-        intact.then(|| Self {
-            first: CommitNumber(fields.get_u64_le()),
-            synced: CommitNumber(fields.get_u64_le()),
+        if !intact {
+            return None;
+        }
+        Some(Self {
+            first: CommitNumber(get_count(&mut fields).ok()?),
+            synced: CommitNumber(get_count(&mut fields).ok()?),
             frame_bytes: fields.get_u32_le() as usize,
         })
     }
@@ -92,7 +95,7 @@ pub(super) fn decode_frame<'a>(
     let mut take = |length: usize| input.split_off(..length).ok_or(Malformed);
     let (fields, mut crc) = take(FRAME_HEADER_BYTES)?.split_at(FRAME_HEADER_BYTES - 4);
     let mut rest = fields;
-    let number = CommitNumber(rest.get_u64_le());
+    let number = CommitNumber(get_count(&mut rest)?);
     let (changes, payloads) = (
         take(rest.get_u32_le() as usize)?,
         take(rest.get_u32_le() as usize)?,

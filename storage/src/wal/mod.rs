@@ -35,7 +35,7 @@ impl WalFileId {
     }
 
     pub(crate) fn from_file_name(name: &str) -> Option<Self> {
-        let id = Self(u64::from_str_radix(name.get(..16)?, 16).ok()?);
+        let id = Self(format::id_in_name(name)?);
         (id.file_name() == name).then_some(id)
     }
 }

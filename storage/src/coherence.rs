@@ -1,0 +1,97 @@
+//! What must hold between the fields of a manifest.
+//!
+//! The engine indexes, loops and allocates by these numbers. A checksum shows only that they are what
+//! was written, so a manifest that contradicts itself counts as damaged.
+
+use std::collections::BTreeSet;
+
+use crate::format::{BLOCK_BYTES, MAX_COUNT};
+use crate::manifest::{Manifest, StoredLane};
+use crate::segment::{HEADER_BYTES, Segment};
+use crate::wal::Extent;
+use crate::{CommitNumber, Positions};
+
+impl Manifest {
+    pub(crate) fn is_coherent(&self) -> bool {
+        let counts = [
+            self.generation,
+            self.synced.0,
+            self.next_sequence.0,
+            self.next_segment.0,
+        ];
+        counts.into_iter().all(|count| count < MAX_COUNT)
+            && self.has_coherent_log()
+            && self.has_coherent_queues()
+    }
+
+    fn has_coherent_log(&self) -> bool {
+        let due = self.synced.next();
+        let earliest = if self.wal.is_empty() {
+            due
+        } else {
+            CommitNumber(1)
+        };
+        let mut salts = BTreeSet::new();
+        (earliest..=due).contains(&self.replay_from)
+            && (self.wal.iter())
+                .all(|extent| is_coherent_extent(extent) && salts.insert(extent.salt))
+    }
+
+    fn has_coherent_queues(&self) -> bool {
+        let mut files = BTreeSet::from_iter(&self.garbage);
+        let mut durable = self.queues.iter().filter(|(id, _)| id.is_durable());
+        durable.all(|(id, queue)| {
+            let mut segments = queue.lanes.iter().flat_map(|lane| &lane.segments);
+            id.number() < self.next_queue
+                && queue
+                    .lanes
+                    .is_sorted_by(|one, next| one.number < next.number)
+                && queue.lanes.iter().all(is_coherent_lane)
+                && segments
+                    .all(|segment| segment.id < self.next_segment && files.insert(&segment.id))
+        })
+    }
+}
+
+/// Its start may lie behind its end, once a commit has been larger than the file.
+fn is_coherent_extent(extent: &Extent) -> bool {
+    let is_boundary = |offset: u64| {
+        (BLOCK_BYTES..MAX_COUNT).contains(&offset) && offset.is_multiple_of(BLOCK_BYTES)
+    };
+    [extent.start, extent.end, extent.file_bytes]
+        .into_iter()
+        .all(is_boundary)
+        && extent.end <= extent.file_bytes
+        && extent.file_bytes > BLOCK_BYTES
+        && extent.file.0 < MAX_COUNT
+}
+
+fn is_coherent_lane(lane: &StoredLane) -> bool {
+    let segments = &lane.segments;
+    let is_stored = |set: &Positions| {
+        let in_files = segments
+            .iter()
+            .map(|segment| set.count(segment.positions.clone()).min(segment.records));
+        in_files.sum::<u64>() == set.len()
+    };
+    lane.end.0 < MAX_COUNT
+        && segments.iter().all(is_coherent_segment)
+        && segments.is_sorted_by(|one, next| one.positions.end <= next.positions.start)
+        && segments
+            .last()
+            .is_none_or(|last| last.positions.end <= lane.end)
+        && is_stored(&lane.live)
+        && is_stored(&lane.flagged)
+        && lane
+            .notes
+            .attempts
+            .iter()
+            .all(|(_, counted)| counted.len() <= lane.live.len())
+}
+
+fn is_coherent_segment(segment: &Segment) -> bool {
+    !segment.positions.is_empty()
+        && segment.bytes.end < MAX_COUNT
+        && segment.dead_bytes < MAX_COUNT
+        && segment.records <= segment.record_bytes() / HEADER_BYTES as u64
+}
