@@ -137,6 +137,16 @@ impl Task<'_> {
             note_hole(offset..segment.bytes.end, next..segment.positions.end);
         }
 
+        // Intact records can fill the file, and yet not be those that the manifest has.
+        if holes.is_empty()
+            && matches!(
+                self.cost(source, segment.positions.clone()),
+                Cost::Records { .. }
+            )
+        {
+            holes.push((segment.bytes.clone(), segment.positions.clone()));
+        }
+
         for (bytes, positions) in holes {
             let problem = match bytes.end > length {
                 true => "the file has been cut short",
