@@ -21,6 +21,9 @@ mod core;
 mod data_folder;
 mod definitions;
 mod error;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod http;
 mod hub;
 mod limits;

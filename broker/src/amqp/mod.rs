@@ -41,6 +41,23 @@ pub(crate) async fn serve(
     .await
 }
 
+/// Shakes hands as [`serve`] does, and leaves the rest to a driver that has no socket.
+#[cfg(feature = "fuzzing")]
+pub(crate) async fn greet(
+    hub: &Hub,
+    socket: &mut impl Socket,
+    arrival: &Arrival,
+) -> Option<crate::fuzzing::Greeted> {
+    let opened = handshake::run(hub, socket, arrival).await.ok()??;
+    let encoder = encoder::Encoder::new(&opened.terms);
+    let codec = (decoder::Decoder::new(opened.terms), encoder);
+    Some(crate::fuzzing::Greeted::new(
+        opened.client,
+        opened.input,
+        codec,
+    ))
+}
+
 /// A request's token is its method, which is all that a reply or a close has to name.
 fn token(method: MethodId) -> Token {
     Token(u64::from(method.class) << 16 | u64::from(method.method))

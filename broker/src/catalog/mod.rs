@@ -5,6 +5,8 @@ mod backup;
 mod change;
 pub(crate) mod checksum;
 mod contents;
+#[cfg(feature = "fuzzing")]
+mod in_memory;
 mod writer;
 
 use std::os::unix::fs::OpenOptionsExt;

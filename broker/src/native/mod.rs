@@ -39,6 +39,26 @@ pub(crate) async fn serve(
     .await
 }
 
+/// Takes a login as [`serve`] does, and leaves the rest to a driver that has no socket.
+#[cfg(feature = "fuzzing")]
+pub(crate) async fn greet(
+    hub: &Hub,
+    socket: &mut impl Socket,
+    arrival: &Arrival,
+) -> Option<crate::fuzzing::Greeted> {
+    let opened = login::run(hub, socket, arrival).await.ok()??;
+    let tokens = tokens::Tokens::default();
+    let codec = (
+        decoder::Decoder::new(tokens.clone()),
+        encoder::Encoder::new(tokens),
+    );
+    Some(crate::fuzzing::Greeted::new(
+        opened.client,
+        opened.input,
+        codec,
+    ))
+}
+
 impl From<native::Error> for Refusal {
     fn from(error: native::Error) -> Self {
         let code = ReplyCode::from_code(error.code() as u16);

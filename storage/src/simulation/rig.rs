@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 
 use super::disk::{Machine, SimulatedDisk, kind_of};
-use super::media::Content;
+use super::media::{Content, Node};
 use crate::maintenance::{Scope, Sweep};
+use crate::offline::ClosedStore;
 use crate::{CommitNumber, Fsync, GcThresholds, Options, Result, Store};
 
 /// Two levels, so that a power cut can forget a folder above the store.
@@ -105,6 +106,41 @@ impl Rig {
             disk,
             options,
         }
+    }
+
+    /// A disk with these files in the store's folder, and settings that suit a very small store.
+    pub fn with_files(files: &[(String, Vec<u8>)]) -> Self {
+        let mut rig = Self::new(Rng::with_seed(0));
+        rig.options.wal_file_bytes = 16 << 10;
+        rig.options.segment_bytes = 256 << 10;
+        rig.options.reserve_bytes = 0;
+        let mut machine = rig.disk.machine();
+        let media = &mut machine.media;
+        for (name, bytes) in files {
+            let path = format!("{FOLDER}/{name}");
+            for (end, _) in path.match_indices('/').skip(1) {
+                media.relink(vec![(path[..end].to_owned(), Some(Node::Folder))]);
+            }
+            media.relink(vec![(path, Some(Node::File(media.contents.len())))]);
+            media.contents.push(Content::durable(bytes.clone()));
+        }
+        media.settle();
+        drop(machine);
+        rig
+    }
+
+    /// Every file on the disk, with its path.
+    pub fn files(&self) -> Vec<(String, Vec<u8>)> {
+        let machine = self.disk.machine();
+        let files = machine.media.files();
+        files
+            .map(|(path, bytes)| (path.to_owned(), bytes.to_vec()))
+            .collect()
+    }
+
+    /// The store's folder, for a check or a repair.
+    pub fn lock(&self) -> Result<ClosedStore> {
+        ClosedStore::lock(FOLDER, self.options.clone())
     }
 
     /// Opens the store, in which nothing happens unless it is stepped.
