@@ -16,7 +16,7 @@ use crate::catalog::{Contents, DestinationRow};
 use crate::definitions::VhostDefinition;
 
 impl Core {
-    /// What has to be mended after a crash is left in the open commit and the effects.
+    /// What has to be mended after a crash is submitted to the store, or left in the effects.
     ///
     /// Fails with what in the catalog makes no sense.
     pub(crate) fn restore(store: Store, contents: Contents, now: Millis) -> Result<Self, Refusal> {
@@ -127,6 +127,8 @@ impl Core {
                 arguments: row.arguments,
             });
         }
+        // The first step may read from a queue that only this commit creates.
+        core.journal.submit();
         // Messages may have expired meanwhile.
         queues.into_values().for_each(|queue| core.stir(queue));
         Ok(core)
