@@ -237,6 +237,7 @@ impl Engine {
         state.statistics.log_written_bytes += writer.head().logged_bytes - logged_before;
         if sync {
             state.statistics.syncs.add(reached - written);
+            state.pipeline.timers.note_crowd(count, written..reached);
         }
         for Entry {
             number,

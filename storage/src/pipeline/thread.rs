@@ -1,5 +1,6 @@
 //! The background thread that writes the log when no caller does, and its deadlines.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use parking_lot::MutexGuard;
@@ -13,6 +14,12 @@ const REMOVAL_DELAY: Duration = Duration::from_millis(20);
 
 /// How long the log is quiet before it is sealed.
 const SEAL_DELAY: Duration = Duration::from_millis(20);
+
+/// After a slow sync of this many commits, the next group waits a little for company. Their writers
+/// have just been answered, and most are about to commit again.
+const CROWD: usize = 8;
+const SLOW_SYNC: Duration = Duration::from_millis(2);
+const PAUSE: Duration = Duration::from_millis(1);
 
 /// How often a writer that has no room looks again, should nothing wake it.
 pub(crate) const STALL_RETRY: Duration = Duration::from_millis(100);
@@ -31,6 +38,8 @@ pub(super) struct Timers {
     pending_since: Option<Instant>,
     unsynced_since: Option<Instant>,
     last_group: Option<Instant>,
+    /// The thread starts no group before this.
+    paused_until: Option<Instant>,
     /// Set while the thread sleeps: until when, if it has a deadline.
     asleep: Option<Option<Instant>>,
 }
@@ -43,6 +52,12 @@ impl Timers {
     pub(super) fn note_group(&mut self, now: Instant, took_all: bool) {
         self.last_group = Some(now);
         self.pending_since.take_if(|_| took_all);
+    }
+
+    /// After a group of `commits` that took this long to sync.
+    pub(super) fn note_crowd(&mut self, commits: usize, synced: Range<Instant>) {
+        let pauses = commits >= CROWD && synced.end - synced.start >= SLOW_SYNC;
+        self.paused_until = pauses.then(|| synced.end + PAUSE);
     }
 
     /// After a group that was begun at `started`.
@@ -131,12 +146,30 @@ impl Engine {
         let timers = &pipeline.timers;
         match timers.pending_since {
             _ if pipeline.is_writing() => None,
-            Some(since) if timers.urgent > pipeline.progress.reached => Some(since),
+            Some(since) if timers.urgent > pipeline.progress.reached => {
+                timers.paused_until.max(Some(since))
+            }
             Some(since) => Some(since + REMOVAL_DELAY),
             None => timers
                 .last_group
                 .filter(|_| pipeline.wants_seal())
                 .map(|last| last + SEAL_DELAY),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_crowd_on_a_slow_disk_makes_the_next_group_wait() {
+        let (mut timers, start) = (Timers::default(), Instant::now());
+        timers.note_crowd(CROWD, start..start + SLOW_SYNC);
+        assert_eq!(timers.paused_until, Some(start + SLOW_SYNC + PAUSE));
+        timers.note_crowd(CROWD, start..start + SLOW_SYNC / 2);
+        assert_eq!(timers.paused_until, None);
+        timers.note_crowd(CROWD - 1, start..start + SLOW_SYNC);
+        assert_eq!(timers.paused_until, None);
     }
 }
