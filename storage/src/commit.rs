@@ -228,7 +228,8 @@ pub(crate) struct Draft {
     /// Maps a lane to its index in `changes.lanes`. The first `SEARCHED_LANES` are not in the map,
     /// because a linear search finds them faster.
     indices: HashMap<LaneId, usize>,
-    /// The index of the most recently used lane, which is likely to be used next.
+    /// The index of the most recently used lane, which is likely to be used next. In a fan-out, the
+    /// lane after it is.
     latest: usize,
 }
 
@@ -249,10 +250,10 @@ impl Draft {
 
     #[inline]
     fn lane(&mut self, lane: LaneId) -> &mut LaneChange {
-        let latest = self.changes.lanes.get(self.latest);
-        if latest.is_none_or(|change| change.lane != lane) {
-            self.latest = self.index_of(lane);
-        }
+        let lanes = &self.changes.lanes;
+        let is_at = |index: &usize| lanes.get(*index).is_some_and(|change| change.lane == lane);
+        let likely = [self.latest, self.latest + 1].into_iter().find(is_at);
+        self.latest = likely.unwrap_or_else(|| self.index_of(lane));
         &mut self.changes.lanes[self.latest]
     }
 

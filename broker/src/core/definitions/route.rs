@@ -64,8 +64,10 @@ impl Definitions {
         origin: Origin,
         work: &Work,
     ) -> Result {
-        let with_copies = origin != Origin::Broker { rekeyed: true };
-        let input = RoutingInput::new(message, properties, with_copies)?;
+        let mut input = RoutingInput::new(message, properties);
+        if origin != (Origin::Broker { rekeyed: true }) {
+            input.add_extra_keys()?;
+        }
         route.delay_ms = message.delay_ms;
         route.delays_queues = message.delay_ms > 0;
         route.has_bcc = input.has_bcc;

@@ -245,23 +245,25 @@ pub(crate) struct RoutingInput<'a> {
 }
 
 impl<'a> RoutingInput<'a> {
-    /// The `CC` and `BCC` headers add routing keys only if `with_copies` is set.
     #[inline]
-    pub(crate) fn new(
-        message: &Message<'a>,
-        properties: &'a Properties<'a>,
-        with_copies: bool,
-    ) -> Result<Self> {
-        let headers = properties.headers.filter(|_| with_copies);
-        let (extra_keys, has_bcc) = headers.map(extra_keys).transpose()?.unwrap_or_default();
-        Ok(Self {
+    pub(crate) fn new(message: &Message<'a>, properties: &'a Properties<'a>) -> Self {
+        Self {
             key: message.routing_key,
-            extra_keys,
-            has_bcc,
+            extra_keys: Vec::new(),
+            has_bcc: false,
             properties,
             headers: OnceCell::new(),
             property_bytes: message.properties.len(),
-        })
+        }
+    }
+
+    /// Adds the routing keys of the `CC` and `BCC` headers.
+    #[inline]
+    pub(crate) fn add_extra_keys(&mut self) -> Result {
+        if let Some(headers) = self.properties.headers {
+            (self.extra_keys, self.has_bcc) = extra_keys(headers)?;
+        }
+        Ok(())
     }
 
     #[inline]
