@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use mq_proto::amqp::Table;
 use rusqlite::{Connection, ToSql, params};
 
-use crate::definitions::{PermissionDefinition, PolicyDefinition, UserDefinition, VhostDefinition};
+use crate::definitions::{
+    ExchangeDefinition, PermissionDefinition, PolicyDefinition, QueueDefinition, UserDefinition,
+    VhostDefinition,
+};
 
 /// Counts the changes since the broker started. The default stands for none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,38 +32,20 @@ pub(crate) enum Change {
     /// Also removes its exchanges, permissions and policies. Its queues must have been removed
     /// first.
     RemoveVhost(Arc<str>),
-    AddExchange(ExchangeRow),
+    AddExchange(ExchangeDefinition),
     /// Also removes its bindings.
     RemoveExchange {
         vhost: Arc<str>,
         name: Arc<str>,
     },
-    AddQueue(QueueRow),
+    /// The number is the queue's id, here and in the store.
+    AddQueue(u64, QueueDefinition),
     /// Also removes its bindings, and leaves a tombstone.
     RemoveQueue(u64),
     /// Removes a tombstone.
     ForgetQueue(u64),
     AddBinding(BindingRow),
     RemoveBinding(BindingRow),
-}
-
-#[derive(Debug)]
-pub(crate) struct ExchangeRow {
-    pub vhost: Arc<str>,
-    pub name: Arc<str>,
-    pub kind: String,
-    pub auto_delete: bool,
-    pub internal: bool,
-    pub arguments: Table,
-}
-
-#[derive(Debug)]
-pub(crate) struct QueueRow {
-    pub id: u64,
-    pub vhost: Arc<str>,
-    pub name: Arc<str>,
-    pub auto_delete: bool,
-    pub arguments: Table,
 }
 
 #[derive(Debug)]
@@ -97,8 +81,10 @@ impl Change {
     /// An estimate of the disk space that the change takes.
     pub(crate) fn added_bytes(&self) -> u64 {
         match self {
-            Self::AddExchange(ExchangeRow { arguments, .. })
-            | Self::AddQueue(QueueRow { arguments, .. }) => row_bytes(arguments.to_bytes().len()),
+            Self::AddExchange(ExchangeDefinition { arguments, .. })
+            | Self::AddQueue(_, QueueDefinition { arguments, .. }) => {
+                row_bytes(arguments.to_bytes().len())
+            }
             Self::AddBinding(row) => row_bytes(row.key.len() + row.arguments.len()),
             Self::PutUser(_) | Self::PutPermission(_) | Self::PutPolicy(_) | Self::PutVhost(_) => {
                 row_bytes(0)
@@ -177,11 +163,11 @@ impl Change {
                 &format!("DELETE FROM exchanges WHERE id = {}", exchange_id("?2")),
                 params![vhost, name],
             ),
-            Self::AddQueue(row) => run(
+            Self::AddQueue(id, row) => run(
                 &format!("INSERT INTO queues VALUES (?2, {VHOST}, ?3, ?4, ?5)"),
                 params![
                     row.vhost,
-                    row.id.cast_signed(),
+                    id.cast_signed(),
                     row.name,
                     row.auto_delete,
                     row.arguments.to_bytes()

@@ -1,12 +1,15 @@
 //! Reads the whole catalog.
 
+use std::collections::BTreeMap;
+
 use mq_proto::amqp::{RawTable, Table};
 use rusqlite::types::Type;
 use rusqlite::{Connection, Result, Row};
 
-use super::change::{BindingRow, DestinationRow, ExchangeRow, QueueRow};
+use super::change::{BindingRow, DestinationRow};
 use crate::definitions::{
-    Password, PermissionDefinition, PolicyDefinition, UserDefinition, VhostDefinition,
+    ExchangeDefinition, Password, PermissionDefinition, PolicyDefinition, QueueDefinition,
+    UserDefinition, VhostDefinition,
 };
 
 #[derive(Debug)]
@@ -20,9 +23,9 @@ pub(crate) struct Contents {
     pub vhosts: Vec<VhostDefinition>,
     pub permissions: Vec<PermissionDefinition>,
     pub policies: Vec<PolicyDefinition>,
-    pub exchanges: Vec<ExchangeRow>,
-    /// In the order of their ids.
-    pub queues: Vec<QueueRow>,
+    pub exchanges: Vec<ExchangeDefinition>,
+    /// By id.
+    pub queues: BTreeMap<u64, QueueDefinition>,
     pub tombstones: Vec<u64>,
     pub bindings: Vec<BindingRow>,
 }
@@ -91,7 +94,8 @@ impl Contents {
                 })
             })?,
             exchanges: rows(catalog, &exchanges, |row| {
-                Ok(ExchangeRow {
+                Ok(ExchangeDefinition {
+                    durable: true,
                     vhost: row.get(0)?,
                     name: row.get(1)?,
                     kind: row.get(2)?,
@@ -100,15 +104,16 @@ impl Contents {
                     arguments: table(row, 5)?,
                 })
             })?,
-            queues: rows(catalog, &queues, |row| {
-                Ok(QueueRow {
+            queues: BTreeMap::from_iter(rows(catalog, &queues, |row| {
+                let queue = QueueDefinition {
                     vhost: row.get(0)?,
                     name: row.get(1)?,
-                    id: id(row, 2)?,
+                    durable: true,
                     auto_delete: row.get(3)?,
                     arguments: table(row, 4)?,
-                })
-            })?,
+                };
+                Ok((id(row, 2)?, queue))
+            })?),
             tombstones: rows(catalog, "SELECT queue_id FROM tombstones", |row| id(row, 0))?,
             bindings: rows(catalog, BINDINGS, |row| {
                 let destination = match row.get(3)? {

@@ -21,9 +21,7 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Transaction, ffi};
 
 pub(crate) use backup::Backup;
-pub(crate) use change::{
-    BindingRow, Change, ChangeNumber, DestinationRow, ExchangeRow, QueueRow, row_bytes,
-};
+pub(crate) use change::{BindingRow, Change, ChangeNumber, DestinationRow, row_bytes};
 pub(crate) use contents::{Contents, rows};
 pub(crate) use writer::CatalogWriter;
 

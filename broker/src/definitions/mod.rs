@@ -133,6 +133,18 @@ pub(crate) struct QueueDefinition {
     pub arguments: Table,
 }
 
+impl QueueDefinition {
+    pub(crate) fn durable(vhost: &str, name: &str, arguments: Table) -> Self {
+        Self {
+            name: name.into(),
+            vhost: vhost.into(),
+            durable: true,
+            auto_delete: false,
+            arguments,
+        }
+    }
+}
+
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub(crate) struct ExchangeDefinition {
     pub name: Arc<str>,
@@ -147,6 +159,20 @@ pub(crate) struct ExchangeDefinition {
     pub internal: bool,
     #[serde(default, with = "table")]
     pub arguments: Table,
+}
+
+impl ExchangeDefinition {
+    pub(crate) fn durable(vhost: &str, name: &str, kind: &str, arguments: Table) -> Self {
+        Self {
+            name: name.into(),
+            vhost: vhost.into(),
+            kind: kind.to_owned(),
+            durable: true,
+            auto_delete: false,
+            internal: false,
+            arguments,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]

@@ -18,6 +18,7 @@ use mq_storage::offline::{CheckedStore, ClosedStore, Cost, Finding, Owner, Queue
 use crate::Error;
 use crate::catalog::{self, Contents};
 use crate::core::offline_format;
+use crate::definitions::QueueDefinition;
 use catalog_copy::CatalogCopy;
 
 pub use crate::core::offline_format::Holds;
@@ -76,7 +77,9 @@ impl<'a> Inspection<'a> {
             .into_iter()
             .chain(&salvaged)
             .flat_map(|contents| &contents.queues);
-        let labels = rows.map(|row| (row.id, reconcile::label_of(row))).collect();
+        let labels = rows
+            .map(|(&id, row)| (id, reconcile::label_of(row)))
+            .collect();
         let checked = store.check(&StoreOwner {
             labels,
             has_envelopes: false,
@@ -122,7 +125,7 @@ impl<'a> Inspection<'a> {
     /// The queues and the delayed exchanges, by virtual host and name.
     pub fn queues(&self) -> Vec<Queue> {
         let rows = self.contents().into_iter().flat_map(|all| &all.queues);
-        let names = rows.map(|row| (row.id, (&*row.vhost, &*row.name)));
+        let names = rows.map(|(&id, row)| (id, (&*row.vhost, &*row.name)));
         let names: BTreeMap<_, _> = names.collect();
         let deleted = self.deleted_queues();
         let wanted = self
@@ -144,7 +147,7 @@ impl<'a> Inspection<'a> {
 
     /// What is wrong. With no finding, a broker starts and serves every message.
     pub fn findings(&self) -> Vec<Finding> {
-        let lost = self.lost_queues().into_iter().map(|row| {
+        let lost = self.lost_queues().into_iter().map(|(_, row)| {
             let queue = reconcile::describe(&row.vhost, &row.name);
             let problem = format!("{queue} is gone from the store");
             (problem, Cost::Other("any messages that it held"))
@@ -173,8 +176,8 @@ impl<'a> Inspection<'a> {
         let rebuilt = successor.as_ref().map(|(contents, _)| contents);
         let mut missing = Vec::new();
         if !is_healthy && let Some(contents) = rebuilt.or(self.contents()) {
-            for row in reconcile::unstored(contents, &self.stored) {
-                missing.push((QueueId::durable(row.id), reconcile::label_of(row)));
+            for (id, row) in reconcile::unstored(contents, &self.stored) {
+                missing.push((QueueId::durable(id), reconcile::label_of(row)));
             }
         }
         let owner = StoreOwner {
@@ -216,12 +219,12 @@ impl<'a> Inspection<'a> {
 
     /// The rows whose queues the store has lost. A row that is newer than every stored queue does
     /// not count, since a crash can come between storing the row and creating the queue.
-    fn lost_queues(&self) -> Vec<&catalog::QueueRow> {
+    fn lost_queues(&self) -> Vec<(u64, &QueueDefinition)> {
         let mut rows = self.contents().map_or_else(Vec::new, |contents| {
             reconcile::unstored(contents, &self.stored)
         });
-        rows.retain(|row| {
-            !self.checked.store_exists() || row.id < self.checked.next_queue_id().number()
+        rows.retain(|&(id, _)| {
+            !self.checked.store_exists() || id < self.checked.next_queue_id().number()
         });
         rows
     }

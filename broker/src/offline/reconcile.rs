@@ -9,8 +9,9 @@ use mq_storage::offline::{Cost, QueueReport};
 
 use super::salvage::Salvage;
 use crate::Error;
-use crate::catalog::{Contents, QueueRow};
+use crate::catalog::Contents;
 use crate::core::offline_format;
+use crate::definitions::QueueDefinition;
 
 const DEFAULT_VHOST: &str = "/";
 
@@ -27,7 +28,7 @@ pub(super) fn describe(vhost: &str, name: &str) -> String {
     }
 }
 
-pub(super) fn label_of(row: &QueueRow) -> String {
+pub(super) fn label_of(row: &QueueDefinition) -> String {
     offline_format::label(&row.vhost, &row.name)
 }
 
@@ -38,29 +39,32 @@ fn recovered_name(name: &str, id: u64) -> String {
     format!("{}{suffix}", &name[..name.floor_char_boundary(max_length)])
 }
 
-fn matches(row: &QueueRow, queue: &QueueReport) -> bool {
+fn matches(row: &QueueDefinition, queue: &QueueReport) -> bool {
     let (vhost, name) = vhost_and_name(queue);
-    *row.vhost == *vhost && (*row.name == *name || *row.name == recovered_name(name, row.id))
+    *row.vhost == *vhost
+        && (*row.name == *name || *row.name == recovered_name(name, queue.id.number()))
 }
 
 /// The stored queues that have not been deleted, each with its row if it has one.
 fn pair<'a>(
     contents: &'a Contents,
     stored: &'a [QueueReport],
-) -> impl DoubleEndedIterator<Item = (&'a QueueReport, Option<&'a QueueRow>)> {
-    let rows: BTreeMap<_, _> = contents.queues.iter().map(|row| (row.id, row)).collect();
+) -> impl DoubleEndedIterator<Item = (&'a QueueReport, Option<&'a QueueDefinition>)> {
     let tombstones: BTreeSet<_> = contents.tombstones.iter().collect();
     let paired = stored
         .iter()
-        .map(move |queue| (queue, rows.get(&queue.id.number()).copied()));
+        .map(move |queue| (queue, contents.queues.get(&queue.id.number())));
     paired.filter(move |(queue, row)| row.is_some() || !tombstones.contains(&queue.id.number()))
 }
 
 /// The rows whose queues the store does not have.
-pub(super) fn unstored<'a>(contents: &'a Contents, stored: &[QueueReport]) -> Vec<&'a QueueRow> {
+pub(super) fn unstored<'a>(
+    contents: &'a Contents,
+    stored: &[QueueReport],
+) -> Vec<(u64, &'a QueueDefinition)> {
     let ids: BTreeSet<_> = stored.iter().map(|queue| queue.id.number()).collect();
-    let rows = contents.queues.iter();
-    rows.filter(|row| !ids.contains(&row.id)).collect()
+    let rows = contents.queues.iter().map(|(&id, row)| (id, row));
+    rows.filter(|(id, _)| !ids.contains(id)).collect()
 }
 
 /// The queues that were deleted, and that the store has yet to drop.
@@ -72,7 +76,7 @@ pub(super) fn deleted(contents: &Contents, stored: &[QueueReport]) -> Vec<QueueI
 
 /// What the catalog gets wrong about the stored queues.
 pub(super) fn faults(contents: &Contents, stored: &[QueueReport]) -> Vec<(String, Cost)> {
-    let fault = |(queue, row): (&QueueReport, Option<&QueueRow>)| {
+    let fault = |(queue, row): (&QueueReport, Option<&QueueDefinition>)| {
         let (vhost, name) = vhost_and_name(queue);
         let (problem, cost) = match row {
             Some(row) if matches(row, queue) => return None,
@@ -101,7 +105,7 @@ pub(super) fn reconcile(new: &Salvage, stored: &[QueueReport]) -> Result<Content
     }
     let mut vacant: BTreeMap<_, _> = unstored(&contents, stored)
         .into_iter()
-        .map(|row| (label_of(row), row.id))
+        .map(|(id, row)| (label_of(row), id))
         .collect();
     // Newest first: of two queues with one name, the older was deleted.
     for (queue, row) in pair(&contents, stored).rev() {

@@ -9,8 +9,9 @@ use tempfile::TempDir;
 
 use crate::Error;
 use crate::catalog::checksum::{self, CatalogTable};
-use crate::catalog::{Catalog, Change, Contents, ExchangeRow, QueueRow, rows};
+use crate::catalog::{Catalog, Change, Contents, rows};
 use crate::core::offline_format;
+use crate::definitions::{ExchangeDefinition, QueueDefinition};
 
 /// How many consecutive row ids are tried after a damaged page, before the steps get longer.
 const LINEAR_PROBES: u32 = 4096;
@@ -80,22 +81,20 @@ impl Salvage {
         self.ensure_vhost(vhost)?;
         self.run(|new| {
             let rename = "UPDATE OR IGNORE queues SET vhost_id = (SELECT id FROM vhosts WHERE name = ?2), name = ?3 WHERE id = ?1";
-            let row = QueueRow { id, vhost: vhost.into(), name: name.into(), auto_delete: false, arguments: Table::new() };
-            Ok(new.execute(rename, params![id.cast_signed(), vhost, name])? > 0 || unless_refused(Change::AddQueue(row).apply(new))?)
+            let row = QueueDefinition::durable(vhost, name, Table::new());
+            Ok(new.execute(rename, params![id.cast_signed(), vhost, name])? > 0 || unless_refused(Change::AddQueue(id, row).apply(new))?)
         })
     }
 
     /// Adds a virtual host and its built-in exchanges, where they are missing.
     pub(super) fn ensure_vhost(&self, vhost: &str) -> Result<(), Error> {
         let mut exchanges = offline_format::builtin_exchanges().map(|(name, kind)| {
-            Change::AddExchange(ExchangeRow {
-                vhost: vhost.into(),
-                name: name.into(),
-                kind,
-                auto_delete: false,
-                internal: false,
-                arguments: Table::new(),
-            })
+            Change::AddExchange(ExchangeDefinition::durable(
+                vhost,
+                name,
+                &kind,
+                Table::new(),
+            ))
         });
         self.run(|new| {
             new.execute("INSERT OR IGNORE INTO vhosts (name) VALUES (?1)", [vhost])?;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use mq_proto::amqp::{SHORT_STR_MAX, Table};
 
-use crate::catalog::{Change, ChangeNumber, ExchangeRow};
+use crate::catalog::{Change, ChangeNumber};
 use crate::core::api::{
     BrokerError, DeclareExchange, Dialect, ExchangeKey, QueueKey, Resource, Result, VhostKey,
     ensure,
@@ -14,7 +14,7 @@ use crate::core::definitions::{
 };
 use crate::core::routing::{Kind, Router, keys};
 use crate::core::step::{Context, Work};
-use crate::definitions::PolicyDefinition;
+use crate::definitions::{ExchangeDefinition, PolicyDefinition};
 
 /// Every virtual host has these, beside the default exchange.
 pub(crate) const BUILTIN: [(&str, Kind); 5] = [
@@ -185,6 +185,19 @@ impl Definitions {
         Ok(self.create_exchange(vhost, name.into(), spec, cx))
     }
 
+    pub(crate) fn exchange_definition(&self, key: ExchangeKey) -> ExchangeDefinition {
+        let exchange = &self.exchanges[key];
+        ExchangeDefinition {
+            name: exchange.name.clone(),
+            vhost: self.vhosts[exchange.vhost].name.clone(),
+            kind: exchange.spec.kind.to_string(),
+            durable: exchange.spec.durable,
+            auto_delete: exchange.spec.auto_delete,
+            internal: exchange.spec.internal,
+            arguments: exchange.spec.arguments.clone(),
+        }
+    }
+
     /// Adds an exchange that has been checked, and records it if it is durable.
     pub(super) fn create_exchange(
         &mut self,
@@ -194,17 +207,10 @@ impl Definitions {
         cx: &mut Context,
     ) -> ExchangeKey {
         let durable = spec.durable;
-        if durable {
-            cx.record(Change::AddExchange(ExchangeRow {
-                vhost: self.vhosts[vhost].name.clone(),
-                name: name.clone(),
-                kind: spec.kind.to_string(),
-                auto_delete: spec.auto_delete,
-                internal: spec.internal,
-                arguments: spec.arguments.clone(),
-            }));
-        }
         let key = self.add_exchange(vhost, name, spec, &cx.work);
+        if durable {
+            cx.record(Change::AddExchange(self.exchange_definition(key)));
+        }
         self.attach_delay_queue(key, true, cx);
         if durable {
             // This covers the row of the delay queue too.

@@ -51,11 +51,11 @@ impl Definitions {
             self.add_exchange(self.find_vhost(&row.vhost)?, row.name, spec, &cx.work);
         }
         let mut queues = BTreeMap::new();
-        for row in contents.queues {
+        for (id, row) in contents.queues {
             let spec = QueueSpec::new(true, row.auto_delete, None, row.arguments, None);
-            let key = self.add_queue(self.find_vhost(&row.vhost)?, row.name, row.id, spec);
+            let key = self.add_queue(self.find_vhost(&row.vhost)?, row.name, id, spec);
             self.apply_queue_policy(key, &cx.work);
-            queues.insert(row.id, key);
+            queues.insert(id, key);
         }
         for exchange in self.exchanges.keys().collect::<Vec<_>>() {
             self.attach_delay_queue(exchange, false, cx);

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use mq_proto::amqp::{ReplyCode, Table};
 use mq_storage::QueueId;
 
-use crate::catalog::{Change, ChangeNumber, QueueRow};
+use crate::catalog::{Change, ChangeNumber};
 use crate::core::api::{
     BrokerError, ConnectionKey, DeclareQueue, QueueKey, Resource, Result, VhostKey,
 };
 use crate::core::definitions::{Access, Action, Bindings, Definitions, Right, arguments};
 use crate::core::step::{AfterCatalog, Context};
-use crate::definitions::PolicyDefinition;
+use crate::definitions::{PolicyDefinition, QueueDefinition};
 
 /// A delay queue holds the messages of a delayed exchange. Its name is this prefix and the exchange's name.
 pub(crate) const DELAY_QUEUE_PREFIX: &str = "amq.delayed.";
@@ -125,6 +125,17 @@ impl Definitions {
         self.queues.get(key)
     }
 
+    pub(crate) fn queue_definition(&self, key: QueueKey) -> QueueDefinition {
+        let queue = &self.queues[key];
+        QueueDefinition {
+            name: queue.name.clone(),
+            vhost: self.vhosts[queue.vhost].name.clone(),
+            durable: queue.spec.durable,
+            auto_delete: queue.spec.auto_delete,
+            arguments: queue.spec.arguments.clone(),
+        }
+    }
+
     pub(crate) fn queue_resource(&self, key: QueueKey) -> Resource<'_> {
         let queue = &self.queues[key];
         self.vhosts[queue.vhost].queue(&queue.name)
@@ -205,17 +216,10 @@ impl Definitions {
     ) -> QueueKey {
         let key = self.add_queue(vhost, name, cx.catalog.next_queue, spec);
         cx.catalog.next_queue += 1;
-        let queue = &mut self.queues[key];
-        if let Some(id) = queue.durable_id() {
-            let row = QueueRow {
-                id: queue.number,
-                vhost: self.vhosts[vhost].name.clone(),
-                name: queue.name.clone(),
-                auto_delete: queue.spec.auto_delete,
-                arguments: queue.spec.arguments.clone(),
-            };
-            let after = AfterCatalog::Create(id, store_label(&row.vhost, &row.name));
-            queue.declared = cx.record_then(Change::AddQueue(row), after);
+        if let Some(id) = self.queues[key].durable_id() {
+            let queue = self.queue_definition(key);
+            let after = AfterCatalog::Create(id, store_label(&queue.vhost, &queue.name));
+            self.queues[key].declared = cx.record_then(Change::AddQueue(id.number(), queue), after);
         }
         self.actions.push(Action::StartQueue(key));
         self.apply_queue_policy(key, &cx.work);

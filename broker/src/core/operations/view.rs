@@ -200,13 +200,7 @@ impl Core {
         let spec = &declared.spec;
         (!declared.deleting).then(|| QueueView {
             effective_arguments: self.definitions.effective_arguments(key).into_owned(),
-            definition: QueueDefinition {
-                name: declared.name.clone(),
-                vhost: self.definitions.vhost(declared.vhost).name.clone(),
-                durable: spec.durable,
-                auto_delete: spec.auto_delete,
-                arguments: spec.arguments.clone(),
-            },
+            definition: self.definitions.queue_definition(key),
             exclusive: spec.owner.is_some(),
             is_quorum: spec.is_quorum(),
             policy: declared.policy.clone(),
@@ -227,18 +221,9 @@ impl Core {
 
     fn view_exchange(&self, key: ExchangeKey) -> Option<ExchangeView> {
         let exchange = self.definitions.get_exchange(key)?;
-        let definition = ExchangeDefinition {
-            name: exchange.name.clone(),
-            vhost: self.definitions.vhost(exchange.vhost).name.clone(),
-            kind: exchange.spec.kind.to_string(),
-            durable: exchange.spec.durable,
-            auto_delete: exchange.spec.auto_delete,
-            internal: exchange.spec.internal,
-            arguments: exchange.spec.arguments.clone(),
-        };
         let delay_queue = exchange.delay_queue.map(|key| &self.queues[key]);
         Some(ExchangeView {
-            definition,
+            definition: self.definitions.exchange_definition(key),
             delayed: delay_queue.map(|queue| queue.backlog().delayed()),
             policy: exchange.policy.clone(),
         })

@@ -5,10 +5,10 @@
 
 use mq_proto::amqp::{Table, Value};
 
-use crate::catalog::{BindingRow, Catalog, Change, DestinationRow, ExchangeRow, QueueRow};
+use crate::catalog::{BindingRow, Catalog, Change, DestinationRow};
 use crate::core::Settlement;
 use crate::core::definitions::DELAY_QUEUE_PREFIX;
-use crate::definitions::VhostDefinition;
+use crate::definitions::{ExchangeDefinition, QueueDefinition, VhostDefinition};
 
 pub(super) const DIRECT: &str = "now";
 pub(super) const DELAYED: &str = "later";
@@ -149,21 +149,10 @@ impl QueuePair {
 }
 
 pub(super) fn catalog(window_ms: u64) -> Catalog {
-    let queue_row = |id, name: &str, arguments| QueueRow {
-        id,
-        vhost: "/".into(),
-        name: name.into(),
-        auto_delete: false,
-        arguments,
+    let queue_row = |id, name: &str, arguments| {
+        Change::AddQueue(id, QueueDefinition::durable("/", name, arguments))
     };
-    let exchange = |name: &str, kind: &str, arguments| ExchangeRow {
-        vhost: "/".into(),
-        name: name.into(),
-        kind: kind.into(),
-        auto_delete: false,
-        internal: false,
-        arguments,
-    };
+    let exchange = |name, kind, arguments| ExchangeDefinition::durable("/", name, kind, arguments);
     let binding = |source: &str, id, key: &str| BindingRow {
         vhost: "/".into(),
         source: source.into(),
@@ -201,7 +190,7 @@ pub(super) fn catalog(window_ms: u64) -> Catalog {
         default_queue_type: None,
     })];
     changes.extend(exchanges.map(Change::AddExchange));
-    changes.extend(queues.into_iter().map(Change::AddQueue));
+    changes.extend(queues);
     changes.extend(bindings.into_iter().map(Change::AddBinding));
     let mut catalog = Catalog::in_memory().unwrap();
     catalog.store_at_once(&changes).unwrap();

@@ -66,7 +66,7 @@ impl Process {
         model.restart(kept);
         let contents = catalog.contents().unwrap();
         for id in store.queues().iter().map(|queue| queue.id.number()) {
-            let has_row = contents.queues.iter().any(|row| row.id == id);
+            let has_row = contents.queues.contains_key(&id);
             assert!(
                 has_row || contents.tombstones.contains(&id),
                 "queue {id} is in no catalog"
