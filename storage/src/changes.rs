@@ -9,9 +9,10 @@ use std::sync::Arc;
 use bytes::{Buf, BufMut};
 
 use crate::format::{Malformed, get_count, get_list, get_text, put_bytes, put_list};
+use crate::segment::footprint;
 use crate::{LaneId, Position, QueueId, Sequence};
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Changes {
     /// The sequence of the append whose `order` is 0.
     pub first_sequence: Sequence,
@@ -19,9 +20,11 @@ pub(crate) struct Changes {
     /// One entry per lane.
     pub lanes: Vec<LaneChange>,
     pub drops: Vec<QueueId>,
+    /// Empty if the commit has no [attachment](crate::Attachment).
+    pub attachment: Vec<u8>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct LaneChange {
     pub lane: LaneId,
     /// The position of the first of `slots`.
@@ -51,7 +54,7 @@ impl Slot {
 
 impl Changes {
     pub(crate) fn is_empty(&self) -> bool {
-        self.creates.is_empty() && self.lanes.is_empty() && self.drops.is_empty()
+        self.lanes.is_empty() && self.only_removes()
     }
 
     /// Whether the commit only removes records, or sets counters and attempt counts. Callers seldom
@@ -59,13 +62,34 @@ impl Changes {
     pub(crate) fn only_removes(&self) -> bool {
         let only_removes =
             |change: &LaneChange| change.slots.is_empty() && change.delivery_mark.is_none();
-        self.creates.is_empty() && self.drops.is_empty() && self.lanes.iter().all(only_removes)
+        self.creates.is_empty()
+            && self.drops.is_empty()
+            && self.attachment.is_empty()
+            && self.lanes.iter().all(only_removes)
+    }
+
+    fn slots(&self) -> impl Iterator<Item = &Slot> {
+        self.lanes.iter().flat_map(|change| &change.slots)
+    }
+
+    /// The disk space that the appended records take in segments.
+    pub(crate) fn footprint(&self) -> u64 {
+        self.slots()
+            .map(|slot| footprint(slot.length as usize, 1))
+            .sum()
+    }
+
+    /// The sequence after those of the appended records.
+    pub(crate) fn end_sequence(&self) -> Sequence {
+        let last = self.lanes.iter().filter_map(|change| change.slots.last());
+        let appends = last.map(|slot| u64::from(slot.order) + 1).max();
+        Sequence(self.first_sequence.0 + appends.unwrap_or(0))
     }
 
     pub(crate) fn encoded_bytes(&self) -> usize {
         let creates: usize = self.creates.iter().map(|(_, name)| 12 + name.len()).sum();
         let lanes: usize = self.lanes.iter().map(LaneChange::encoded_bytes).sum();
-        20 + creates + lanes + 8 * self.drops.len()
+        20 + creates + lanes + 8 * self.drops.len() + self.attachment.len()
     }
 
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
@@ -76,6 +100,7 @@ impl Changes {
         });
         put_list(out, &self.lanes, |out, change| change.encode(out));
         put_list(out, &self.drops, |out, queue| out.put_u64_le(queue.0));
+        out.put_slice(&self.attachment);
     }
 
     pub(crate) fn decode(mut input: &[u8], payload_bytes: usize) -> Result<Self, Malformed> {
@@ -87,6 +112,7 @@ impl Changes {
             })?,
             lanes: get_list(input, |input| LaneChange::decode(input, payload_bytes))?,
             drops: get_list(input, get_queue)?,
+            attachment: input.to_vec(),
         })
     }
 }

@@ -4,8 +4,11 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 
+use crate::batch::Batch;
 use crate::changes::{Changes, LaneChange, Slot};
-use crate::{Error, LaneId, Position, QueueId, Result, segment};
+use crate::payloads::PayloadBuffer;
+use crate::segment::footprint;
+use crate::{Bytes, Error, LaneId, Position, QueueId, Result};
 
 /// The largest encoded size of a commit, and therefore of a record: 1 GiB.
 pub const MAX_COMMIT_BYTES: usize = 1 << 30;
@@ -64,15 +67,8 @@ impl Commit {
     /// Only a buffer's capacity is used, and its contents are discarded. A buffer is ignored if the
     /// commit already has payload bytes of that kind.
     pub fn set_payload_buffers(&mut self, durable: Vec<u8>, transient: Vec<u8>) {
-        for (draft, mut buffer) in [
-            (&mut self.durable, durable),
-            (&mut self.transient, transient),
-        ] {
-            if draft.payloads.is_empty() {
-                buffer.clear();
-                draft.payloads = buffer;
-            }
-        }
+        self.durable.payloads.adopt(durable);
+        self.transient.payloads.adopt(transient);
     }
 
     /// Whether the commit holds no operation.
@@ -98,20 +94,38 @@ impl Commit {
     /// to the WAL only once.
     #[inline]
     pub fn append(&mut self, lanes: &[LaneId], parts: &[&[u8]]) {
-        let length: usize = parts.iter().map(|part| part.len()).sum();
+        let length = parts.iter().map(|part| part.len()).sum();
+        let expected_bytes = self.expected_bytes;
+        self.add_record(lanes, length, |payloads| {
+            payloads.copy(parts, length, expected_bytes)
+        });
+    }
+
+    /// Like [`append`](Self::append), but keeps `payload` instead of copying it. Use it for a large
+    /// record that fills most of its buffer.
+    pub fn append_shared(&mut self, lanes: &[LaneId], payload: &Bytes) {
+        self.add_record(lanes, payload.len(), |payloads| {
+            payloads.share(payload.clone())
+        });
+    }
+
+    #[inline]
+    fn add_record(&mut self, lanes: &[LaneId], length: usize, add: impl Fn(&mut PayloadBuffer)) {
         let held = usize::max(self.durable.payloads.len(), self.transient.payloads.len());
         if !self.admits("a commit", held + length, MAX_COMMIT_BYTES) {
             return;
         }
         let order = self.appends;
-        let expected_bytes = self.expected_bytes;
         self.appends += 1;
         let mut offsets = [None; 2];
         for &lane in lanes {
             let draft = self.draft(lane.queue);
             let offset = &mut offsets[usize::from(lane.queue.is_durable())];
-            let offset =
-                *offset.get_or_insert_with(|| draft.add_payload(parts, length.max(expected_bytes)));
+            let offset = *offset.get_or_insert_with(|| {
+                let offset = draft.payloads.len() as u32;
+                add(&mut draft.payloads);
+                offset
+            });
             draft.footprint += footprint(length, 1);
             draft.lane(lane).slots.push(Slot {
                 order,
@@ -119,6 +133,13 @@ impl Commit {
                 length: length as u32,
             });
         }
+    }
+
+    /// Adds bytes to the end of the commit's [attachment](crate::Attachment). The commit is then
+    /// synced before it is applied, under every [`Fsync`](crate::Fsync) policy. A full disk does not
+    /// refuse it.
+    pub fn attach(&mut self, bytes: &[u8]) {
+        self.durable.changes.attachment.extend_from_slice(bytes);
     }
 
     /// Removes the records in a range. Positions that hold no record are ignored.
@@ -182,9 +203,14 @@ impl Commit {
         &self.transient.changes
     }
 
-    /// The transient and the durable half, each with whether it is durable.
-    pub(crate) fn into_drafts(self) -> [(Draft, bool); 2] {
-        [(self.transient, false), (self.durable, true)]
+    /// The transient half, and the durable half.
+    pub(crate) fn into_batches(self) -> [Batch; 2] {
+        [self.transient, self.durable].map(|draft| Batch {
+            changes: draft.changes,
+            payloads: draft.payloads.finish(),
+            footprint: draft.footprint,
+            is_admitted: true,
+        })
     }
 
     /// Fails if any operation exceeded a size limit.
@@ -212,19 +238,12 @@ impl Commit {
     }
 }
 
-/// The *footprint* of `copies` records of `payload_bytes`: the disk space that they take in
-/// segments.
-#[inline]
-pub(crate) const fn footprint(payload_bytes: usize, copies: usize) -> u64 {
-    (payload_bytes + segment::RECORD_HEADER_BYTES) as u64 * copies as u64
-}
-
 /// The durable or the transient half of a commit, while it is being built.
 #[derive(Debug, Default)]
-pub(crate) struct Draft {
-    pub changes: Changes,
-    pub payloads: Vec<u8>,
-    pub footprint: u64,
+struct Draft {
+    changes: Changes,
+    payloads: PayloadBuffer,
+    footprint: u64,
     /// Maps a lane to its index in `changes.lanes`. The first `SEARCHED_LANES` are not in the map,
     /// because a linear search finds them faster.
     indices: HashMap<LaneId, usize>,
@@ -235,18 +254,6 @@ pub(crate) struct Draft {
 
 impl Draft {
     const SEARCHED_LANES: usize = 8;
-
-    #[inline]
-    fn add_payload(&mut self, parts: &[&[u8]], first_capacity: usize) -> u32 {
-        let offset = self.payloads.len();
-        if offset == 0 {
-            self.payloads.reserve_exact(first_capacity);
-        }
-        for part in parts {
-            self.payloads.extend_from_slice(part);
-        }
-        offset as u32
-    }
 
     #[inline]
     fn lane(&mut self, lane: LaneId) -> &mut LaneChange {

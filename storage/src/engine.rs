@@ -1,4 +1,4 @@
-//! The state that callers' threads, the WAL thread and the maintenance thread share.
+//! The state that callers' threads, the WAL's threads and the maintenance thread share.
 //!
 //! One lock guards the [`State`], and no file is read, written or synced while it is held. The lock
 //! order is `maintenance`, then `sync_lock`, then `state`.
@@ -9,10 +9,11 @@ use parking_lot::{Condvar, Mutex};
 
 use crate::changes::Changes;
 use crate::group_commit::GroupCommit;
-use crate::index::Index;
+use crate::index::{Index, Strictness};
 use crate::layout::Layout;
 use crate::maintenance::Maintenance;
-use crate::pressure::{Payloads, Pressure};
+use crate::pressure::{ChargedPayloads, Pressure};
+use crate::vote::VoteFile;
 use crate::wal::Ring;
 use crate::{CommitNumber, Error, Options, Result, Statistics};
 
@@ -21,14 +22,18 @@ pub(crate) struct Engine {
     pub layout: Layout,
     pub state: Mutex<State>,
     pub maintenance: Mutex<Maintenance>,
-    /// Serializes the syncs of the WAL, and remembers the first failure. The kernel reports a write
-    /// error to only one sync, so a concurrent or later sync would wrongly report success.
-    pub sync_lock: Mutex<Option<Error>>,
+    /// Serializes the syncs of the WAL. The kernel reports a write error to only one sync, so a
+    /// concurrent sync would wrongly report success.
+    pub sync_lock: Mutex<()>,
+    /// `None` unless the store is replicated.
+    pub vote: Option<Mutex<VoteFile>>,
     /// Signalled when commits have been applied, or when memory or WAL space may have been freed.
     pub progress: Condvar,
     pub writer_wakeup: Condvar,
+    pub second_writer_wakeup: Condvar,
     pub maintenance_wakeup: Condvar,
     pub watcher: OnceLock<Box<dyn Fn() + Send + Sync>>,
+    pub attachment_watcher: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
 pub(crate) struct State {
@@ -36,9 +41,11 @@ pub(crate) struct State {
     pub commits: GroupCommit,
     pub ring: Ring,
     pub pressure: Pressure,
+    /// The oldest commit that a follower still needs; `None` unless the store is replicated.
+    pub retain_from: Option<CommitNumber>,
     /// Only the cumulative fields are kept here. The gauges are computed on request.
     pub statistics: Statistics,
-    /// Counts every submitted commit, so that maintenance can tell when the store is idle.
+    /// Increases with every change, so that maintenance and waiting readers can tell that there was one.
     pub activity: u64,
     /// The maintenance thread has no timer running, so the next change must wake it.
     pub maintenance_asleep: bool,
@@ -52,20 +59,38 @@ impl State {
         &mut self,
         number: CommitNumber,
         changes: Changes,
-        payloads: Arc<Payloads>,
-    ) {
-        let apply = |payloads: &_| self.index.apply(number, changes, payloads);
-        self.pressure.apply_and_grow(payloads, apply);
+        payloads: Arc<ChargedPayloads>,
+        strictness: Strictness,
+    ) -> Result<()> {
+        let apply = |payloads: &_| self.index.apply(number, changes, payloads, strictness);
+        self.pressure.apply_and_grow(payloads, apply)
+    }
+
+    /// Rebuilds the index's overlay, which drops what was prepared and is not in the log.
+    pub(crate) fn reset_overlay(&mut self) {
+        let unapplied = self.commits.log().entries(CommitNumber::default());
+        self.index
+            .reset_overlay(unapplied.map(|entry| &entry.changes));
+    }
+
+    /// Drops the unapplied commits after `last` from memory.
+    pub(crate) fn truncate(&mut self, last: CommitNumber) {
+        for entry in self.commits.truncate(last) {
+            self.pressure.cancel(&entry.payloads);
+        }
+        self.reset_overlay();
+    }
+
+    /// Records the first failure, and returns it.
+    pub(crate) fn fail(&mut self, cause: Error) -> Error {
+        self.failure
+            .get_or_insert_with(|| cause.into_fatal())
+            .clone()
     }
 
     /// Fails once the store is poisoned.
     pub(crate) fn check_health(&self) -> Result<()> {
         self.failure.clone().map_or(Ok(()), Err)
-    }
-
-    /// A value that changes whenever a read could find new records.
-    pub(crate) fn changes_seen(&self) -> (u64, CommitNumber) {
-        (self.activity, self.commits.applied())
     }
 
     /// Fails if the store is poisoned or closing.
@@ -83,8 +108,7 @@ impl Engine {
     /// Stops the store until it is reopened, and returns the error that every later call gets.
     pub(crate) fn poison(&self, cause: Error) -> Error {
         let mut state = self.state.lock();
-        let poisoned = || Error::Poisoned(Arc::new(cause));
-        let failure = state.failure.get_or_insert_with(poisoned).clone();
+        let failure = state.fail(cause);
         let wakers = state.commits.take_wakers();
         drop(state);
         wakers.for_each(std::task::Waker::wake);
@@ -95,6 +119,7 @@ impl Engine {
 
     pub(crate) fn wake_threads(&self) {
         self.writer_wakeup.notify_all();
+        self.second_writer_wakeup.notify_all();
         self.maintenance_wakeup.notify_all();
     }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::{fmt, io};
 
-use crate::{LaneId, Position, QueueId};
+use crate::{CommitNumber, LaneId, Position, QueueId};
 
 /// The result of a store's operations.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -82,6 +82,25 @@ pub enum Error {
     #[error("the id of {0} has been used before")]
     QueueIdUsed(QueueId),
 
+    /// A commit does not continue the state that it is applied to, so this store differs from the
+    /// one that prepared the commit.
+    #[error("commit {commit} does not fit the store: {problem}")]
+    Diverged {
+        /// The commit.
+        commit: CommitNumber,
+        /// What does not fit.
+        problem: String,
+    },
+
+    /// The log no longer holds this commit. A node that needs it needs a snapshot.
+    #[error("the log no longer holds commit {0}")]
+    NotRetained(CommitNumber),
+
+    /// A call breaks a rule of the [replicated log](crate::replication), or bytes from another node
+    /// are malformed. Nothing was changed.
+    #[error("{0}")]
+    Replication(String),
+
     /// A size exceeds its limit. Nothing was changed.
     #[error("{what} is {bytes} bytes, over the limit of {limit}")]
     TooLarge {
@@ -98,6 +117,18 @@ pub(crate) const READ: &str = "read";
 pub(crate) const SYNC: &str = "sync";
 
 impl Error {
+    pub(crate) fn replication(problem: impl ToString) -> Self {
+        Self::Replication(problem.to_string())
+    }
+
+    /// The error of a store that this one has stopped. It is no shortage, whatever its cause.
+    pub(crate) fn into_fatal(self) -> Self {
+        match self {
+            Self::Poisoned(_) => self,
+            cause => Self::Poisoned(Arc::new(cause)),
+        }
+    }
+
     /// Whether a file could not be read. Such an error leaves the store unchanged.
     pub(crate) fn is_unreadable(&self) -> bool {
         matches!(

@@ -20,7 +20,10 @@ use crate::{Error, Result};
 ///
 /// It also increases when the broker changes what it keeps in records, lanes, tallies or attempt
 /// counts.
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
+
+/// The versions that this release reads.
+pub(crate) const VERSIONS: [u32; 2] = [FORMAT_VERSION, 1];
 
 /// The unit in which disks and the page cache write.
 pub(crate) const BLOCK_BYTES: u64 = 4096;
@@ -44,10 +47,18 @@ impl From<TryGetError> for Malformed {
     }
 }
 
+/// The size of a container's fields before its body.
+pub(crate) const CONTAINER_HEADER_BYTES: usize = 16;
+
 /// Wraps the bytes that `body` writes in a container.
 pub(crate) fn wrap(magic: &Magic, body: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
+    wrap_as(FORMAT_VERSION, magic, body)
+}
+
+/// Like [`wrap`], for comparing with a file that an earlier release wrote.
+pub(crate) fn wrap_as(version: u32, magic: &Magic, body: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
     let mut out = magic.to_vec();
-    out.put_u32_le(FORMAT_VERSION);
+    out.put_u32_le(version);
     out.put_u32_le(0);
     let start = out.len();
     body(&mut out);
@@ -55,6 +66,11 @@ pub(crate) fn wrap(magic: &Magic, body: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
     out[start - 4..start].copy_from_slice(&length.to_le_bytes());
     out.put_u32_le(crc32fast::hash(&out));
     out
+}
+
+/// The version of a container that [`unwrap`] has accepted.
+pub(crate) fn version_of(container: &[u8]) -> u32 {
+    (&container[size_of::<Magic>()..]).get_u32_le()
 }
 
 /// The body of the container that `bytes` starts with; `None` if the container is damaged.
@@ -68,7 +84,7 @@ pub(crate) fn unwrap<'a>(magic: &Magic, bytes: &'a [u8], path: &Path) -> Result<
         intact.then_some((version, body)).ok_or(Malformed)
     };
     match parse() {
-        Ok((FORMAT_VERSION, body)) => Ok(Some(body)),
+        Ok((version, body)) if VERSIONS.contains(&version) => Ok(Some(body)),
         Ok((version, _)) => Err(Error::UnknownVersion {
             path: path.to_owned(),
             version,
@@ -80,10 +96,14 @@ pub(crate) fn unwrap<'a>(magic: &Magic, bytes: &'a [u8], path: &Path) -> Result<
 /// A CRC-32 seeded with a salt and an offset, so that a stale or misplaced copy of the bytes fails
 /// the check.
 #[inline]
-pub(crate) fn salted_crc(salt: u64, offset: u64, parts: &[&[u8]]) -> u32 {
+pub(crate) fn salted_crc<'a>(
+    salt: u64,
+    offset: u64,
+    parts: impl IntoIterator<Item = &'a [u8]>,
+) -> u32 {
     let seed = (salt ^ offset).wrapping_mul(0x9E37_79B9_7F4A_7C15);
     let mut hasher = crc32fast::Hasher::new_with_initial((seed >> 32) as u32);
-    parts.iter().for_each(|part| hasher.update(part));
+    parts.into_iter().for_each(|part| hasher.update(part));
     hasher.finalize()
 }
 
@@ -167,7 +187,7 @@ mod tests {
     #[test]
     fn a_checksum_passes_at_no_other_offset_and_under_no_other_salt() {
         let sums: std::collections::BTreeSet<_> = [(7, 0), (7, 1), (7, 4096), (7 << 40, 0)]
-            .map(|(salt, offset)| salted_crc(salt, offset, &[&[0; 24]]))
+            .map(|(salt, offset)| salted_crc(salt, offset, [&[0; 24][..]]))
             .into();
         assert_eq!(sums.len(), 4);
     }

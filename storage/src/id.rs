@@ -115,6 +115,14 @@ pub struct Sequence(pub u64);
 pub struct CommitNumber(pub(crate) u64);
 
 impl CommitNumber {
+    /// Lies after every commit.
+    pub const MAX: Self = Self(u64::MAX);
+
+    /// The commit with this number, such as one that a program has stored.
+    pub const fn new(number: u64) -> Self {
+        Self(number)
+    }
+
     /// The number itself.
     pub const fn get(self) -> u64 {
         self.0
@@ -123,10 +131,29 @@ impl CommitNumber {
     pub(crate) fn next(self) -> Self {
         Self(self.0 + 1)
     }
+
+    pub(crate) fn previous(self) -> Self {
+        Self(self.0.saturating_sub(1))
+    }
 }
 
 impl fmt::Display for CommitNumber {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
+    }
+}
+
+/// Names an entry of the log. Two logs that hold the same id are the same up to that entry.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct LogId {
+    /// The term of the leader that created the entry. It is 0 in a store that was never replicated.
+    pub term: u64,
+    /// The entry's place in the log.
+    pub index: CommitNumber,
+}
+
+impl fmt::Display for LogId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "entry {} of term {}", self.index, self.term)
     }
 }

@@ -41,8 +41,8 @@
 //! }
 //! ```
 //!
-//! A store runs two threads of its own, and needs a Unix file system. Its directory takes 40 MiB
-//! when empty, for the WAL and a reserve of disk space; see [`Options`].
+//! A store runs three threads of its own, and needs a Unix file system. Its directory takes 22 MiB
+//! when empty, for the WAL and a reserve of disk space, or under 1 MiB with [`Options::small`].
 //!
 //! # Terms
 //!
@@ -52,11 +52,15 @@
 //! - A *checkpoint* moves the records that are still live into *segments*, which are files that
 //!   each belong to one lane. It records the result in the *manifest*.
 //!
-//! The [`offline`] module checks and repairs a store that is not open.
+//! The [`offline`] module checks and repairs a store that is not open, and the [`replication`]
+//! module makes a store one replica of a cluster.
 
+mod attachments;
 mod attempts;
+mod batch;
 mod changes;
 mod commit;
+mod digest;
 pub mod disk;
 mod engine;
 mod error;
@@ -70,8 +74,10 @@ mod lock;
 mod locked;
 mod maintenance;
 mod manifest;
+mod mirror;
 pub mod offline;
 mod options;
+mod payloads;
 mod positions;
 mod pressure;
 mod queue;
@@ -79,6 +85,8 @@ mod read;
 mod receipt;
 mod record;
 mod recovery;
+mod replay;
+pub mod replication;
 mod segment;
 #[cfg(any(test, feature = "simulation"))]
 pub mod simulation;
@@ -86,15 +94,17 @@ mod snapshot;
 mod space;
 mod statistics;
 mod store;
+mod vote;
 mod wal;
 
+pub use attachments::Attachment;
 pub use attempts::Attempts;
 pub use bytes::Bytes;
 pub use commit::{Commit, MAX_COMMIT_BYTES, MAX_NAME_BYTES};
 pub use error::{Damage, Error, Result};
 pub use format::FORMAT_VERSION;
 pub use group_commit::Progress;
-pub use id::{CommitNumber, LaneId, Position, QueueId, Sequence};
+pub use id::{CommitNumber, LaneId, LogId, Position, QueueId, Sequence};
 pub use index::LaneStatus;
 pub use locked::LockedFolder;
 pub use options::{Fsync, GcThresholds, Options};

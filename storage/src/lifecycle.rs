@@ -37,6 +37,7 @@ impl Lifecycle {
         let mut running = self.running.lock();
         let threads = &mut running.as_mut().ok_or(Error::Closed)?.threads;
         threads.push(self.spawn("mq-log", Engine::run_writer)?);
+        threads.push(self.spawn("mq-log-2", Engine::run_second_writer)?);
         threads.push(self.spawn("mq-maintenance", Engine::run_maintenance)?);
         Ok(())
     }
@@ -76,6 +77,8 @@ impl Lifecycle {
                 std::panic::resume_unwind(panic);
             }
         }
+        // A vote that is being saved must be on disk before the directory is unlocked.
+        let _vote = self.engine.vote.as_ref().map(Mutex::lock);
         // Poisoning wakes the callers that still wait for a commit.
         self.engine
             .finish()
@@ -126,6 +129,10 @@ impl Engine {
             maintenance.sweep(engine, Sweep::Flags)?;
             // The flags in unlinked segments were never flipped, so the unlinking must be durable.
             maintenance.sync_entries(engine)?;
+            let progress = engine.state.lock().commits.progress();
+            if progress.reached < progress.submitted {
+                return engine.write_group(&mut engine.state.lock()).map(drop);
+            }
             engine.layout.mark_stopped()
         });
         match stopped {
@@ -144,26 +151,27 @@ impl Engine {
         // The WAL's head when space was last freed. A waiting caller may use that space first, so
         // the disk is full only if the head has not moved since.
         let mut replenished_at = None;
-        while state.commits.applied() < state.commits.progress().submitted {
+        while !state.commits.is_flushed() {
             match self.write_group(&mut state)? {
                 WriteOutcome::Advanced => replenished_at = None,
                 // A thread that finds no space returns the writer without a notification, so wait
                 // with a timeout.
-                WriteOutcome::Stalled if state.commits.is_writing() => {
+                WriteOutcome::Stalled if state.commits.is_busy() => {
                     self.progress.wait_for(&mut state, STALL_RETRY);
                 }
                 WriteOutcome::Stalled if replenished_at == Some(state.ring.logged_bytes()) => {
                     return Err(Error::DiskFull(self.layout.root.path().to_owned()));
                 }
                 WriteOutcome::Stalled => {
-                    replenished_at = Some(state.ring.logged_bytes());
-                    // Ignore the error: a shortage makes the writer stall again, which is handled
-                    // above.
-                    let _ = MutexGuard::unlocked(&mut state, || {
+                    let head = state.ring.logged_bytes();
+                    let replenished = MutexGuard::unlocked(&mut state, || {
                         self.maintain(|maintenance, engine| {
                             maintenance.replenish_wal(engine, false)
                         })
                     });
+                    // After a shortage the writer stalls again, which is handled above.
+                    let may_free_more = matches!(replenished, Ok(true)) && !state.ring.has_spare();
+                    replenished_at = (!may_free_more).then_some(head);
                 }
             }
         }

@@ -24,8 +24,8 @@ pub enum Fsync {
     Never,
 }
 
-/// How a store is tuned. The defaults are safe, and any setting may differ from one start to the
-/// next.
+/// How a store is tuned. The defaults are safe, and any setting but `replicated` may differ from
+/// one start to the next.
 ///
 /// ```
 /// use mq_storage::{Fsync, Options, Store};
@@ -45,8 +45,8 @@ pub struct Options {
     /// about as fast as they arrive, or while commits are larger than half of it. Such records then
     /// never have to be written to segments. Default: 16 MiB.
     pub memory_bytes: u64,
-    /// The size of a new WAL file. There are 3 files when the store is idle, and up to 12 under
-    /// load. Default: 8 MiB.
+    /// The size of each file that the WAL adds under load, of which there are up to 11. An idle WAL
+    /// is 3 files of a quarter of this size. Default: 8 MiB.
     pub wal_file_bytes: u64,
     /// The size at which a segment is full. Default: 16 MiB.
     pub segment_bytes: u64,
@@ -55,6 +55,13 @@ pub struct Options {
     pub reserve_bytes: u64,
     /// When a segment is rewritten without its removed records.
     pub gc: GcThresholds,
+    /// The store is one replica of a [replicated log](crate::replication), which decides what is
+    /// committed. Every commit is then synced, whatever `fsync` says. A store that has been opened
+    /// with this set cannot be opened without. Default: false.
+    pub replicated: bool,
+    /// The most disk space that WAL files take after a checkpoint, while followers
+    /// [still need them](crate::replication::Log::retain_from). Default: 1 GiB.
+    pub retention_bytes: u64,
     /// The file system. Default: the operating system's.
     pub disk: Arc<dyn Disk>,
 }
@@ -68,7 +75,24 @@ impl Default for Options {
             segment_bytes: 16 * MIB,
             reserve_bytes: 16 * MIB,
             gc: GcThresholds::default(),
+            replicated: false,
+            retention_bytes: 1024 * MIB,
             disk: Arc::new(OsDisk),
+        }
+    }
+}
+
+impl Options {
+    /// Settings for a program that has little to store. An idle store takes under 1 MiB of disk, and
+    /// keeps at most 1 MiB of records in memory. The guarantees are the same, but bulk writes are
+    /// slower.
+    pub fn small() -> Self {
+        Self {
+            memory_bytes: MIB / 4,
+            wal_file_bytes: MIB / 4,
+            segment_bytes: MIB,
+            reserve_bytes: MIB / 4,
+            ..Self::default()
         }
     }
 }

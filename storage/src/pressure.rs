@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use bytes::Bytes;
-
+use crate::batch::Batch;
 use crate::changes::{Changes, Slot};
+use crate::payloads::Payloads;
 
 /// The memory that one record batch takes, not counting its slots and payloads.
 const BATCH_OVERHEAD_BYTES: usize = 192;
@@ -37,22 +37,22 @@ struct Totals {
 
 /// One commit's payload buffer. It counts towards the totals until the last batch that refers to it
 /// is dropped.
-pub(crate) struct Payloads {
-    bytes: Bytes,
+pub(crate) struct ChargedPayloads {
+    bytes: Payloads,
     durable: bool,
     memory: u64,
     footprint: u64,
     totals: Arc<Totals>,
 }
 
-impl Payloads {
+impl ChargedPayloads {
     #[inline]
-    pub(crate) fn bytes(&self) -> &Bytes {
+    pub(crate) fn bytes(&self) -> &Payloads {
         &self.bytes
     }
 }
 
-impl Drop for Payloads {
+impl Drop for ChargedPayloads {
     fn drop(&mut self) {
         self.totals.memory[usize::from(self.durable)].fetch_sub(self.memory, Relaxed);
         self.totals.footprint.fetch_sub(self.footprint, Relaxed);
@@ -87,17 +87,18 @@ impl Pressure {
         }
     }
 
-    /// Adds a commit's payloads to the totals.
+    /// Adds a batch to the totals.
     pub(crate) fn charge(
         &mut self,
-        changes: &Changes,
-        mut bytes: Vec<u8>,
-        footprint: u64,
+        batch: Batch,
         durable: bool,
-    ) -> Arc<Payloads> {
-        if bytes.capacity() / 2 > bytes.len() {
-            bytes.shrink_to_fit();
-        }
+    ) -> (Changes, Arc<ChargedPayloads>) {
+        let Batch {
+            changes,
+            payloads: bytes,
+            footprint,
+            ..
+        } = batch;
         let lanes = changes.lanes.iter();
         let slots: usize = lanes.map(|change| change.slots.capacity()).sum();
         let memory = (bytes.capacity()
@@ -110,13 +111,19 @@ impl Pressure {
         self.unapplied_bytes += memory;
         self.totals.footprint.fetch_add(footprint, Relaxed);
         self.usable_bytes = self.usable_bytes.saturating_sub(footprint);
-        Arc::new(Payloads {
-            bytes: bytes.into(),
+        let payloads = ChargedPayloads {
+            bytes,
             durable,
             memory,
             footprint,
             totals: self.totals.clone(),
-        })
+        };
+        (changes, Arc::new(payloads))
+    }
+
+    /// Accounts for a commit that will never be applied.
+    pub(crate) fn cancel(&mut self, payloads: &ChargedPayloads) {
+        self.unapplied_bytes -= payloads.memory;
     }
 
     pub(crate) fn memory_of(&self, durable: bool) -> u64 {
@@ -149,15 +156,15 @@ impl Pressure {
 
     /// Calls `apply` to apply a commit, and grows the memory limit by what the commit's removals
     /// free.
-    pub(crate) fn apply_and_grow(
+    pub(crate) fn apply_and_grow<T>(
         &mut self,
-        payloads: Arc<Payloads>,
-        apply: impl FnOnce(&Arc<Payloads>),
-    ) {
+        payloads: Arc<ChargedPayloads>,
+        apply: impl FnOnce(&Arc<ChargedPayloads>) -> T,
+    ) -> T {
         let before = self.memory();
         let appended = payloads.bytes.len() as u64;
         self.unapplied_bytes -= payloads.memory;
-        apply(&payloads);
+        let result = apply(&payloads);
         drop(payloads);
         let freed = before.saturating_sub(self.memory());
         // A commit that appends much of what it removes only moves records, which may still be a
@@ -168,6 +175,7 @@ impl Pressure {
             self.growth_bytes.max(self.memory_bytes / 2)
         };
         self.growth_bytes = (self.growth_bytes + freed).min(most);
+        result
     }
 
     /// Halves the extra memory, because records had to be flushed in spite of it.
@@ -217,9 +225,16 @@ mod tests {
 
     const LIMIT: u64 = 1 << 20;
 
+    fn charge(pressure: &mut Pressure, bytes: u64) -> Arc<ChargedPayloads> {
+        let payloads = crate::Bytes::from(vec![0; bytes as usize]).into();
+        pressure
+            .charge(Batch::new(Changes::default(), payloads), true)
+            .1
+    }
+
     /// Charges and applies a commit, and returns the payloads that its lane would hold.
-    fn append(pressure: &mut Pressure, bytes: u64) -> Arc<Payloads> {
-        let payloads = pressure.charge(&Changes::default(), vec![0; bytes as usize], 0, true);
+    fn append(pressure: &mut Pressure, bytes: u64) -> Arc<ChargedPayloads> {
+        let payloads = charge(pressure, bytes);
         pressure.apply_and_grow(payloads.clone(), |_| ());
         payloads
     }
@@ -253,8 +268,7 @@ mod tests {
     #[test]
     fn no_flush_is_wanted_for_commits_that_are_not_applied() {
         let mut pressure = Pressure::new(LIMIT);
-        let mut charge = || pressure.charge(&Changes::default(), vec![0; 400 << 10], 0, true);
-        let waiting = [charge(), charge()];
+        let waiting = [(); 2].map(|()| charge(&mut pressure, 400 << 10));
         assert!(!pressure.wants_flush());
         for payloads in &waiting {
             pressure.apply_and_grow(payloads.clone(), |_| ());

@@ -126,7 +126,7 @@ impl Queue {
         let engine = &self.store.engine;
         let deadline = Instant::now().checked_add(timeout);
         loop {
-            let seen = engine.state.lock().changes_seen();
+            let seen = engine.state.lock().activity;
             let records = self.read(max)?;
             if !records.is_empty() || max == 0 {
                 return Ok(records);
@@ -134,7 +134,7 @@ impl Queue {
             let mut state = engine.state.lock();
             match deadline {
                 Some(deadline) if deadline <= Instant::now() => return Ok(records),
-                _ if state.changes_seen() != seen || state.check_open().is_err() => {}
+                _ if state.activity != seen || state.check_open().is_err() => {}
                 Some(deadline) => drop(engine.progress.wait_until(&mut state, deadline)),
                 None => engine.progress.wait(&mut state),
             }

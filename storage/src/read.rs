@@ -9,7 +9,7 @@ use crate::disk::{Access, File};
 use crate::engine::Engine;
 use crate::index::Index;
 use crate::segment::{FileKind, Lookup, Reader, Segment};
-use crate::{Budget, Bytes, Damage, Error, LaneId, Position, Record, Result, Store};
+use crate::{Budget, Bytes, Commit, Damage, Error, LaneId, Position, Record, Result, Store};
 
 /// Bounds how long a read holds the state lock when the live records are scattered.
 const MAX_RANGES: usize = 4096;
@@ -144,7 +144,7 @@ impl Engine {
     fn read(
         &self,
         lane: LaneId,
-        from: Position,
+        mut from: Position,
         budget: Budget,
         max_bytes: usize,
         quarantine_damage: bool,
@@ -170,6 +170,11 @@ impl Engine {
                 ),
             };
             match stop {
+                Stop::Damaged(positions, _)
+                    if records.is_empty() && self.is_reported(lane, &positions)? =>
+                {
+                    from = positions.end;
+                }
                 // Return the records before the damage first. The next read finds the damage again.
                 Stop::Damaged(positions, bytes) if quarantine_damage && records.is_empty() => {
                     self.quarantine_damage(lane, &cold.segment, file.as_ref(), positions, bytes)?;
@@ -217,7 +222,14 @@ impl Engine {
         Ok(Stop::Done)
     }
 
-    /// Quarantines damaged bytes, removes their records from the lane, and returns the damage as an
+    /// Whether damaged records have been reported, and only wait for their removal.
+    fn is_reported(&self, lane: LaneId, positions: &Range<Position>) -> Result<bool> {
+        let state = self.state.lock();
+        let lane = state.index.lane(lane)?;
+        Ok(lane.is_none_or(|lane| lane.unreported(positions) == 0))
+    }
+
+    /// Quarantines damaged bytes, submits the removal of their records, and returns the damage as an
     /// error. Returns `Ok` if nothing is lost after all, because the segment has been replaced or
     /// the records removed.
     fn quarantine_damage(
@@ -242,11 +254,18 @@ impl Engine {
             None => None,
         };
         let mut state = self.state.lock();
-        let records = state.index.forget(lane, &positions);
-        state.statistics.damaged_records += records;
-        self.wake_maintenance(&state);
+        let found = state.index.lane_mut(lane);
+        let records = found.map_or(0, |found| found.report_damage(&positions));
         if records == 0 {
             return Ok(());
+        }
+        state.statistics.damaged_records += records;
+        let mut removal = Commit::new();
+        removal.remove(lane, positions.clone());
+        // A store that is replicated refuses this, since another replica may hold the records intact.
+        // So does one that is stopping, or is dropping the queue.
+        if self.submit(&mut state, removal).is_ok() {
+            self.request_wal_flush(&mut state);
         }
         let dir = self.layout.segments_of(lane.queue);
         let path = dir.path().join(segment.id.file_name(FileKind::Records));

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use crate::engine::Engine;
-use crate::group_commit::Appended;
+use crate::index::Appended;
 use crate::{CommitNumber, LaneId, Position, Result};
 
 /// A commit that has been submitted. Dropping the receipt does not cancel the commit.
@@ -19,6 +19,7 @@ pub struct Receipt {
     engine: Arc<Engine>,
     number: CommitNumber,
     appended: Appended,
+    is_left_to_caller: bool,
 }
 
 impl Receipt {
@@ -27,7 +28,21 @@ impl Receipt {
             engine,
             number,
             appended,
+            is_left_to_caller: false,
         }
+    }
+
+    pub(crate) fn left_to_caller(self, is_left_to_caller: bool) -> Self {
+        Self {
+            is_left_to_caller,
+            ..self
+        }
+    }
+
+    /// Whether the store has left it to the caller to write this
+    /// [deferred](crate::Store::submit_deferred) commit. The caller should then wait for it at once.
+    pub fn is_left_to_caller(&self) -> bool {
+        self.is_left_to_caller
     }
 
     /// The commit's number, to compare with [`Store::progress`](crate::Store::progress). It is 0 if
@@ -62,7 +77,7 @@ impl Future for Receipt {
         state.check_health()?;
         let waker = context.waker().clone();
         state.commits.wake_when_applied(self.number, waker);
-        self.engine.request_wal_flush(&mut state);
+        self.engine.wake_writer(&mut state);
         Poll::Pending
     }
 }

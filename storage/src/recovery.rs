@@ -2,96 +2,122 @@
 //!
 //! Nothing is written until every check that could refuse the directory has passed. Opening an
 //! existing store needs no free space.
+//!
+//! Recovery is also the migration from format 1. It reads either format, and publishes a manifest of
+//! the current one. No segment or group is rewritten.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
 
 use parking_lot::Mutex;
 
-use crate::commit::footprint;
 use crate::disk::Access;
 use crate::engine::{Engine, State};
-use crate::group_commit::GroupCommit;
-use crate::index::Index;
+use crate::group_commit::{GroupCommit, Unapplied};
 use crate::layout::Layout;
 use crate::lock::Lock;
 use crate::maintenance::{MIN_WAL_FILES, Maintenance};
-use crate::manifest::{Manifest, ManifestFiles};
-use crate::pressure::Pressure;
+use crate::manifest::{Manifest, ManifestWriter};
+use crate::replay::{Holdback, Replay};
 use crate::segment::{FileKind, SegmentId};
 use crate::space::RESERVE_FILE;
-use crate::wal::{self, Boundary, Extent, Frame, OpenExtent, Replayed, Ring, WalFileId, Writer};
-use crate::{CommitNumber, Options, Result, format};
+use crate::vote::{self, Vote, VoteFile};
+use crate::wal::{self, Boundary, Entry, Extent, OpenExtent, Replayed, Ring, WalFileId, Writer};
+use crate::{CommitNumber, Error, Options, Result};
 
 pub(crate) fn open(layout: Layout, options: Options, lock: &Lock) -> Result<Engine> {
     let (mut manifest, manifest_bytes) = match Manifest::load(&layout)? {
         Some(loaded) => loaded,
         None => {
             layout.sync_ancestors()?;
-            let manifest = Manifest::empty();
-            let bytes = manifest.encode();
-            (manifest, bytes)
+            (Manifest::default(), Manifest::default().encode())
         }
     };
-    let mut index = Index::from_manifest(&manifest);
-    let mut pressure = Pressure::new(options.memory_bytes);
-    let replayed = wal::replay(&layout, &manifest, Access::Write, |frame| {
-        apply_frame(&mut index, &mut pressure, frame)
-    })?;
-    index.resume();
+    let vote = load_vote(&layout, &manifest, &options)?;
+    let mut replay = Replay::new(&manifest, options.memory_bytes);
+    let mut holdback = Holdback::new(&manifest, |id, batch| replay.apply(id, batch));
+    let replayed = wal::replay(&layout, &manifest, Access::Write, &mut holdback)?;
+    let held = holdback.into_held();
+    replay.check(&layout)?;
+    let Replay {
+        index,
+        mut pressure,
+        applied,
+        ..
+    } = replay;
+    let mut log = Unapplied::after(applied);
+    for (id, batch) in held {
+        let (changes, payloads) = pressure.charge(batch, true);
+        log.push(Entry::new(id, changes, payloads));
+    }
     pressure.reset_limit();
 
     lock.complete()?;
     // After a kill or a failed sync, the page cache can hold clean pages that are not on disk, and
     // that no later sync would write. Rewriting the same bytes is safe, and makes those pages dirty
     // again.
-    let files = ManifestFiles::restore(&layout, &manifest_bytes)?;
+    let files = ManifestWriter::restore(&layout, &manifest_bytes)?;
+    drop(manifest_bytes);
+    let vote = vote
+        .map(|vote| VoteFile::restore(&layout, vote))
+        .transpose()?;
     layout.unmark_stopped()?;
     layout.create_dirs()?;
-    let (mut wal, mut ring, resumed) = reopen_wal(&layout, &mut manifest, replayed)?;
-    remove_leftovers(&layout, &mut manifest, &wal)?;
-    let mut files_held: BTreeSet<_> = wal.iter().map(|open| open.extent.file).collect();
-    while files_held.len() < MIN_WAL_FILES {
-        let id = WalFileId(files_held.last().map_or(0, |last| last.0 + 1));
-        wal.push(wal::create_file(&layout.wal, id, options.wal_file_bytes)?);
-        files_held.insert(id);
+    let (mut wal, mut ring, resumed) = reopen_wal(&layout, &manifest, replayed)?;
+    manifest.wal = wal.iter().map(|open| open.extent).collect();
+    remove_leftovers(&layout, &mut manifest)?;
+    while wal::files_of(&manifest.wal).count() < MIN_WAL_FILES {
+        let id = WalFileId::after(manifest.wal_files());
+        let open = wal::create_file(
+            &layout.wal,
+            id,
+            wal::idle_file_bytes(options.wal_file_bytes),
+        )?;
+        manifest.wal.push(open.extent);
+        wal.push(open);
     }
+    manifest.applied = applied;
+    manifest.synced = log.last().index;
+    manifest.is_replicated = options.replicated;
 
     let current = resumed.unwrap_or_else(|| wal[0].clone());
-    manifest.wal = wal.iter().map(|open| open.extent).collect();
-    let last = manifest.synced;
     let ahead = wal
         .iter()
         .skip_while(|open| open.extent.salt != current.extent.salt);
-    ring.add_spares(ahead.skip(1).cloned(), files_held.len());
-    let writer = Writer::new(current, last.next(), ring.logged_bytes());
+    ring.add_spares(ahead.skip(1).cloned());
+    let writer = Writer::new(current, log.last(), ring.logged_bytes());
     ring.advance(writer.head());
+    ring.follow(&manifest.wal, &manifest.retained, manifest.replay_after);
 
     let reserve = layout.root.open(RESERVE_FILE, Access::Read)?;
     pressure.set_reserve_file_bytes(reserve.map_or(Ok(0), |file| file.length())?);
-
-    let commits = GroupCommit::new(writer, last);
-    let state = State {
+    let mut state = State {
         index,
-        commits,
+        commits: GroupCommit::new(writer, log, &options),
         ring,
         pressure,
+        retain_from: options.replicated.then(CommitNumber::default),
         statistics: Default::default(),
         activity: 0,
         maintenance_asleep: false,
         closing: false,
         failure: None,
     };
+    state.reset_overlay();
+    let maintenance = Maintenance::new(manifest, files, &wal, layout.queues.file_system()?);
     let engine = Engine {
         options,
         layout,
         state: Mutex::new(state),
-        maintenance: Mutex::new(Maintenance::new(manifest, files, &wal)),
+        maintenance: Mutex::new(maintenance),
         sync_lock: Mutex::default(),
+        vote: vote.map(Mutex::new),
         progress: Default::default(),
         writer_wakeup: Default::default(),
+        second_writer_wakeup: Default::default(),
         maintenance_wakeup: Default::default(),
         watcher: Default::default(),
+        attachment_watcher: Default::default(),
     };
     let released_reserve = engine.adjust_reserve(false)?;
     engine.maintenance.lock().publish(&engine)?;
@@ -101,19 +127,19 @@ pub(crate) fn open(layout: Layout, options: Options, lock: &Lock) -> Result<Engi
     Ok(engine)
 }
 
-/// Applies a commit from the WAL.
-pub(crate) fn apply_frame(index: &mut Index, pressure: &mut Pressure, frame: Frame<'_>) {
-    let slots = frame.changes.lanes.iter().flat_map(|change| &change.slots);
-    let unflushed = slots
-        .clone()
-        .map(|slot| footprint(slot.length as usize, 1))
-        .sum();
-    let appends = slots.map(|slot| u64::from(slot.order) + 1).max();
-    index.advance_sequence(frame.changes.first_sequence, appends.unwrap_or(0));
-    let payloads = pressure.charge(&frame.changes, frame.payloads.to_vec(), unflushed, true);
-    pressure.apply_and_grow(payloads, |payloads| {
-        index.apply(frame.number, frame.changes, payloads)
-    });
+/// `None` unless the store is to be replicated.
+fn load_vote(layout: &Layout, manifest: &Manifest, options: &Options) -> Result<Option<Vote>> {
+    match (manifest.is_replicated, options.replicated) {
+        (false, is_replicated) => Ok(is_replicated.then(Vote::default)),
+        (true, false) => Err(Error::replication(format_args!(
+            "{} is a replica, and cannot be opened on its own",
+            layout.root.path().display()
+        ))),
+        (true, true) => Vote::load(layout)?.map(Some).ok_or_else(|| {
+            let path = layout.root.path().join(vote::FILE_NAMES[0]);
+            layout.needs_repair(&path, 0, "both copies of the vote are missing or damaged")
+        }),
+    }
 }
 
 /// Prepares the WAL for writing, so that no torn group after the end of the replay can ever be
@@ -125,7 +151,7 @@ pub(crate) fn apply_frame(index: &mut Index, pressure: &mut Pressure, frame: Fra
 /// file is split only once. After that, its rest is zeroed and the extent keeps its salt.
 fn reopen_wal(
     layout: &Layout,
-    manifest: &mut Manifest,
+    manifest: &Manifest,
     replayed: Replayed,
 ) -> Result<(Vec<OpenExtent>, Ring, Option<OpenExtent>)> {
     let Replayed {
@@ -162,12 +188,15 @@ fn reopen_wal(
         file.write(start, &file.read(start, (end - start) as usize)?)?;
         file.sync()?;
     }
-    manifest.synced = CommitNumber(head.next.0 - 1);
 
     let mut wal = extents[..=last].to_vec();
     wal[last].extent.end = ended.end.min(end);
-    // Drop empty extents, which would accumulate over many restarts.
-    wal.retain(|open| open.extent.start < open.extent.end);
+    // Drop empty extents, which would accumulate over many restarts. That frees their files, so a
+    // retained file keeps its extent until a checkpoint passes it.
+    let is_retained = |file| manifest.retained.iter().any(|one| one.start.file == file);
+    wal.retain(|OpenExtent { extent, .. }| {
+        extent.start < extent.end || (extent.file != ended.file && is_retained(extent.file))
+    });
     let is_kept = |boundary: &Boundary| wal.iter().any(|open| open.extent.salt == boundary.salt);
     boundaries
         .into_iter()
@@ -175,21 +204,18 @@ fn reopen_wal(
         .for_each(|boundary| ring.advance(boundary));
 
     // Create this extent even if it is empty, so that the writer always has its own.
-    let mut rest = Extent {
-        start: end.min(ended.file_bytes),
-        end: ended.file_bytes,
-        ..ended
-    };
+    let mut rest = ended.rest(end);
     if let [.., earlier, latest] = &mut wal[..]
         && earlier.extent.file == ended.file
         && latest.extent.salt == ended.salt
+        && ended.truncated_from.is_none()
     {
         file.zero(rest.start..rest.end)?;
         file.sync()?;
         latest.extent.end = rest.end;
         rest.start = end;
+        rest.salt = ended.salt;
     } else {
-        rest.salt = format::new_salt();
         wal.push(OpenExtent {
             extent: rest,
             file: file.clone(),
@@ -207,7 +233,7 @@ fn reopen_wal(
 }
 
 /// Deletes the files that unfinished work left, and logs the segments that are missing or unknown.
-fn remove_leftovers(layout: &Layout, manifest: &mut Manifest, wal: &[OpenExtent]) -> Result<()> {
+fn remove_leftovers(layout: &Layout, manifest: &mut Manifest) -> Result<()> {
     for name in layout.scratch.list()? {
         if SegmentId::from_file_name(&name).is_some() {
             layout.scratch.remove(&name)?;
@@ -215,7 +241,7 @@ fn remove_leftovers(layout: &Layout, manifest: &mut Manifest, wal: &[OpenExtent]
     }
     for name in layout.wal.list()? {
         if WalFileId::from_file_name(&name)
-            .is_some_and(|id| wal.iter().all(|open| open.extent.file != id))
+            .is_some_and(|id| manifest.wal_files().all(|listed| listed != id))
         {
             layout.wal.remove(&name)?;
         }

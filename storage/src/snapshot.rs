@@ -13,15 +13,28 @@ use crate::engine::Engine;
 use crate::maintenance::{Pin, Scope};
 use crate::manifest::FILE_NAMES;
 use crate::segment::{FileKind, SegmentId};
-use crate::{Result, Store};
+use crate::{LogId, Result, Store};
 
 /// The durable queues of a store as of one commit; see [`Store::snapshot`].
 pub struct Snapshot {
-    engine: Arc<Engine>,
+    pinned: Pinned,
+    last: LogId,
     manifest: Vec<u8>,
     /// Each segment, with its length in the manifest.
     segments: Vec<(SegmentId, u64)>,
+}
+
+/// A pin whose end wakes maintenance to unlink the segments that it held, even if the store is idle.
+pub(crate) struct Pinned {
+    engine: Arc<Engine>,
     pin: Option<Pin>,
+}
+
+impl Pinned {
+    pub(crate) fn new(engine: Arc<Engine>, pin: Pin) -> Self {
+        let pin = Some(pin);
+        Self { engine, pin }
+    }
 }
 
 /// One file of a [`Snapshot`]. Reading it fails once the store is closed.
@@ -44,7 +57,8 @@ enum Source<'a> {
 
 impl Store {
     /// Takes a snapshot that includes every commit submitted so far. It never includes only part of
-    /// a commit.
+    /// a commit. The snapshot of a [replicated](crate::replication) store includes those that are
+    /// applied, and opens as a store that is not replicated.
     ///
     /// Reads and commits continue while the snapshot exists. But the disk space of its records is
     /// not reclaimed until it is dropped, even by [`compact`](Self::compact). A snapshot does not
@@ -54,25 +68,36 @@ impl Store {
     ///
     /// If the disk has no space for a [`checkpoint`](Self::checkpoint).
     pub fn snapshot(&self) -> Result<Snapshot> {
-        self.wait_until_applied()?;
+        // This leaves little for the checkpoint below, which is not sliced.
+        self.checkpoint()?;
         self.maintain(|maintenance, engine| {
             maintenance.checkpoint(engine, Scope::all_durable())?;
-            let (pin, manifest) = maintenance.pin_manifest();
+            let pinned = Pinned::new(self.engine.clone(), maintenance.pin());
+            let manifest = maintenance.snapshot_manifest();
             let segments = maintenance.manifest().segments();
             let durable = segments.filter(|(lane, _)| lane.queue.is_durable());
             Ok(Snapshot {
-                engine: self.engine.clone(),
+                pinned,
+                last: maintenance.manifest().applied,
                 manifest,
                 segments: durable
                     .map(|(_, segment)| (segment.id, segment.bytes.end))
                     .collect(),
-                pin: Some(pin),
             })
         })
     }
 }
 
 impl Snapshot {
+    /// The last commit that the snapshot includes.
+    pub fn last(&self) -> LogId {
+        self.last
+    }
+
+    pub(crate) fn manifest(&self) -> &[u8] {
+        &self.manifest
+    }
+
     /// Opens the files one at a time. The manifests come last, so that an incomplete copy does not
     /// open as a store.
     ///
@@ -91,8 +116,8 @@ impl Snapshot {
         segments.chain(manifests)
     }
 
-    fn open(&self, id: SegmentId, length: u64) -> Result<Option<SnapshotFile<'_>>> {
-        let engine = &*self.engine;
+    pub(crate) fn open(&self, id: SegmentId, length: u64) -> Result<Option<SnapshotFile<'_>>> {
+        let engine = &*self.pinned.engine;
         let name = id.file_name(FileKind::Records);
         let Some(file) = engine.layout.queues.open(&name, Access::Read)? else {
             return check_pinned(engine).map(|()| None);
@@ -134,8 +159,7 @@ impl Read for SnapshotFile<'_> {
     }
 }
 
-impl Drop for Snapshot {
-    /// Wakes maintenance to unlink the segments that were pinned, even if the store is idle.
+impl Drop for Pinned {
     fn drop(&mut self) {
         self.pin = None;
         let mut state = self.engine.state.lock();
@@ -147,7 +171,7 @@ impl Drop for Snapshot {
 impl fmt::Debug for Snapshot {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Snapshot")
-            .field(&self.engine.layout.root.path())
+            .field(&self.pinned.engine.layout.root.path())
             .finish()
     }
 }

@@ -7,7 +7,7 @@
 
 use crate::engine::{Engine, State};
 use crate::format::BLOCK_BYTES;
-use crate::{Admission, Commit, Result, Store};
+use crate::{Admission, Commit, Error, Result, Store};
 
 pub(crate) const RESERVE_FILE: &str = "reserve";
 
@@ -37,10 +37,17 @@ impl Engine {
         }
     }
 
+    /// Fails if the disk has no space for records of this footprint.
+    pub(crate) fn require_space(&self, state: &mut State, footprint: u64) -> Result<()> {
+        let granted = self.grant(state, footprint).map(drop);
+        granted.ok_or_else(|| Error::DiskFull(self.layout.root.path().to_owned()))
+    }
+
     /// The footprint to grant to a commit; `None` if less than `wanted` is available even after
     /// measuring again.
-    pub(crate) fn grant(&self, state: &mut State, wanted: u64) -> Option<u64> {
-        let grant = |state: &State| state.pressure.grant(wanted, self.options.wal_file_bytes);
+    fn grant(&self, state: &mut State, wanted: u64) -> Option<u64> {
+        let wal_file_bytes = crate::wal::idle_file_bytes(self.options.wal_file_bytes);
+        let grant = |state: &State| state.pressure.grant(wanted, wal_file_bytes);
         grant(state).or_else(|| {
             self.update_usable_bytes(state, self.layout.root.free_bytes().ok()?);
             self.wake_maintenance(state);
@@ -89,7 +96,7 @@ impl Engine {
 
     pub(crate) fn update_usable_bytes(&self, state: &mut State, free_bytes: u64) {
         // Flushing a dirty queue may need a new segment, and a new entry in the manifest.
-        let overhead = state.index.dirty().len() as u64 * BLOCK_BYTES * 5 / 4;
+        let overhead = state.index.listed_queues() as u64 * BLOCK_BYTES * 5 / 4;
         let withheld = overhead + self.options.reserve_bytes;
         state.pressure.update_usable_bytes(free_bytes, withheld);
     }

@@ -85,14 +85,14 @@ impl Store {
         let disk_free_bytes = self.disk_free_bytes()?;
         let mut state = self.engine.state.lock();
         self.engine.update_usable_bytes(&mut state, disk_free_bytes);
-        let lanes = state.index.queues().values().flat_map(|queue| &queue.lanes);
+        let lanes = state.index.queues().flat_map(|(_, queue)| &queue.lanes);
         let segments = lanes.flat_map(|lane| &lane.segments);
         let (queue_files, queue_file_bytes) = segments.fold((0, 0), |(files, bytes), segment| {
             (files + 1, bytes + segment.bytes.end)
         });
         Ok(Statistics {
             memory_bytes: state.pressure.memory(),
-            log_bytes: state.ring.files() as u64 * self.engine.options.wal_file_bytes,
+            log_bytes: state.ring.bytes(),
             queue_files,
             queue_file_bytes,
             disk_free_bytes,

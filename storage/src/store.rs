@@ -4,17 +4,16 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::commit::footprint;
 use crate::engine::Engine;
 use crate::layout::Layout;
 use crate::lifecycle::Lifecycle;
 use crate::lock::Lock;
 use crate::maintenance::{Maintenance, Scope, Sweep};
-use crate::pressure::Pressure;
 use crate::queue::Cursors;
+use crate::segment::footprint;
 use crate::{
-    Admission, Budget, Commit, LaneId, LaneStatus, Options, Position, Progress, QueueId, Receipt,
-    Record, Result, Sequence,
+    Admission, Attachment, Budget, Commit, CommitNumber, LaneId, LaneStatus, Options, Position,
+    Progress, QueueId, Receipt, Record, Result, Sequence,
 };
 use crate::{read, recovery};
 
@@ -121,32 +120,32 @@ impl Store {
     ///
     /// After an error, nothing of the commit has happened.
     pub fn submit(&self, commit: Commit) -> Result<Receipt> {
-        let only_removes = commit.durable_changes().only_removes();
-        self.enqueue(commit, |pressure| {
-            only_removes && !pressure.is_over_base_limit()
-        })
+        self.enqueue(commit, false)
     }
 
-    /// Like [`submit`](Self::submit), but does not ask the background thread to write the commit at
-    /// once.
+    /// Like [`submit`](Self::submit), for a caller that can write the commit itself.
     ///
-    /// Use it when the calling thread will soon wait for the commit, with [`Receipt::wait`] or
-    /// [`wait_until_applied`](Self::wait_until_applied). That thread then writes the commit itself,
-    /// which saves a context switch. If nobody waits and nobody calls
+    /// If a write is due at once and is likely to take under a millisecond, the store
+    /// [leaves it to the caller](Receipt::is_left_to_caller). The caller then waits for the commit,
+    /// with [`Receipt::wait`] or [`wait_until_applied`](Self::wait_until_applied), which writes it
+    /// and saves two context switches. If nobody waits and nobody calls
     /// [`request_wal_flush`](Self::request_wal_flush), the write starts within 20 ms.
     pub fn submit_deferred(&self, commit: Commit) -> Result<Receipt> {
-        self.enqueue(commit, |_| true)
+        self.enqueue(commit, true)
     }
 
-    fn enqueue(&self, commit: Commit, can_wait: impl FnOnce(&Pressure) -> bool) -> Result<Receipt> {
+    fn enqueue(&self, commit: Commit, may_defer: bool) -> Result<Receipt> {
+        let only_removes = commit.durable_changes().only_removes();
         let mut state = self.engine.state.lock();
         let (number, appended) = self.engine.submit(&mut state, commit)?;
-        if can_wait(&state.pressure) {
-            self.engine.wake_writer(&mut state)
+        let is_left_to_caller = may_defer && self.engine.leave_to_caller(&mut state);
+        // Removals free memory.
+        if only_removes && !is_left_to_caller && state.pressure.is_over_base_limit() {
+            self.engine.request_wal_flush(&mut state);
         } else {
-            self.engine.request_wal_flush(&mut state)
+            self.engine.wake_writer(&mut state);
         }
-        Ok(Receipt::new(self.engine.clone(), number, appended))
+        Ok(Receipt::new(self.engine.clone(), number, appended).left_to_caller(is_left_to_caller))
     }
 
     /// Asks whether `copies` more records of `payload_bytes` may be appended to `commit` now. It
@@ -184,7 +183,7 @@ impl Store {
         self.engine.request_wal_flush(&mut self.engine.state.lock());
     }
 
-    /// The last commit that has been submitted, applied and synced.
+    /// The last commit that has been submitted, synced, committed and applied.
     ///
     /// # Errors
     ///
@@ -213,7 +212,8 @@ impl Store {
     /// # Errors
     ///
     /// [`Damaged`](crate::Error::Damaged), once, if the first record is damaged. Read again to
-    /// continue.
+    /// continue. The store submits the removal of the damaged records, unless it is
+    /// [replicated](crate::replication).
     pub fn read(&self, lane: LaneId, from: Position, budget: Budget) -> Result<Vec<Record>> {
         self.read_limited(lane, from, budget, true)
     }
@@ -244,7 +244,7 @@ impl Store {
     /// All queues, in the order of their ids.
     pub fn queues(&self) -> Vec<QueueStatus> {
         let state = self.engine.state.lock();
-        let queues = state.index.queues().iter().map(|(&id, queue)| {
+        let queues = state.index.queues().map(|(id, queue)| {
             let lanes = queue
                 .lanes
                 .iter()
@@ -266,6 +266,62 @@ impl Store {
         self.engine.state.lock().index.next_durable_queue()
     }
 
+    /// The lowest id that a new transient queue may have.
+    pub fn next_transient_queue_id(&self) -> QueueId {
+        self.engine.state.lock().index.next_transient_queue()
+    }
+
+    /// Prepares the store for a new user, as reopening it would. It drops the transient queues,
+    /// forgets the batches that were [prepared](crate::replication::Log::prepare) and not appended,
+    /// and lowers each [delivery mark](LaneStatus::delivery_mark) to the end of its lane. Call it
+    /// when all commits are [applied](Self::wait_until_applied).
+    pub fn reset_volatile_state(&self) -> Result<()> {
+        let mut state = self.engine.state.lock();
+        let mut commit = Commit::new();
+        let transient = state.index.queues().filter(|(id, _)| !id.is_durable());
+        transient.for_each(|(id, _)| commit.drop_queue(id));
+        self.engine.submit(&mut state, commit)?;
+        state.reset_overlay();
+        Ok(())
+    }
+
+    /// The attachments of the applied commits after this one, in order, except for those that have
+    /// been released.
+    pub fn attachments(&self, after: CommitNumber) -> Vec<Attachment> {
+        let state = self.engine.state.lock();
+        state.index.attachments().after(after).cloned().collect()
+    }
+
+    /// The size of the attachments that are applied and not released.
+    pub fn attachment_bytes(&self) -> u64 {
+        self.engine.state.lock().index.attachments().bytes()
+    }
+
+    /// Drops the attachments of the commits through this one. After a crash, they may be back.
+    pub fn release_attachments(&self, through: CommitNumber) {
+        let mut state = self.engine.state.lock();
+        let before = state.index.attachments().last_released();
+        state.index.release_attachments(through);
+        if state.index.attachments().last_released() > before {
+            state.activity += 1;
+            self.engine.wake_maintenance(&state);
+        }
+    }
+
+    /// The commit of the newest attachment that has been released; 0 if there is none.
+    pub fn last_released_attachment(&self) -> CommitNumber {
+        self.engine.state.lock().index.attachments().last_released()
+    }
+
+    /// Like [`watch`](Self::watch), for a watcher that is called only when there are new
+    /// [`attachments`](Self::attachments).
+    pub fn watch_attachments(&self, watcher: impl Fn() + Send + Sync + 'static) -> bool {
+        self.engine
+            .attachment_watcher
+            .set(Box::new(watcher))
+            .is_ok()
+    }
+
     /// The sequence that the first append of the next submitted commit will get.
     ///
     /// Each call of [`Commit::append`] uses one sequence, however many lanes it names. A caller
@@ -276,16 +332,20 @@ impl Store {
 
     /// Blocks until every commit submitted so far would survive a power cut, whatever the policy.
     pub fn sync(&self) -> Result<()> {
-        self.wait_until_applied()?;
+        self.engine.flush(&mut self.engine.state.lock())?;
         self.engine.sync_wal()
     }
 
     /// Flushes every durable record to its lane's segments, which empties the WAL. An idle store
     /// does this automatically.
     pub fn checkpoint(&self) -> Result<()> {
-        self.wait_until_applied()?;
-        self.maintain(|maintenance, engine| maintenance.checkpoint(engine, Scope::all_durable()))
-            .map(drop)
+        let mut state = self.engine.state.lock();
+        self.engine.flush(&mut state)?;
+        let scope = Scope::sliced(state.commits.applied().next());
+        drop(state);
+        // In slices, so that the maintenance thread can serve new commits in between.
+        while self.maintain(|maintenance, engine| maintenance.checkpoint(engine, scope))? > 0 {}
+        Ok(())
     }
 
     /// Reclaims the disk space of every removed record now, ignoring the
@@ -320,9 +380,13 @@ impl Store {
     /// stopped.
     pub fn wait_until_applied(&self) -> Result<()> {
         let mut state = self.engine.state.lock();
-        state.check_open()?;
         let submitted = state.commits.progress().submitted;
-        self.engine.wait(&mut state, submitted)
+        self.engine.flush(&mut state)?;
+        while state.commits.applied() < submitted.min(state.commits.progress().submitted) {
+            state.check_open()?;
+            self.engine.progress.wait(&mut state);
+        }
+        Ok(())
     }
 }
 

@@ -11,6 +11,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::sync::OnceLock;
 
+use super::ALIGNED_WRITE_BYTES;
 use crate::format::BLOCK_BYTES;
 
 const BLOCK: usize = BLOCK_BYTES as usize;
@@ -42,18 +43,38 @@ impl Direct {
                 .ok()
         });
         let direct = direct.as_ref()?;
-        let length = PIECE_BYTES.min(parts.iter().map(|part| part.len()).sum());
-        // `O_DIRECT` needs a block-aligned buffer.
-        let mut buffer = Vec::<u8>::with_capacity(length + BLOCK);
-        let start = buffer.as_ptr().addr().next_multiple_of(BLOCK) - buffer.as_ptr().addr();
-        buffer.resize(start, 0);
-        for part in parts {
-            let limit = start + length - buffer.len();
-            buffer.extend_from_slice(&part[..part.len().min(limit)]);
-        }
-        match direct.write_at(&buffer[start..], offset) {
+        let written = match copied_bytes(parts) {
+            0 => direct.write_at(&parts[0][..parts[0].len() / BLOCK * BLOCK], offset),
+            length => write_copy(direct, parts, length.min(PIECE_BYTES), offset),
+        };
+        match written {
             Err(error) if error.kind() == ErrorKind::InvalidInput => None,
             written => Some(written),
         }
     }
+}
+
+/// How many bytes precede the first block that can be written from where it is. `parts` is not empty.
+fn copied_bytes(parts: &[IoSlice<'_>]) -> usize {
+    let mut length = 0;
+    for part in parts {
+        let is_aligned = part.as_ptr().addr() % BLOCK == length % BLOCK;
+        if is_aligned && part.len() >= ALIGNED_WRITE_BYTES - BLOCK {
+            return length.next_multiple_of(BLOCK);
+        }
+        length += part.len();
+    }
+    length
+}
+
+/// Writes the first `length` bytes through a block-aligned buffer, which `O_DIRECT` needs.
+fn write_copy(file: &File, parts: &[IoSlice<'_>], length: usize, offset: u64) -> io::Result<usize> {
+    let mut buffer = Vec::<u8>::with_capacity(length + BLOCK);
+    let start = buffer.as_ptr().addr().next_multiple_of(BLOCK) - buffer.as_ptr().addr();
+    buffer.resize(start, 0);
+    for part in parts {
+        let limit = start + length - buffer.len();
+        buffer.extend_from_slice(&part[..part.len().min(limit)]);
+    }
+    file.write_at(&buffer[start..], offset)
 }

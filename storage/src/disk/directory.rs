@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{Access, Disk, DiskFile};
+use super::{Access, Disk, DiskFile, Volume};
 use crate::error::{READ, SYNC};
 use crate::{Error, Result};
 
@@ -116,6 +116,16 @@ impl Directory {
             .map_err(failed("measure the free space of", &self.path))
     }
 
+    /// The file system that holds the directory; `None` if it cannot be synced as a whole.
+    pub(crate) fn file_system(&self) -> Result<Option<FileSystem>> {
+        let path = self.path.clone();
+        let inner = self
+            .disk
+            .open_volume(&path)
+            .map_err(failed("open", &path))?;
+        Ok(inner.map(|inner| FileSystem { inner, path }))
+    }
+
     /// Opens a file; `None` if it is missing.
     pub(crate) fn open(&self, name: &str, access: Access) -> Result<Option<File>> {
         let path = self.path.join(name);
@@ -146,6 +156,18 @@ impl Directory {
         unless_missing(self.disk.remove(&path))
             .map(drop)
             .map_err(failed("remove", &path))
+    }
+}
+
+pub(crate) struct FileSystem {
+    inner: Box<dyn Volume>,
+    path: PathBuf,
+}
+
+impl FileSystem {
+    #[track_caller]
+    pub(crate) fn sync(&self) -> Result<()> {
+        self.inner.sync().map_err(failed(SYNC, &self.path))
     }
 }
 

@@ -7,6 +7,8 @@
 mod direct;
 mod directory;
 mod os;
+#[cfg(target_os = "linux")]
+mod volume;
 
 use std::any::Any;
 use std::fmt::Debug;
@@ -15,8 +17,12 @@ use std::path::Path;
 
 use bytes::Bytes;
 
-pub(crate) use directory::{Directory, File};
+pub(crate) use directory::{Directory, File, FileSystem};
 pub use os::OsDisk;
+
+/// A buffer of at least this size is written with direct I/O from where it is, if its address and
+/// its place in the file are aligned alike.
+pub(crate) const ALIGNED_WRITE_BYTES: usize = 2 << 20;
 
 /// A file system. A change to a directory survives a power cut only once that directory is synced.
 pub trait Disk: Debug + Send + Sync + 'static {
@@ -37,6 +43,12 @@ pub trait Disk: Debug + Send + Sync + 'static {
     /// The bytes that can still be written under `path`; a very large number if that is unknown.
     fn free_bytes(&self, path: &Path) -> io::Result<u64>;
 
+    /// Opens the whole file system that holds a directory; `None` if no single call can sync it and
+    /// report every failure.
+    fn open_volume(&self, _path: &Path) -> io::Result<Option<Box<dyn Volume>>> {
+        Ok(None)
+    }
+
     /// Opens a file.
     fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn DiskFile>>;
 
@@ -45,6 +57,14 @@ pub trait Disk: Debug + Send + Sync + 'static {
 
     /// Removes a file.
     fn remove(&self, path: &Path) -> io::Result<()>;
+}
+
+/// A whole file system. One sync of it costs far less than a sync of each of many small files.
+pub trait Volume: Send + Sync {
+    /// Makes the contents and the length of every file durable. Fails if any write has failed since
+    /// the volume was opened.
+    #[track_caller]
+    fn sync(&self) -> io::Result<()>;
 }
 
 /// What a file is opened for.

@@ -61,6 +61,11 @@ impl Disk for OsDisk {
         }
     }
 
+    #[cfg(target_os = "linux")]
+    fn open_volume(&self, path: &Path) -> io::Result<Option<Box<dyn super::Volume>>> {
+        Ok(super::volume::OsVolume::open(path)?.map(|volume| Box::new(volume) as _))
+    }
+
     fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn DiskFile>> {
         let mut options = OpenOptions::new();
         options

@@ -41,12 +41,17 @@ pub(crate) struct Lane {
     pub number: u16,
     /// The position of the next append, counting commits that are submitted but not yet applied.
     pub next: Position,
+    /// An earlier reader has left the delivery mark beyond `end`. The mark counts as `end`, and the
+    /// next commit that appends to the lane logs that.
+    pub has_stale_mark: bool,
     pub end: Position,
     pub live: Positions,
     pub metadata: LaneMetadata,
     /// In ascending order of position. They hold the live records that precede the tail.
     pub segments: Vec<Segment>,
     pub tail: Tail,
+    /// The live records that a read has reported as damaged. Later reads skip them.
+    pub damaged: Option<Box<Positions>>,
 }
 
 impl Lane {
@@ -55,7 +60,11 @@ impl Lane {
             lane,
             live: self.live.clone(),
             end: self.end,
-            delivery_mark: self.metadata.delivery_mark,
+            delivery_mark: if self.has_stale_mark {
+                self.end
+            } else {
+                self.metadata.delivery_mark
+            },
             tally: self.metadata.counter,
             attempts: self.metadata.attempts.clone(),
         }
@@ -72,8 +81,28 @@ impl Lane {
         if removed > 0 {
             self.tail.prune(positions, &self.live);
             self.metadata.attempts.set(positions.clone(), 0);
+            self.damaged.take_if(|damaged| {
+                damaged.remove(positions.clone());
+                damaged.is_empty()
+            });
         }
         removed
+    }
+
+    /// How many live records in a range have not been reported as damaged.
+    pub(crate) fn unreported(&self, positions: &Range<Position>) -> u64 {
+        let reported = self.damaged.as_ref();
+        self.live.count(positions.clone()) - reported.map_or(0, |all| all.count(positions.clone()))
+    }
+
+    /// Returns how many records had not been reported before.
+    pub(crate) fn report_damage(&mut self, positions: &Range<Position>) -> u64 {
+        let records = self.unreported(positions);
+        if records > 0 {
+            let damaged = self.damaged.get_or_insert_default();
+            damaged.insert_from(&self.live, positions.clone());
+        }
+        records
     }
 
     /// The segment that holds a live record before the tail.

@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::changes::Slot;
-use crate::pressure::Payloads;
-use crate::{Budget, CommitNumber, Position, Positions, Record, Sequence};
+use crate::pressure::ChargedPayloads;
+use crate::{Budget, Bytes, CommitNumber, Position, Positions, Record, Sequence};
 
 /// The records that one commit appended to one lane.
 pub(crate) struct RecordBatch {
@@ -14,7 +14,7 @@ pub(crate) struct RecordBatch {
     pub first: Position,
     pub first_sequence: Sequence,
     pub slots: Vec<Slot>,
-    pub payloads: Arc<Payloads>,
+    pub payloads: Arc<ChargedPayloads>,
 }
 
 impl RecordBatch {
@@ -22,14 +22,13 @@ impl RecordBatch {
         self.first..self.first + self.slots.len() as u64
     }
 
-    /// A record's sequence, and the range of its payload in the commit's buffer.
+    /// A record's sequence, the buffer that holds its payload, and the payload's range there.
     #[inline]
-    pub(crate) fn locate(&self, position: Position) -> (Sequence, Range<usize>) {
+    pub(crate) fn locate(&self, position: Position) -> (Sequence, &Bytes, Range<usize>) {
         let slot = self.slots[(position - self.first) as usize];
-        (
-            Sequence(self.first_sequence.0.saturating_add(slot.order.into())),
-            slot.bytes(),
-        )
+        let sequence = Sequence(self.first_sequence.0.saturating_add(slot.order.into()));
+        let (buffer, bytes) = self.payloads.bytes().locate(slot.bytes());
+        (sequence, buffer, bytes)
     }
 }
 
@@ -82,11 +81,11 @@ impl Tail {
             for range in live.ranges(from.max(batch.first)..batch.positions().end) {
                 out.reserve(budget.records.min((range.end - range.start) as usize));
                 for position in (range.start.0..range.end.0).map(Position) {
-                    let (sequence, bytes) = batch.locate(position);
+                    let (sequence, buffer, bytes) = batch.locate(position);
                     let record = Record {
                         position,
                         sequence,
-                        payload: batch.payloads.bytes().slice(bytes),
+                        payload: buffer.slice(bytes),
                     };
                     let more = budget.spend(&record);
                     out.push(record);

@@ -9,10 +9,14 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::Maintenance;
-use crate::engine::{Engine, State};
-use crate::index::{Lane, LaneMetadata, RecordBatch};
-use crate::manifest::StoredQueue;
+use crate::attachments::Attachments;
+use crate::engine::Engine;
+use crate::index::{Index, Lane, LaneMetadata, RecordBatch};
 use crate::{CommitNumber, LaneId, Position, Positions, QueueId, Result};
+
+/// A background checkpoint flushes at most this many queues, so that memory and WAL files are freed
+/// soon, however many queues have records in memory.
+const SLICE_QUEUES: usize = 1024;
 
 /// Which records a checkpoint flushes. The default is none.
 #[derive(Clone, Copy, Debug, Default)]
@@ -21,16 +25,25 @@ pub(crate) struct Scope {
     pub before: CommitNumber,
     /// Flush the records of transient queues.
     pub spill: bool,
-    /// Stop flushing after this many lanes.
-    pub max_lanes: Option<usize>,
-    /// Also delete the WAL files that an idle store does not need.
+    /// Flush only this many durable queues, those with the oldest records, and as many transient ones.
+    pub max_queues: Option<usize>,
+    /// Also shrink the WAL to what an idle store needs.
     pub trim_wal: bool,
 }
 
 impl Scope {
     pub(crate) fn all_durable() -> Self {
         Self {
-            before: CommitNumber(u64::MAX),
+            before: CommitNumber::MAX,
+            ..Self::default()
+        }
+    }
+
+    /// One slice of the durable records of the commits `before` this one.
+    pub(crate) fn sliced(before: CommitNumber) -> Self {
+        Self {
+            before,
+            max_queues: Some(SLICE_QUEUES),
             ..Self::default()
         }
     }
@@ -74,17 +87,40 @@ impl LaneSnapshot {
     }
 }
 
-fn snapshot(state: &mut State, scope: Scope) -> Vec<QueueSnapshot> {
-    let mut snapshots = Vec::new();
-    for id in state.index.take_dirty() {
-        let queue = state.index.queue_mut(id).map(|queue| {
+/// Takes the queues that have changed or are to be flushed. Also returns the oldest commit that any
+/// queue which is not flushed still needs from the WAL.
+fn snapshot(index: &mut Index, scope: Scope) -> (Vec<QueueSnapshot>, Option<CommitNumber>) {
+    let mut scopes: Vec<_> = index
+        .take_dirty()
+        .into_iter()
+        .map(|id| (id, Scope::default()))
+        .collect();
+    let max_queues = scope.max_queues.unwrap_or(usize::MAX);
+    let transient = index
+        .unflushed(CommitNumber(0))
+        .take_while(|(_, id)| scope.spill && !id.is_durable());
+    let durable = || index.unflushed(CommitNumber(1));
+    let due = durable()
+        .take(max_queues)
+        .take_while(|(oldest, _)| *oldest < scope.before)
+        .count();
+    let oldest_needed = durable().nth(due).map(|(oldest, _)| oldest);
+    let flushed = transient.take(max_queues).chain(durable().take(due));
+    scopes.extend(flushed.map(|(_, id)| (id, scope)));
+    // Of two entries for a queue, the one that flushes it is kept.
+    scopes.reverse();
+    scopes.sort_by_key(|(id, _)| *id);
+    scopes.dedup_by_key(|(id, _)| *id);
+
+    let queues = scopes.into_iter().map(|(id, scope)| {
+        let queue = index.queue_mut(id).map(|queue| {
             let lanes = queue.lanes.iter_mut();
             let lanes = lanes.map(|lane| LaneSnapshot::new(id, lane, scope));
             (queue.name.clone(), lanes.collect())
         });
-        snapshots.push((id, queue));
-    }
-    snapshots
+        (id, queue)
+    });
+    (queues.collect(), oldest_needed)
 }
 
 impl Maintenance {
@@ -93,24 +129,23 @@ impl Maintenance {
     pub(crate) fn checkpoint(&mut self, engine: &Engine, scope: Scope) -> Result<usize> {
         let mut state = engine.state.lock();
         state.statistics.checkpoints += 1;
-        let queues = snapshot(&mut state, scope);
-        let applied = state.commits.applied();
+        let (queues, needed_by_others) = snapshot(&mut state.index, scope);
+        let applied = state.commits.log().applied();
+        let needs_sync = state.commits.progress().synced < applied.index;
+        let attachments = state.index.attachments().clone();
         self.manifest.next_sequence = state.index.next_sequence();
         drop(state);
 
         let mut written = 0;
         let mut shortage = None;
-        let mut oldest_needed = applied.next();
+        let mut oldest_needed = needed_by_others.unwrap_or(applied.index.next());
         let now = Instant::now();
         for (id, queue) in queues {
             let lanes = self.update_queue(id, queue);
             for mut lane in lanes {
                 self.drop_dead_segments(engine, &lane, now);
                 let written_before = written;
-                if !lane.due.is_empty()
-                    && shortage.is_none()
-                    && scope.max_lanes.is_none_or(|max| written < max)
-                {
+                if !lane.due.is_empty() && shortage.is_none() {
                     match self.flush(engine, lane.id, &lane.due, &lane.live) {
                         Ok(()) => (written, lane.due) = (written + 1, Vec::new()),
                         Err(error) if error.is_shortage() => shortage = Some(error),
@@ -129,7 +164,7 @@ impl Maintenance {
                     stored.live.remove(stored.end..Position::MAX);
                 }
                 if written > written_before {
-                    self.install(engine, lane.id);
+                    self.expose_segments(engine, lane.id);
                 }
             }
         }
@@ -138,9 +173,20 @@ impl Maintenance {
 
         // The manifest will show the removals of all commits through `applied`. Sync the WAL first,
         // so that a crash cannot lose the other operations of those commits.
-        engine.sync_wal()?;
-        self.manifest.synced = applied;
+        if needs_sync {
+            engine.sync_wal()?;
+        }
+        engine.state.lock().check_health()?;
+        let manifest = &mut self.manifest;
+        manifest.applied = applied;
+        manifest.synced = manifest.synced.max(applied.index);
+        let bounds = |all: &Attachments| (all.last_released(), all.last());
+        self.unpublished |= bounds(&manifest.attachments) != bounds(&attachments);
+        manifest.attachments = attachments;
         self.advance_wal(engine, oldest_needed, scope.trim_wal)?;
+        if scope.trim_wal && self.leave_large_file(engine)? {
+            self.advance_wal(engine, oldest_needed, true)?;
+        }
         shortage.map_or(Ok(written), Err)
     }
 
@@ -150,21 +196,12 @@ impl Maintenance {
         id: QueueId,
         queue: Option<(Arc<str>, Vec<LaneSnapshot>)>,
     ) -> Vec<LaneSnapshot> {
-        if id.is_durable() {
-            self.unpublished = true;
-            self.manifest.next_queue = self.manifest.next_queue.max(id.number() + 1);
-        }
+        self.unpublished |= id.is_durable();
         if let Some((name, lanes)) = queue {
-            self.manifest
-                .queues
-                .entry(id)
-                .or_insert_with(|| StoredQueue {
-                    name,
-                    lanes: Vec::new(),
-                });
+            self.manifest.add_queue(id, name, Vec::new());
             return lanes;
         }
-        let dropped = self.manifest.queues.remove(&id);
+        let dropped = self.manifest.remove_queue(id);
         let lanes = dropped.into_iter().flat_map(|queue| queue.lanes);
         lanes
             .flat_map(|lane| lane.segments)
@@ -194,7 +231,7 @@ impl Maintenance {
             .into_iter()
             .for_each(|id| self.add_candidate(lane.id, id, now));
         if !dead.is_empty() {
-            self.install(engine, lane.id);
+            self.expose_segments(engine, lane.id);
         }
         for id in dead {
             self.discard(lane.id.queue, id);

@@ -60,7 +60,7 @@ impl Maintenance {
             sparse_index
                 .into_iter()
                 .chain([file])
-                .try_for_each(|file| self.sync_later(file))?;
+                .try_for_each(|file| self.unsynced.add(file))?;
         }
         Ok(())
     }

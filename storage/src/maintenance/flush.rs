@@ -38,7 +38,7 @@ impl Maintenance {
                 stored.segments.push(segment);
             }
             if lane.queue.is_durable() {
-                self.sync_later(file)?;
+                self.unsynced.add(file)?;
             }
         }
         Ok(())
@@ -73,8 +73,8 @@ impl Maintenance {
                     let next = self.start_segment(engine, lane, FileKind::Records)?;
                     written.push(std::mem::replace(&mut writer, next).finish()?);
                 }
-                let (sequence, bytes) = batch.locate(position);
-                let payload = &batch.payloads.bytes()[bytes];
+                let (sequence, buffer, bytes) = batch.locate(position);
+                let payload = &buffer[bytes];
                 writer.push(position, sequence, payload, crc32fast::hash(payload))?;
                 full = is_full(writer.length());
             }
@@ -93,7 +93,7 @@ impl Maintenance {
         self.dir_changed |= lane.queue.is_durable();
         let dir = engine.layout.segments_of(lane.queue);
         let file = dir.create_file(&id.file_name(kind))?;
-        let queue = self.manifest.queues.get(&lane.queue);
+        let queue = self.manifest.queues().get(&lane.queue);
         let name = queue.map_or("", |queue| &queue.name);
         Ok(Writer::create(file, id, lane, name))
     }

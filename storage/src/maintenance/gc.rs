@@ -43,7 +43,7 @@ impl Maintenance {
             .splice(indices, [merged])
             .map(|segment| segment.id)
             .collect();
-        self.install(engine, lane);
+        self.expose_segments(engine, lane);
         engine.state.lock().statistics.rewrites += 1;
         for id in replaced {
             self.discard(lane.queue, id);

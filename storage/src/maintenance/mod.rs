@@ -7,10 +7,14 @@ mod checkpoint;
 mod flags;
 mod flush;
 mod gc;
+mod install;
 mod pins;
+mod retention;
 mod schedule;
 mod sweep;
+mod truncate;
 mod unlink;
+mod unsynced;
 mod wal_files;
 
 use std::collections::BTreeMap;
@@ -21,18 +25,16 @@ pub(crate) use pins::Pin;
 pub(crate) use sweep::Sweep;
 pub(crate) use wal_files::MIN_WAL_FILES;
 
-use crate::disk::File;
+use crate::disk::{File, FileSystem};
 use crate::engine::Engine;
-use crate::manifest::{Manifest, ManifestFiles};
+use crate::manifest::{Manifest, ManifestWriter};
 use crate::segment::SegmentId;
 use crate::wal::{OpenExtent, WalFileId};
 use crate::{Error, LaneId, Result};
 use pins::Pins;
 use sweep::Candidate;
 use unlink::Unlinking;
-
-/// How many written files may stay open to be synced together, which lets their I/O overlap.
-const SYNC_BATCH_FILES: usize = 64;
+use unsynced::Unsynced;
 
 /// The most spare space that is preallocated in each manifest file.
 const MANIFEST_SPARE_BYTES: u64 = 256 << 10;
@@ -41,10 +43,10 @@ pub(crate) struct Maintenance {
     /// The next manifest. It differs from the one on disk while `unpublished` is set.
     manifest: Manifest,
     unpublished: bool,
-    files: ManifestFiles,
+    files: ManifestWriter,
+    /// The files of the ring. Retained files are not kept open.
     wal_files: BTreeMap<WalFileId, Arc<File>>,
-    /// Segments with unsynced writes. They must be synced before a manifest refers to those writes.
-    unsynced: Vec<File>,
+    unsynced: Unsynced,
     /// The segment directory has changed since it was last synced.
     dir_changed: bool,
     /// The segments that may need a sweep: flag flips or a rewrite.
@@ -54,7 +56,12 @@ pub(crate) struct Maintenance {
 }
 
 impl Maintenance {
-    pub(crate) fn new(manifest: Manifest, files: ManifestFiles, wal: &[OpenExtent]) -> Self {
+    pub(crate) fn new(
+        manifest: Manifest,
+        files: ManifestWriter,
+        wal: &[OpenExtent],
+        file_system: Option<FileSystem>,
+    ) -> Self {
         let wal_files = wal
             .iter()
             .map(|open| (open.extent.file, open.file.clone()))
@@ -65,7 +72,7 @@ impl Maintenance {
             unpublished: true,
             files,
             wal_files,
-            unsynced: Vec::new(),
+            unsynced: Unsynced::new(file_system),
             // Recovery may have removed files, and so may the previous process.
             dir_changed: true,
             candidates,
@@ -81,17 +88,13 @@ impl Maintenance {
     /// Syncs everything that the manifest names, writes the manifest, and then unlinks the segments
     /// that it no longer needs.
     pub(crate) fn publish(&mut self, engine: &Engine) -> Result<()> {
-        self.sync_files()?;
+        self.unsynced.sync_all()?;
         self.sync_entries(engine)?;
         self.manifest.generation += 1;
-        let bytes = self.manifest.encode();
         // Unlinking a segment needs a new manifest, so the manifest must be able to grow on a full
         // disk.
         let spare_bytes = MANIFEST_SPARE_BYTES.min(engine.options.reserve_bytes / 64);
-        self.files.preallocate(&bytes, spare_bytes)?;
-        self.files
-            .write(&bytes)
-            .map_err(|error| engine.poison(error))?;
+        self.files.publish(&mut self.manifest, spare_bytes)?;
         self.unpublished = false;
         self.unlink_garbage(engine)
     }
@@ -122,30 +125,18 @@ impl Maintenance {
         id
     }
 
-    fn sync_later(&mut self, file: File) -> Result<()> {
-        file.start_sync();
-        self.unsynced.push(file);
-        if self.unsynced.len() >= SYNC_BATCH_FILES {
-            self.sync_files()
-        } else {
-            Ok(())
-        }
-    }
-
-    fn sync_files(&mut self) -> Result<()> {
-        self.unsynced.drain(..).try_for_each(|file| file.sync())
-    }
-
     /// Makes a lane's current segments visible to readers, and frees the in-memory copies of their
     /// records.
-    fn install(&mut self, engine: &Engine, id: LaneId) {
+    fn expose_segments(&mut self, engine: &Engine, id: LaneId) {
         let Some(stored) = self.manifest.lane_mut(id) else {
             return;
         };
         let segments = stored.segments.clone();
-        if let Some(lane) = engine.state.lock().index.lane_mut(id) {
+        let index = &mut engine.state.lock().index;
+        if let Some(lane) = index.lane_mut(id) {
             lane.segments = segments;
             lane.tail.release(stored.end);
+            index.note_flush(id.queue);
         }
     }
 }

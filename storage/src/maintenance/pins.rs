@@ -24,12 +24,17 @@ impl Pins {
 }
 
 impl Maintenance {
-    /// Pins every segment of the manifest, and returns that manifest as a snapshot stores it.
-    pub(crate) fn pin_manifest(&mut self) -> (Pin, Vec<u8>) {
+    /// Pins every segment that has an id by now.
+    pub(crate) fn pin(&mut self) -> Pin {
         let pin = Arc::new(self.manifest.next_segment);
         self.pins.0.retain(|pin| pin.strong_count() > 0);
         self.pins.0.push(Arc::downgrade(&pin));
-        (pin, self.manifest.encode_without_wal())
+        pin
+    }
+
+    /// The manifest as a snapshot stores it.
+    pub(crate) fn snapshot_manifest(&mut self) -> Vec<u8> {
+        self.manifest.encode_without_wal()
     }
 
     /// Only for a store that is closing, whose snapshots can no longer be read.

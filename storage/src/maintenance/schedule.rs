@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use super::{MIN_WAL_FILES, Maintenance, Scope, Sweep};
 use crate::engine::{Engine, State};
-use crate::{CommitNumber, Result};
+use crate::{CommitNumber, Result, wal};
 
 const TICK: Duration = Duration::from_millis(200);
 const PERIOD: Duration = Duration::from_secs(1);
@@ -24,10 +24,6 @@ const SHRINK_DELAY: Duration = Duration::from_secs(20);
 /// The pause after a job that freed nothing, because the commits that fill memory or the WAL were
 /// not applied yet.
 const RETRY_DELAY: Duration = Duration::from_millis(2);
-
-/// An idle checkpoint flushes at most this many lanes at a time, so that new traffic does not wait
-/// behind a long one.
-const IDLE_LANES: usize = 256;
 
 #[derive(Clone, Copy)]
 enum Job {
@@ -100,7 +96,7 @@ impl Schedule {
                 self.idle_at = None;
             }
             let paused = now < self.paused_until;
-            if !paused && let Some(job) = self.due(&state, now) {
+            if !paused && let Some(job) = self.due(engine, &state, now) {
                 return Ok(job);
             }
             state.maintenance_asleep = self.idle_at.is_some();
@@ -118,7 +114,7 @@ impl Schedule {
         }
     }
 
-    fn due(&mut self, state: &State, now: Instant) -> Option<Job> {
+    fn due(&mut self, engine: &Engine, state: &State, now: Instant) -> Option<Job> {
         let busy = self.last_replenish.is_some_and(|last| now < last + PERIOD);
         if state.ring.runs_low() {
             self.last_replenish = Some(now);
@@ -130,7 +126,8 @@ impl Schedule {
         let may_shrink = self
             .last_replenish
             .is_none_or(|last| now >= last + SHRINK_DELAY);
-        let trim_wal = may_shrink && state.ring.files() > MIN_WAL_FILES;
+        let idle_bytes = MIN_WAL_FILES as u64 * wal::idle_file_bytes(engine.options.wal_file_bytes);
+        let trim_wal = may_shrink && state.ring.bytes() > idle_bytes;
         if (state.index.is_reclaimable() || trim_wal) && now >= self.last_reclaim + PERIOD {
             self.last_reclaim = now;
             return Some(Job::Reclaim { trim_wal });
@@ -161,9 +158,8 @@ impl Maintenance {
             Job::Idle => {
                 engine.state.lock().pressure.reset_limit();
                 let scope = Scope {
-                    max_lanes: Some(IDLE_LANES),
                     trim_wal: true,
-                    ..Scope::all_durable()
+                    ..Scope::sliced(CommitNumber::MAX)
                 };
                 Ok(self.checkpoint(engine, scope)? > 0)
             }
@@ -194,13 +190,9 @@ impl Maintenance {
         let state = engine.state.lock();
         let before = state.ring.behind_head(state.ring.used_bytes() / 4).next;
         drop(state);
-        let older = Scope {
-            before,
-            ..Scope::default()
-        };
-        for scope in [older, Scope::all_durable()] {
-            self.checkpoint(engine, scope)?;
-            if !engine.state.lock().ring.runs_low() {
+        for before in [before, CommitNumber::MAX] {
+            let flushed = self.checkpoint(engine, Scope::sliced(before))?;
+            if flushed > 0 || !engine.state.lock().ring.runs_low() {
                 return Ok(true);
             }
         }
@@ -219,12 +211,11 @@ impl Maintenance {
         };
         drop(state);
         let older = Scope {
-            before,
             spill: transient > durable / 4,
-            ..Scope::default()
+            ..Scope::sliced(before)
         };
         let flushed = self.checkpoint(engine, older)? > 0
-            || self.checkpoint(engine, Scope::all_durable())? > 0;
+            || self.checkpoint(engine, Scope::sliced(CommitNumber::MAX))? > 0;
         engine.state.lock().pressure.decay_limit();
         Ok(flushed)
     }

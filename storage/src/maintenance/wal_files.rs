@@ -1,19 +1,25 @@
 //! Manages the WAL's ring of files: recycles those behind a checkpoint, adds files under load, and
-//! deletes the extra ones afterwards.
+//! shrinks the ring afterwards.
 
 use std::collections::BTreeSet;
 
 use super::Maintenance;
 use crate::engine::Engine;
-use crate::wal::{self, Extent, OpenExtent, WalFileId};
-use crate::{CommitNumber, Result};
+use crate::wal::{self, Extent, OpenExtent, Retained, WalFileId, files_of};
+use crate::{CommitNumber, LogId, Result};
 
 /// One file is being written, one is being checkpointed, and one is a spare for the writer
 /// meanwhile.
 pub(crate) const MIN_WAL_FILES: usize = 3;
-
 /// More files let records stay out of the segments for longer, but make a replay longer.
-const MAX_WAL_FILES: usize = 12;
+const MAX_WAL_FILES: usize = 14;
+
+/// The manifest's description of the WAL.
+pub(super) struct WalLayout {
+    pub extents: Vec<Extent>,
+    pub retained: Vec<Retained>,
+    pub replay_after: LogId,
+}
 
 impl Maintenance {
     /// Moves the start of the WAL up to commit `oldest_needed`, and publishes the manifest if
@@ -24,116 +30,189 @@ impl Maintenance {
         oldest_needed: CommitNumber,
         trim: bool,
     ) -> Result<()> {
-        let mut state = engine.state.lock();
-        let start = state.ring.before(oldest_needed);
-        let mut kept = self.manifest.wal.clone();
-        let first_kept = kept.iter().position(|extent| extent.salt == start.salt);
-        let passed: Vec<_> = kept.drain(..first_kept.unwrap_or(0)).collect();
-        let moved = !passed.is_empty() || kept[0].start != start.offset;
-        kept[0].start = start.offset;
+        let start = engine.state.lock().ring.before(oldest_needed);
+        let mut layout = self.wal_layout();
+        layout.replay_after = start.previous();
+        layout.retained = self.retained_before(engine, start)?;
+        let extents = &mut layout.extents;
+        let first_kept = extents.iter().position(|extent| extent.salt == start.salt);
+        let passed: Vec<_> = extents.drain(..first_kept.unwrap_or(0)).collect();
+        let moved = !passed.is_empty() || extents[0].start != start.offset;
+        extents[0].start = start.offset;
+        let passed = wal::unused_files(&passed, extents);
+        let mut spares = self.replace_retained(engine, &mut layout, passed)?;
 
-        let mut files: BTreeSet<_> = kept.iter().map(|extent| extent.file).collect();
-        let wanted_files = if trim { MIN_WAL_FILES } else { usize::MAX };
+        let idle_bytes = wal::idle_file_bytes(engine.options.wal_file_bytes);
+        let shrinks = trim && self.exceeds_idle_size(idle_bytes)?;
         let mut withdrawn = Vec::new();
-        // A spare that shares its file with an earlier extent is first in line, so this loop never
-        // takes it.
-        while files.len() > wanted_files
-            && let Some(spare) = state.ring.take_last_spare()
-        {
-            kept.pop();
-            files.remove(&spare.extent.file);
-            withdrawn.push(spare);
-        }
-        drop(state);
-        let recycled = passed
-            .iter()
-            .filter(|extent| files.len() < wanted_files && files.insert(extent.file));
-        let recycled: Vec<_> = recycled
-            .map(|extent| Extent::whole(extent.file, extent.file_bytes))
-            .collect();
-
-        let unpinned = self.manifest.garbage.iter().any(|&id| !self.pins.hold(id));
-        if self.unpublished || moved || unpinned || !withdrawn.is_empty() {
-            if let Err(error) = self.publish_wal(engine, kept, &recycled, start.next) {
-                let ring = &mut engine.state.lock().ring;
-                ring.add_spares(withdrawn.into_iter().rev(), ring.files());
-                return Err(error);
+        if shrinks {
+            withdrawn = engine.state.lock().ring.take_spares();
+            let extents = &mut layout.extents;
+            spares.extend(extents.drain(extents.len() - withdrawn.len()..));
+            spares.sort_by_key(|spare| spare.file_bytes);
+            spares.truncate(
+                MIN_WAL_FILES
+                    .saturating_sub(files_of(extents).count())
+                    .max(1),
+            );
+            for spare in &mut spares {
+                *spare = Extent::whole(spare.file, spare.file_bytes.min(idle_bytes));
             }
-            engine.state.lock().ring.release(start);
         }
-        Ok(())
+        let unpinned = self.manifest.garbage.iter().any(|&id| !self.pins.hold(id));
+        let releases = layout.retained.len() != self.manifest.retained.len();
+        if !(self.unpublished || moved || unpinned || releases || shrinks || !spares.is_empty()) {
+            return Ok(());
+        }
+        let published = self.publish_wal(engine, layout, &spares);
+        // An oversized commit has extended its file. The next one may reuse that space, unless the
+        // records need it more.
+        let is_short = !self.may_grow(engine);
+        let added = match &published {
+            Ok(added) => added,
+            Err(error) if error.is_shortage() => &withdrawn,
+            Err(_) => return published.map(drop),
+        };
+        for OpenExtent { extent, file } in added.iter().filter(|_| shrinks || is_short) {
+            let cut = file.length().and_then(|length| {
+                (length > extent.file_bytes)
+                    .then(|| file.truncate(extent.file_bytes))
+                    .transpose()
+            });
+            cut.map_err(|error| engine.poison(error))?;
+        }
+        self.add_spares(engine, added.clone());
+        published.map(drop)
+    }
+
+    fn exceeds_idle_size(&self, idle_bytes: u64) -> Result<bool> {
+        let mut exceeds = self.wal_files.len() > MIN_WAL_FILES;
+        for file in self.wal_files.values() {
+            exceeds = exceeds || file.length()? > idle_bytes;
+        }
+        Ok(exceeds)
+    }
+
+    /// Moves the writer out of a file that is larger than an idle store needs, so that the file can
+    /// shrink. Returns whether it did.
+    pub(super) fn leave_large_file(&self, engine: &Engine) -> Result<bool> {
+        let idle_bytes = wal::idle_file_bytes(engine.options.wal_file_bytes);
+        let head = engine.state.lock().ring.behind_head(0);
+        if self.wal_files[&head.file].length()? <= idle_bytes {
+            return Ok(false);
+        }
+        engine.with_writer(|writer| {
+            let next = engine.state.lock().ring.take_first_spare();
+            Ok(next.map(|next| writer.move_to(next)).is_some())
+        })
+    }
+
+    /// On a small disk, records need the space more than the WAL does.
+    fn may_grow(&self, engine: &Engine) -> bool {
+        engine.state.lock().pressure.usable_bytes() / 8 >= engine.options.wal_file_bytes
     }
 
     /// Adds a file to the ring. Returns false if the ring is at its limit, or the disk is short of
     /// space.
     pub(crate) fn grow_wal(&mut self, engine: &Engine) -> Result<bool> {
-        let file_bytes = engine.options.wal_file_bytes;
-        // On a small disk, records need the space more.
-        if self.wal_files.len() >= MAX_WAL_FILES
-            || engine.state.lock().pressure.usable_bytes() / 8 < file_bytes
-        {
+        if self.wal_files.len() >= MAX_WAL_FILES || !self.may_grow(engine) {
             return Ok(false);
         }
-        let last = self.wal_files.last_key_value();
-        let id = WalFileId(last.map_or(0, |(last, _)| last.0 + 1));
-        let grown = wal::create_file(&engine.layout.wal, id, file_bytes).and_then(|open| {
-            self.wal_files.insert(id, open.file);
-            let kept = self.manifest.wal.clone();
-            self.publish_wal(engine, kept, &[open.extent], self.manifest.replay_from)
-        });
-        if grown.as_ref().is_err_and(|error| error.is_shortage()) {
-            self.wal_files.remove(&id);
-            engine.layout.wal.remove(&id.file_name())?;
-        }
-        grown.map(|()| true)
+        let extent = self.create_wal_file(engine, engine.options.wal_file_bytes)?;
+        let added = self.publish_wal(engine, self.wal_layout(), &[extent])?;
+        self.add_spares(engine, added);
+        Ok(true)
     }
 
-    /// Publishes a manifest whose WAL is `kept` followed by `added`. Only then does the writer get
-    /// the `added` extents.
-    fn publish_wal(
+    /// The file is deleted again unless the next manifest lists it.
+    pub(super) fn create_wal_file(&mut self, engine: &Engine, bytes: u64) -> Result<Extent> {
+        let id = WalFileId::after(self.known_wal_files());
+        match wal::create_file(&engine.layout.wal, id, bytes) {
+            Ok(OpenExtent { extent, file }) => {
+                self.wal_files.insert(id, file);
+                Ok(extent)
+            }
+            Err(error) if error.is_shortage() => {
+                engine.layout.wal.remove(&id.file_name()).and(Err(error))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    pub(super) fn known_wal_files(&self) -> BTreeSet<WalFileId> {
+        let open = self.wal_files.keys().copied();
+        open.chain(self.manifest.wal_files()).collect()
+    }
+
+    pub(super) fn wal_layout(&self) -> WalLayout {
+        WalLayout {
+            extents: self.manifest.wal.clone(),
+            retained: self.manifest.retained.clone(),
+            replay_after: self.manifest.replay_after,
+        }
+    }
+
+    /// Publishes a manifest whose WAL is `layout` followed by `added`. Only then may the writer get
+    /// the `added` extents, which are returned.
+    pub(super) fn publish_wal(
         &mut self,
         engine: &Engine,
-        mut kept: Vec<Extent>,
+        mut layout: WalLayout,
         added: &[Extent],
-        replay_from: CommitNumber,
-    ) -> Result<()> {
-        kept.extend(added);
-        let manifest = &mut self.manifest;
-        let previous = (
-            std::mem::replace(&mut manifest.wal, kept),
-            std::mem::replace(&mut manifest.replay_from, replay_from),
-        );
-        if let Err(error) = self.publish(engine) {
-            (self.manifest.wal, self.manifest.replay_from) = previous;
-            return Err(error);
-        }
-
-        let added: Vec<_> = added
-            .iter()
-            .map(|&extent| OpenExtent {
-                extent,
-                file: self.wal_files[&extent.file].clone(),
-            })
-            .collect();
-        let is_unused =
-            |id: &WalFileId, _: &mut _| self.manifest.wal.iter().all(|extent| extent.file != *id);
-        let unused: Vec<_> = self.wal_files.extract_if(.., is_unused).collect();
-        let clean_up = || {
-            for OpenExtent { extent, file } in &added {
-                // An oversized commit has extended the file.
-                if file.length()? > extent.file_bytes {
-                    file.truncate(extent.file_bytes)?;
-                }
+    ) -> Result<Vec<OpenExtent>> {
+        let known = self.known_wal_files();
+        layout.extents.extend(added);
+        self.swap_wal_layout(&mut layout);
+        let published = self.publish(engine);
+        let manifest = &self.manifest;
+        match &published {
+            Ok(()) => {
+                let ring = &mut engine.state.lock().ring;
+                ring.follow(&manifest.wal, &manifest.retained, manifest.replay_after);
             }
-            unused
+            Err(error) if error.is_shortage() => self.swap_wal_layout(&mut layout),
+            Err(error) => return Err(engine.poison(error.clone())),
+        }
+        self.remove_unlisted(engine, known)?;
+        published.map(|()| {
+            added
                 .iter()
-                .try_for_each(|(id, _)| engine.layout.wal.remove(&id.file_name()))
-        };
-        clean_up().map_err(|error| engine.poison(error))?;
+                .map(|extent| self.open_extent(extent))
+                .collect()
+        })
+    }
 
+    fn swap_wal_layout(&mut self, layout: &mut WalLayout) {
+        std::mem::swap(&mut self.manifest.wal, &mut layout.extents);
+        std::mem::swap(&mut self.manifest.retained, &mut layout.retained);
+        std::mem::swap(&mut self.manifest.replay_after, &mut layout.replay_after);
+    }
+
+    /// Deletes those of the `known` files that the published manifest does not list.
+    pub(super) fn remove_unlisted(
+        &mut self,
+        engine: &Engine,
+        mut known: BTreeSet<WalFileId>,
+    ) -> Result<()> {
+        let manifest = &self.manifest;
+        self.wal_files
+            .retain(|id, _| manifest.wal.iter().any(|extent| extent.file == *id));
+        manifest.wal_files().for_each(|id| _ = known.remove(&id));
+        let mut names = known.into_iter().map(WalFileId::file_name);
+        let removed = names.try_for_each(|name| engine.layout.wal.remove(&name));
+        removed.map_err(|error| engine.poison(error))
+    }
+
+    pub(super) fn open_extent(&self, extent: &Extent) -> OpenExtent {
+        OpenExtent {
+            extent: *extent,
+            file: self.wal_files[&extent.file].clone(),
+        }
+    }
+
+    fn add_spares(&self, engine: &Engine, spares: Vec<OpenExtent>) {
         let mut state = engine.state.lock();
-        state.ring.add_spares(added, self.wal_files.len());
+        state.ring.add_spares(spares);
         engine.wake_writer(&mut state);
-        Ok(())
     }
 }

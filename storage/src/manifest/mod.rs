@@ -1,24 +1,26 @@
 //! The manifest: the state of the store at the last checkpoint, except for the records themselves.
 //!
-//! There are two copies. They are overwritten in place, which needs no free space. The first copy
-//! is synced before the second is written, and nothing that the old manifest needs is deleted or
-//! reused until both are synced. So at least one copy is always intact, and either one is enough
-//! for recovery.
+//! There are two copies, in a [`Mirror`](crate::mirror::Mirror). Nothing that the old manifest needs
+//! is deleted or reused until both are synced, so either one is enough for recovery.
 
+mod edit;
 mod validate;
+mod writer;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::sync::Arc;
 
-use bytes::{Buf, BufMut};
+pub(crate) use writer::ManifestWriter;
 
-use crate::disk::{Access, File};
-use crate::format::{self, BLOCK_BYTES, Magic, Malformed, get_list, get_text, put_bytes, put_list};
-use crate::index::LaneMetadata;
+use crate::attachments::Attachments;
+use crate::disk::Access;
+use crate::format::{self, Magic};
+use crate::index::{Lane, LaneMetadata};
 use crate::layout::Layout;
 use crate::segment::{Segment, SegmentId};
-use crate::wal::Extent;
-use crate::{Attempts, CommitNumber, LaneId, Position, Positions, QueueId, Result, Sequence};
+use crate::wal::{Extent, Retained, WalFileId};
+use crate::{CommitNumber, LaneId, LogId, Position, Positions, QueueId, Result, Sequence};
 
 const MAGIC: &Magic = b"mq-manif";
 pub(crate) const FILE_NAMES: [&str; 2] = ["manifest.0", "manifest.1"];
@@ -29,10 +31,16 @@ pub(crate) struct Manifest {
     pub generation: u64,
     /// The WAL's extents in order, from the start of a replay to the last spare file.
     pub wal: Vec<Extent>,
-    /// The first commit in `wal`.
-    pub replay_from: CommitNumber,
-    /// The WAL is durable through this commit, and `queues` reflects no later commit.
+    /// The commit before the first one in `wal`.
+    pub replay_after: LogId,
+    /// The extents before `wal` that are kept for followers, in order.
+    pub retained: Vec<Retained>,
+    /// The WAL is durable through this commit.
     pub synced: CommitNumber,
+    /// This commit has been applied, and `queues` reflects no later one.
+    pub applied: LogId,
+    /// A commit in the WAL may be applied only once it is known to be committed.
+    pub is_replicated: bool,
     pub next_queue: u64,
     pub next_sequence: Sequence,
     /// The next segment id. A file with this id or a higher one was left by an unfinished
@@ -41,7 +49,12 @@ pub(crate) struct Manifest {
     /// Segments that are no longer needed, but may not have been unlinked yet.
     pub garbage: Vec<SegmentId>,
     /// Includes transient queues, which are never encoded.
-    pub queues: BTreeMap<QueueId, StoredQueue>,
+    queues: BTreeMap<QueueId, StoredQueue>,
+    /// The durable queues that may differ from the published manifest, including dropped ones.
+    changed: BTreeSet<QueueId>,
+    pub attachments: Attachments,
+    /// The files hold an earlier state of this manifest, so an edit can bring them up to date.
+    is_published: bool,
 }
 
 pub(crate) struct StoredQueue {
@@ -63,14 +76,6 @@ pub(crate) struct StoredLane {
 }
 
 impl Manifest {
-    /// The manifest of a new store.
-    pub(crate) fn empty() -> Self {
-        Self {
-            replay_from: CommitNumber(1),
-            ..Self::default()
-        }
-    }
-
     /// Reads the newest intact copy, and returns it with its bytes; `None` for a new store.
     pub(crate) fn load(layout: &Layout) -> Result<Option<(Self, Vec<u8>)>> {
         let mut copies = Vec::new();
@@ -102,48 +107,50 @@ impl Manifest {
         let Some(file) = layout.root.open(name, Access::Read)? else {
             return Ok(None);
         };
-        let bytes = file.read_whole()?;
-        Ok(
-            format::unwrap(MAGIC, &bytes, file.path())?.and_then(|body| {
-                // Omit the spare space at the end of the file, which the other copy may lack.
-                let used = &bytes[..format::CONTAINER_BYTES + body.len()];
-                Some((Self::decode(body).ok()?, used.to_vec()))
-            }),
-        )
+        let mut bytes = file.read_whole()?;
+        let decoded = Self::decode(&bytes, file.path())?;
+        Ok(decoded.map(|(manifest, length)| {
+            // Omit the spare space at the end of the file, which the other copy may lack.
+            bytes.truncate(length);
+            (manifest, bytes)
+        }))
+    }
+
+    /// The manifest that `bytes` starts with, and its length; `None` if it is damaged.
+    pub(crate) fn decode(bytes: &[u8], path: &Path) -> Result<Option<(Self, usize)>> {
+        Ok(format::unwrap(MAGIC, bytes, path)?.and_then(|body| {
+            let manifest = Self::from_edits(body, format::version_of(bytes)).ok()?;
+            let length = format::CONTAINER_BYTES + body.len();
+            manifest.is_valid().then_some((manifest, length))
+        }))
     }
 
     pub(crate) fn encode(&self) -> Vec<u8> {
+        self.encode_measuring(|_, _| {})
+    }
+
+    /// Also calls `measure` with the encoded size of each queue.
+    fn encode_measuring(&self, measure: impl FnMut(QueueId, usize)) -> Vec<u8> {
         debug_assert!(self.is_valid(), "a start would refuse this manifest");
+        let durable = self.queues.keys().copied().filter(|id| id.is_durable());
         format::wrap(MAGIC, |out| {
-            for field in [
-                self.generation,
-                self.replay_from.0,
-                self.synced.0,
-                self.next_queue,
-                self.next_sequence.0,
-                self.next_segment.0,
-            ] {
-                out.put_u64_le(field);
-            }
-            put_list(out, &self.wal, |out, extent| extent.encode(out));
-            put_list(out, &self.garbage, |out, id| out.put_u64_le(id.0));
-            let durable = self.queues.iter().filter(|(id, _)| id.is_durable());
-            put_list(out, durable, |out, (id, queue)| {
-                out.put_u64_le(id.0);
-                put_bytes(out, queue.name.as_bytes());
-                put_list(out, &queue.lanes, |out, lane| lane.encode(out));
-            });
+            self.encode_edit(durable, CommitNumber::default(), out, measure)
         })
     }
 
-    /// Encodes the manifest with an empty WAL. The queues are moved and put back, to avoid a large
-    /// clone.
+    /// Encodes the manifest of a store that has the same queues, an empty WAL, and no replicas. The
+    /// queues are moved and put back, to avoid a large clone.
     pub(crate) fn encode_without_wal(&mut self) -> Vec<u8> {
         let copy = Self {
             wal: Vec::new(),
+            retained: Vec::new(),
             garbage: Vec::new(),
-            replay_from: self.synced.next(),
+            replay_after: self.applied,
+            synced: self.applied.index,
+            is_replicated: false,
             queues: std::mem::take(&mut self.queues),
+            changed: BTreeSet::new(),
+            attachments: self.attachments.clone(),
             ..*self
         };
         let bytes = copy.encode();
@@ -151,26 +158,38 @@ impl Manifest {
         bytes
     }
 
-    fn decode(mut input: &[u8]) -> Result<Self, Malformed> {
-        let input = &mut input;
-        let manifest = Self {
-            generation: input.try_get_u64_le()?,
-            replay_from: CommitNumber(input.try_get_u64_le()?),
-            synced: CommitNumber(input.try_get_u64_le()?),
-            next_queue: input.try_get_u64_le()?,
-            next_sequence: Sequence(input.try_get_u64_le()?),
-            next_segment: SegmentId(input.try_get_u64_le()?),
-            wal: get_list(input, Extent::decode)?,
-            garbage: get_list(input, |input| Ok(SegmentId(input.try_get_u64_le()?)))?,
-            queues: get_list(input, |input| {
-                let id = QueueId::durable(input.try_get_u64_le()?);
-                let name = get_text(input)?.into();
-                let mut lanes: Vec<_> = get_list(input, StoredLane::decode)?;
-                lanes.shrink_to_fit();
-                Ok((id, StoredQueue { name, lanes }))
-            })?,
-        };
-        manifest.is_valid().then_some(manifest).ok_or(Malformed)
+    /// The file of each extent, retained ones included.
+    pub(crate) fn wal_files(&self) -> impl Iterator<Item = WalFileId> {
+        let retained = self.retained.iter().map(|extent| extent.start.file);
+        retained.chain(self.wal.iter().map(|extent| extent.file))
+    }
+
+    pub(crate) fn queues(&self) -> &BTreeMap<QueueId, StoredQueue> {
+        &self.queues
+    }
+
+    /// Adds a queue, unless there is one with this id.
+    pub(crate) fn add_queue(&mut self, id: QueueId, name: Arc<str>, lanes: Vec<StoredLane>) {
+        self.note_change(id);
+        self.queues.entry(id).or_insert(StoredQueue { name, lanes });
+    }
+
+    pub(crate) fn remove_queue(&mut self, id: QueueId) -> Option<StoredQueue> {
+        self.note_change(id);
+        self.queues.remove(&id)
+    }
+
+    fn note_change(&mut self, id: QueueId) {
+        if id.is_durable() {
+            self.next_queue = self.next_queue.max(id.number() + 1);
+            self.changed.insert(id);
+        }
+    }
+
+    /// All segments, for giving those of a snapshot new ids.
+    pub(crate) fn segments_mut(&mut self) -> impl Iterator<Item = &mut Segment> {
+        let lanes = self.queues.values_mut().flat_map(|queue| &mut queue.lanes);
+        lanes.flat_map(|lane| &mut lane.segments)
     }
 
     pub(crate) fn lanes(&self) -> impl Iterator<Item = (LaneId, &StoredLane)> {
@@ -185,6 +204,8 @@ impl Manifest {
 
     pub(crate) fn lane_mut(&mut self, lane: LaneId) -> Option<&mut StoredLane> {
         let lanes = &mut self.queues.get_mut(&lane.queue)?.lanes;
+        self.changed
+            .extend(lane.queue.is_durable().then_some(lane.queue));
         let found = lanes.binary_search_by_key(&lane.number, |lane| lane.number);
         let index = found.unwrap_or_else(|index| {
             lanes.reserve_exact(1);
@@ -203,110 +224,14 @@ impl StoredLane {
         }
     }
 
-    fn encode(&self, out: &mut Vec<u8>) {
-        out.put_u16_le(self.number);
-        out.put_u64_le(self.end.0);
-        out.put_u64_le(self.metadata.delivery_mark.0);
-        out.put_u64_le(self.metadata.counter);
-        self.metadata.attempts.encode(out);
-        self.live.encode(out);
-        self.flagged.encode(out);
-        put_list(out, &self.segments, |out, segment| segment.encode(out));
-    }
-
-    fn decode(input: &mut &[u8]) -> Result<Self, Malformed> {
-        let mut lane = Self {
-            number: input.try_get_u16_le()?,
-            end: Position(input.try_get_u64_le()?),
-            metadata: LaneMetadata {
-                delivery_mark: Position(input.try_get_u64_le()?),
-                counter: input.try_get_u64_le()?,
-                attempts: Attempts::decode(input)?,
-            },
-            live: Positions::decode(input)?,
-            flagged: Positions::decode(input)?,
-            segments: get_list(input, Segment::decode)?,
-        };
-        lane.segments.shrink_to_fit();
-        Ok(lane)
-    }
-}
-
-/// The two copies, open for writing.
-pub(crate) struct ManifestFiles {
-    copies: [File; 2],
-    /// Both files are allocated to at least this length.
-    capacity: u64,
-    /// The length of the last published manifest; `None` until recovery has published one.
-    published: Option<u64>,
-}
-
-impl ManifestFiles {
-    /// Opens or creates both copies, and writes `bytes` to them. The caller syncs the directory.
-    pub(crate) fn restore(layout: &Layout, bytes: &[u8]) -> Result<Self> {
-        let copies = [
-            layout.root.create_file(FILE_NAMES[0])?,
-            layout.root.create_file(FILE_NAMES[1])?,
-        ];
-        let mut files = Self {
-            copies,
-            capacity: 0,
-            published: None,
-        };
-        files.write(bytes)?;
-        files.capacity = files.shortest()?;
-        Ok(files)
-    }
-
-    /// Allocates space for `bytes` in both files, because running out halfway through a write could
-    /// destroy both copies. If the disk allows, also allocates `spare_bytes` for later manifests.
-    pub(crate) fn preallocate(&mut self, bytes: &[u8], spare_bytes: u64) -> Result<()> {
-        // Recovery may have to add an extent to the manifest on a full disk. Any other growth must
-        // therefore leave one block spare.
-        let length = bytes.len() as u64;
-        let grows = self.published.is_some_and(|published| length > published);
-        self.grow(
-            length + if grows { BLOCK_BYTES } else { 0 },
-            length + spare_bytes.max(BLOCK_BYTES),
-        )?;
-        self.published = Some(length);
-        Ok(())
-    }
-
-    /// Makes both copies `needed` bytes long, and at least `wanted` if there is space.
-    fn grow(&mut self, needed: u64, wanted: u64) -> Result<()> {
-        let ample = wanted.next_multiple_of(4 * BLOCK_BYTES);
-        if ample <= self.capacity {
-            return Ok(());
+    /// A lane with these live records, and without its segments.
+    pub(crate) fn logical(lane: &Lane, live: &Positions) -> Self {
+        Self {
+            number: lane.number,
+            end: lane.end,
+            metadata: lane.metadata.clone(),
+            live: live.clone(),
+            ..Self::default()
         }
-        let grow = |length| {
-            self.copies
-                .iter()
-                .try_for_each(|file| file.allocate(length))
-        };
-        grow(needed)?;
-        match grow(ample) {
-            Err(error) if !error.is_shortage() => return Err(error),
-            _ => {}
-        }
-        let capacity = self.shortest()?;
-        if capacity > self.capacity {
-            // Without this sync, a power cut could leave the second copy too short to be restored
-            // from the first.
-            self.copies[1].sync()?;
-            self.capacity = capacity;
-        }
-        Ok(())
-    }
-
-    pub(crate) fn write(&self, bytes: &[u8]) -> Result<()> {
-        self.copies[0].write(0, bytes)?;
-        self.copies[0].sync()?;
-        self.copies[1].write(0, bytes)?;
-        self.copies[1].sync()
-    }
-
-    fn shortest(&self) -> Result<u64> {
-        Ok(self.copies[0].length()?.min(self.copies[1].length()?))
     }
 }

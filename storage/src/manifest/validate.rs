@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use crate::format::{BLOCK_BYTES, MAX_COUNT};
 use crate::manifest::{Manifest, StoredLane};
 use crate::segment::{RECORD_HEADER_BYTES, Segment};
-use crate::wal::Extent;
+use crate::wal::{Extent, files_of};
 use crate::{CommitNumber, Positions};
 
 impl Manifest {
@@ -26,14 +26,19 @@ impl Manifest {
     }
 
     fn has_valid_wal(&self) -> bool {
-        let due = self.synced.next();
-        let earliest = if self.wal.is_empty() {
-            due
-        } else {
-            CommitNumber(1)
-        };
+        let replays = !self.wal.is_empty() || self.replay_after.index == self.synced;
+        let retained = self.retained.iter().map(|extent| extent.start.next);
         let mut salts = BTreeSet::new();
-        (earliest..=due).contains(&self.replay_from)
+        let mut files = BTreeSet::new();
+        replays
+            && [self.replay_after.index, self.applied.index, self.synced].is_sorted()
+            && self.attachments.last() <= self.applied.index
+            && [CommitNumber(0)]
+                .into_iter()
+                .chain(retained)
+                .chain([self.replay_after.index.next()])
+                .is_sorted_by(|one, next| one < next)
+            && files_of(&self.wal).all(|extent| files.insert(extent.file))
             && (self.wal.iter()).all(|extent| is_valid_extent(extent) && salts.insert(extent.salt))
     }
 

@@ -9,12 +9,16 @@ use super::finding::{Findings, WHOLE};
 use super::lane::{ALL, FoundLane};
 use super::scan::Source;
 use super::segment_files::SegmentFiles;
-use super::wal_check::{Logged, WalCheck};
+use super::wal_check::{Logged, WalCheck, unbroken_attachments};
 use super::{ClosedStore, Cost, Finding, LaneReport, Owner, QueueReport, wal_files};
 use crate::layout::Layout;
-use crate::manifest::{FILE_NAMES, Manifest};
+use crate::manifest::{FILE_NAMES, Manifest, StoredLane, StoredQueue};
 use crate::segment::SegmentId;
-use crate::{CommitNumber, LaneId, Position, QueueId, Record, Result, Sequence};
+use crate::vote::{self, Vote};
+use crate::wal::salvage;
+use crate::{
+    Attachment, CommitNumber, LaneId, LogId, Position, QueueId, Record, Result, Sequence, digest,
+};
 
 /// The result of [`ClosedStore::check`]: the damage that was found, and access to the intact
 /// records.
@@ -25,7 +29,12 @@ pub struct CheckedStore<'a> {
     pub(super) manifest: Option<(Manifest, Vec<u8>)>,
     pub(super) queues: BTreeMap<QueueId, FoundQueue>,
     pub(super) file_ids: BTreeSet<SegmentId>,
-    pub(super) last_commit: CommitNumber,
+    pub(super) applied: LogId,
+    /// `None` unless the store is replicated.
+    pub(super) vote: Option<Vote>,
+    attachments: Vec<Attachment>,
+    last_released: CommitNumber,
+    uncommitted: u64,
     pub(super) next_sequence: Sequence,
     pub(super) is_wal_incomplete: bool,
     next_queue: QueueId,
@@ -54,6 +63,11 @@ impl ClosedStore {
         let names = files.queue_names();
         let has_data = !file_ids.is_empty() || !wal_files(layout)?.is_empty();
         let manifest = check_manifests(layout, stopped_cleanly, has_data, &mut findings)?;
+        let is_replicated = manifest
+            .as_ref()
+            .map(|(manifest, _)| manifest.is_replicated);
+        let vote = check_votes(layout, is_replicated, stopped_cleanly, &mut findings)?;
+
         let name_of = |queue: QueueId| {
             let known = names.get(&queue).cloned().or_else(|| owner.name_of(queue));
             known.unwrap_or_else(|| format!("recovered-{}", queue.number()))
@@ -66,15 +80,16 @@ impl ClosedStore {
         };
         let logged = match &manifest {
             Some((manifest, _)) => wal.with_manifest(manifest)?,
-            None => wal.without_manifest()?,
+            None => wal.without_manifest(vote.is_some())?,
         };
         let tasks = match &manifest {
             Some((manifest, _)) => {
-                files.tasks_from_manifest(manifest, &logged.index, &mut findings)
+                files.tasks_from_manifest(manifest, &logged.replay.index, &mut findings)
             }
             None => files.tasks_from_headers(&logged.dropped, &mut findings),
         };
         let sources = files.verify(tasks, owner, &mut findings)?;
+        let attachments = logged.replay.index.attachments();
         let mut checked = CheckedStore {
             store: self,
             findings,
@@ -82,10 +97,14 @@ impl ClosedStore {
             manifest,
             queues: BTreeMap::new(),
             file_ids,
-            last_commit: logged.last,
-            next_sequence: logged.index.next_sequence(),
+            applied: logged.replay.applied,
+            vote,
+            attachments: attachments.after(CommitNumber(0)).cloned().collect(),
+            last_released: attachments.last_released(),
+            uncommitted: logged.uncommitted,
+            next_sequence: logged.replay.index.next_sequence(),
             is_wal_incomplete: logged.is_incomplete,
-            next_queue: logged.index.next_durable_queue(),
+            next_queue: logged.replay.index.next_durable_queue(),
             stopped_cleanly,
         };
         checked.assemble(logged, sources, name_of);
@@ -136,6 +155,36 @@ fn check_manifests(
         .max_by_key(|(manifest, _)| manifest.generation))
 }
 
+/// Returns the vote of a replicated store. Without a manifest to say so, a store counts as replicated
+/// if it has a vote.
+fn check_votes(
+    layout: &Layout,
+    is_replicated: Option<bool>,
+    stopped_cleanly: bool,
+    findings: &mut Findings,
+) -> Result<Option<Vote>> {
+    let copies = Vote::read_copies(layout)?;
+    let newest = copies.iter().flatten().next();
+    if !is_replicated.unwrap_or(newest.is_some()) {
+        return Ok(None);
+    }
+    for (name, copy) in vote::FILE_NAMES.into_iter().zip(&copies) {
+        let cost = match newest {
+            None => Cost::Other("the replica's term and vote"),
+            Some(_) if stopped_cleanly && copy.as_ref() != newest => Cost::Nothing,
+            Some(_) => continue,
+        };
+        findings.report(
+            &layout.root,
+            name,
+            WHOLE,
+            "this copy of the vote is missing or damaged",
+            cost,
+        );
+    }
+    Ok(Some(newest.cloned().unwrap_or_default()))
+}
+
 impl CheckedStore<'_> {
     /// Combines the contents of the WAL and the segments, lane by lane.
     fn assemble(
@@ -144,8 +193,7 @@ impl CheckedStore<'_> {
         sources: Vec<(LaneId, Source)>,
         name_of: impl Fn(QueueId) -> String,
     ) {
-        logged.index.resume();
-        for (id, queue) in logged.index.into_queues() {
+        for (id, queue) in logged.replay.index.into_queues() {
             let lanes = queue.lanes.into_iter();
             let lanes = lanes
                 .map(|logged| (logged.number, FoundLane::new(logged)))
@@ -206,6 +254,53 @@ impl CheckedStore<'_> {
         self.next_queue
     }
 
+    /// The last commit that is applied.
+    pub fn last_commit(&self) -> CommitNumber {
+        self.applied.index
+    }
+
+    /// How many later commits a [replicated log](crate::replication) holds. They are not known to be
+    /// committed, so the check does not apply them. A repair quarantines and drops them.
+    pub fn uncommitted(&self) -> u64 {
+        self.uncommitted
+    }
+
+    /// The attachments that have not been released. A repair keeps them.
+    pub fn attachments(&self) -> &[Attachment] {
+        &self.attachments
+    }
+
+    /// See [`Store::last_released_attachment`](crate::Store::last_released_attachment).
+    pub fn last_released_attachment(&self) -> CommitNumber {
+        self.last_released
+    }
+
+    /// The released attachments that the WAL's files still hold, in order. None is missing between
+    /// the first of them and [`attachments`](Self::attachments).
+    pub fn older_attachments(&self) -> Result<Vec<Attachment>> {
+        let files = wal_files(&self.store.layout)?;
+        let extents = salvage::discover(files.iter().map(|(_, file)| file))?;
+        unbroken_attachments(&extents, self.last_released)
+    }
+
+    /// The [digest](crate::Store::digest) of what is intact.
+    pub fn digest(&self) -> u64 {
+        digest::of_queues(self.queues.iter().map(|(&id, queue)| {
+            let lanes = queue.lanes.iter().map(|(&number, lane)| StoredLane {
+                number,
+                ..StoredLane::logical(&lane.logged, &lane.live)
+            });
+            let name = queue.name.clone();
+            (
+                id,
+                StoredQueue {
+                    name,
+                    lanes: lanes.collect(),
+                },
+            )
+        }))
+    }
+
     /// The queues, in the order of their ids.
     pub fn queues(&self) -> Vec<QueueReport> {
         let lane_report = |(&number, lane): (&u16, &FoundLane)| LaneReport {
@@ -240,8 +335,9 @@ impl CheckedStore<'_> {
 
     /// A lane's [delivery mark](crate::LaneStatus::delivery_mark).
     pub fn delivery_mark(&self, lane: LaneId) -> Position {
-        self.lane(lane)
-            .map_or(Position::MIN, |lane| lane.logged.metadata.delivery_mark)
+        self.lane(lane).map_or(Position::MIN, |lane| {
+            lane.logged.metadata.delivery_mark.min(lane.logged.end)
+        })
     }
 
     fn lane(&self, lane: LaneId) -> Option<&FoundLane> {

@@ -20,9 +20,8 @@ impl CheckedStore<'_> {
             let layout = &closed.layout;
             return Err(layout.needs_repair(&finding.path, finding.offset, &finding.problem));
         }
-        drop(self);
         let before = closed.segment_bytes()?;
-        let store = closed.open()?;
+        let store = self.open()?;
         let mut commit = Commit::new();
         unwanted.iter().for_each(|&queue| commit.drop_queue(queue));
         store.submit(commit)?;

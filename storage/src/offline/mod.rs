@@ -120,10 +120,18 @@ impl ClosedStore {
         }
         Ok(false)
     }
+}
 
-    /// Opens the store without background threads. `self` keeps the lock.
-    fn open(&self) -> Result<Store> {
-        Store::recover(self.layout.clone(), self.options.clone(), self.lock.clone())
+impl CheckedStore<'_> {
+    /// Opens the store without background threads. The closed store keeps the lock.
+    fn open(self) -> Result<Store> {
+        let store = self.store;
+        let options = Options {
+            replicated: self.vote.is_some(),
+            ..store.options.clone()
+        };
+        drop(self);
+        Store::recover(store.layout.clone(), options, store.lock.clone())
     }
 }
 

@@ -11,8 +11,9 @@ use std::ops::Range;
 use super::lane::FoundLane;
 use super::{CheckedStore, Owner, TallyFn, open_listed};
 use crate::disk::{Access, File};
-use crate::manifest::{Manifest, ManifestFiles, StoredLane, StoredQueue};
+use crate::manifest::{Manifest, ManifestWriter, StoredLane};
 use crate::segment::{FileKind, Segment, SegmentId, Writer};
+use crate::vote::{Vote, VoteFile};
 use crate::{LaneId, Position, QueueId, Result};
 
 impl CheckedStore<'_> {
@@ -37,8 +38,19 @@ impl CheckedStore<'_> {
         let restored = self
             .manifest
             .as_ref()
-            .map(|(_, bytes)| ManifestFiles::restore(layout, bytes));
+            .map(|(_, bytes)| ManifestWriter::restore(layout, bytes));
         let restored = restored.transpose()?;
+        if let Some(vote) = &self.vote {
+            let mut file = VoteFile::restore(layout, vote.clone())?;
+            // The replica may lack entries that it has acknowledged, so it must not return under its
+            // old identity.
+            if is_needed {
+                file.save(Vote {
+                    term: vote.term,
+                    data: Vec::new(),
+                })?;
+            }
+        }
         layout.create_dirs()?;
         // A killed repair may look complete before it is durable, so the syncs above run even when
         // there is nothing to repair.
@@ -46,17 +58,14 @@ impl CheckedStore<'_> {
             return Ok(());
         }
 
-        let bytes = self.rebuild(missing, owner)?.encode();
+        let mut manifest = self.rebuild(missing, owner)?;
         layout.queues.sync()?;
         match restored {
-            Some(mut files) => files
-                .preallocate(&bytes, 0)
-                .and_then(|()| files.write(&bytes))?,
-            None => drop(ManifestFiles::restore(layout, &bytes)?),
+            Some(mut files) => files.publish(&mut manifest, 0)?,
+            None => drop(ManifestWriter::restore(layout, &manifest.encode())?),
         }
-        let store = self.store;
-        drop(self);
-        store.open()?.close()
+        drop(manifest);
+        self.open()?.close()
     }
 
     fn quarantine_damage(&self) -> Result<()> {
@@ -77,24 +86,23 @@ impl CheckedStore<'_> {
     fn rebuild(&self, missing: &[(QueueId, String)], owner: &dyn Owner) -> Result<Manifest> {
         let old = self.manifest.as_ref().map(|(manifest, _)| manifest);
         let unused = SegmentId(self.file_ids.last().map_or(0, |last| last.0 + 1));
-        let mut manifest = Manifest {
-            generation: old.map_or(0, |old| old.generation) + 1,
-            replay_from: self.last_commit.next(),
-            synced: self.last_commit,
-            next_queue: self.next_queue_id().number(),
-            next_sequence: self.next_sequence,
-            next_segment: old.map_or(unused, |old| old.next_segment.max(unused)),
-            ..Manifest::default()
-        };
-        for (id, name) in missing {
-            manifest.next_queue = manifest.next_queue.max(id.number() + 1);
-            let name = name[..].into();
-            let lanes = Vec::new();
-            manifest.queues.insert(*id, StoredQueue { name, lanes });
+        let mut manifest = Manifest::default();
+        manifest.generation = old.map_or(0, |old| old.generation) + 1;
+        manifest.replay_after = self.applied;
+        manifest.applied = self.applied;
+        manifest.synced = self.applied.index;
+        manifest.is_replicated = self.vote.is_some();
+        manifest.next_queue = self.next_queue_id().number();
+        manifest.next_sequence = self.next_sequence;
+        manifest.next_segment = old.map_or(unused, |old| old.next_segment.max(unused));
+        manifest
+            .attachments
+            .release(self.last_released_attachment());
+        for attachment in self.attachments() {
+            manifest.attachments.push(attachment.clone());
         }
         let mut garbage: BTreeSet<_> = self.file_ids.clone();
         for (&id, queue) in &self.queues {
-            manifest.next_queue = manifest.next_queue.max(id.number() + 1);
             let mut lanes = Vec::new();
             for (&number, found) in &queue.lanes {
                 let mut rebuild = LaneRebuild {
@@ -117,8 +125,10 @@ impl CheckedStore<'_> {
             if let Some(tally_fn) = owner.tally_fn().filter(|_| is_changed) {
                 self.recount(id, tally_fn, &mut lanes)?;
             }
-            let name = queue.name.clone();
-            manifest.queues.insert(id, StoredQueue { name, lanes });
+            manifest.add_queue(id, queue.name.clone(), lanes);
+        }
+        for (id, name) in missing {
+            manifest.add_queue(*id, name[..].into(), Vec::new());
         }
         manifest.garbage = garbage.into_iter().collect();
         Ok(manifest)

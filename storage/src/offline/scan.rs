@@ -9,7 +9,7 @@ use crate::manifest::StoredLane;
 use crate::segment::{
     self, FLAG_DEAD, FLAG_LIVE, FLAG_OFFSET, FileHeader, FileKind, Reader, Segment,
 };
-use crate::{Position, Positions, Result, Sequence};
+use crate::{Position, Positions, Result, Sequence, format};
 
 /// Bounds the findings per segment. Further damage is merged into the last finding.
 const MOST_HOLES: usize = 32;
@@ -94,8 +94,13 @@ impl Task<'_> {
         let segment = &self.segment;
         let contents = file.view()?;
         let length = contents.len() as u64;
-        let headers = self.header.encode().repeat(2);
-        if let Some(wrong) = (0..headers.len()).find(|&at| contents.get(at) != Some(&headers[at])) {
+        let first_wrong = format::VERSIONS.map(|version| {
+            let headers = self.header.encode(version);
+            (0..headers.len()).find(|&at| contents.get(at) != Some(&headers[at]))
+        });
+        if !first_wrong.contains(&None)
+            && let Some(wrong) = first_wrong.into_iter().flatten().max()
+        {
             let bytes = wrong as u64..segment.bytes.start;
             findings.report(
                 dir,

@@ -82,7 +82,7 @@ impl<'a> SegmentFiles<'a> {
             .collect();
         let mut tasks = Vec::new();
         let mut accounted = BTreeSet::from_iter(manifest.garbage.clone());
-        for (id, queue) in &manifest.queues {
+        for (id, queue) in manifest.queues() {
             for checkpointed in &queue.lanes {
                 let lane = id.lane(checkpointed.number);
                 accounted.extend(checkpointed.segments.iter().map(|segment| segment.id));

@@ -5,26 +5,38 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::evidence::LossEvidence;
 use super::finding::{Findings, WHOLE};
 use super::{Cost, Finding, wal_files};
+use crate::batch::Batch;
+use crate::changes::Changes;
 use crate::disk::{Access, File};
-use crate::index::Index;
 use crate::layout::Layout;
 use crate::manifest::Manifest;
-use crate::pressure::Pressure;
-use crate::recovery::apply_frame;
+use crate::replay::{Holdback, Replay};
 use crate::wal::salvage::{self, SalvageExtent};
 use crate::wal::{self, Frame, WalFileId};
-use crate::{CommitNumber, Error, LaneId, Position, QueueId, Result};
+use crate::{Attachment, CommitNumber, Error, LaneId, Position, QueueId, Result};
 
 /// The state of the store according to the WAL and the manifest, if there is one.
-#[derive(Default)]
 pub(super) struct Logged {
-    pub index: Index,
-    pub last: CommitNumber,
+    pub replay: Replay,
+    /// How many commits are not applied, since they are not known to be committed.
+    pub uncommitted: u64,
     /// Commits may be missing, so no delivery mark or counter can be trusted.
     pub is_incomplete: bool,
     pub evidence: BTreeMap<LaneId, LossEvidence>,
     /// The queues that the salvaged commits dropped.
     pub dropped: BTreeSet<QueueId>,
+}
+
+impl Logged {
+    fn new(replay: Replay) -> Self {
+        Self {
+            replay,
+            uncommitted: 0,
+            is_incomplete: false,
+            evidence: BTreeMap::new(),
+            dropped: BTreeSet::new(),
+        }
+    }
 }
 
 pub(super) struct WalCheck<'a> {
@@ -40,24 +52,31 @@ impl WalCheck<'_> {
         let files = wal_files(self.layout)?;
         let earlier = self.findings.list().len();
         let by_id = self.check_files(manifest, &files)?;
-        let mut index = Index::from_manifest(manifest);
-        let mut pressure = Pressure::new(0);
-        let mut last = manifest.synced;
-        let replayed = wal::replay(self.layout, manifest, Access::Read, |frame| {
-            last = last.max(frame.number);
-            apply_frame(&mut index, &mut pressure, frame);
-        });
+        let mut logged = Logged::new(Replay::new(manifest, 0));
+        let mut holdback = Holdback::new(manifest, |id, batch| logged.replay.apply(id, batch));
+        let replayed = wal::replay(self.layout, manifest, Access::Read, &mut holdback);
+        logged.uncommitted = holdback.into_held().len() as u64;
         let replay_failure = match replayed {
+            Ok(_)
+                if let Err(Error::NeedsRepair { path, problem, .. }) =
+                    logged.replay.check(self.layout) =>
+            {
+                Finding {
+                    path,
+                    offset: 0,
+                    problem,
+                    cost: Cost::Other("the changes of that commit that do not fit"),
+                }
+            }
             Ok(replayed) => {
                 for (index, bytes) in replayed.torn {
                     let name = manifest.wal[index].file.file_name();
                     self.findings.keep(&self.layout.wal, &name, bytes);
                 }
-                return Ok(Logged {
-                    index,
-                    last,
-                    ..Logged::default()
-                });
+                if logged.uncommitted > 0 {
+                    self.keep_all(&files);
+                }
+                return Ok(logged);
             }
             Err(Error::NeedsRepair { path, offset, .. }) => Finding {
                 path,
@@ -67,13 +86,14 @@ impl WalCheck<'_> {
             },
             Err(error) => return Err(error),
         };
-        drop(index);
+        drop(logged);
         let extents = manifest.wal.iter().filter_map(|extent| {
             Some(SalvageExtent {
                 file: by_id.get(&extent.file)?,
                 salt: extent.salt,
                 bytes: extent.start..extent.end,
                 first: None,
+                truncated_from: extent.truncated_from,
             })
         });
         let logged = self.salvage(manifest, &files, &extents.collect::<Vec<_>>())?;
@@ -83,7 +103,7 @@ impl WalCheck<'_> {
         Ok(logged)
     }
 
-    pub(super) fn without_manifest(mut self) -> Result<Logged> {
+    pub(super) fn without_manifest(mut self, is_replicated: bool) -> Result<Logged> {
         let files = wal_files(self.layout)?;
         for (_, file) in &files {
             // Fails if the file has a newer format.
@@ -94,7 +114,17 @@ impl WalCheck<'_> {
         let useful = files.iter().filter(|_| !self.stopped_cleanly);
         let extents = salvage::discover(useful.map(|(_, file)| file))?;
 
-        let logged = self.salvage(&Manifest::empty(), &files, &extents)?;
+        let mut manifest = Manifest::default();
+        manifest.is_replicated = is_replicated;
+        let mut logged = self.salvage(&manifest, &files, &extents)?;
+        // An attachment before a lost commit may be outdated by what that commit had attached.
+        let first = unbroken_attachments(&extents, CommitNumber::MAX)?
+            .first()
+            .map(|first| first.commit);
+        logged
+            .replay
+            .index
+            .release_attachments(first.map_or(CommitNumber::MAX, CommitNumber::previous));
         Ok(Logged {
             is_incomplete: true,
             ..logged
@@ -155,23 +185,15 @@ impl WalCheck<'_> {
         files: &[(WalFileId, File)],
         extents: &[SalvageExtent<'_>],
     ) -> Result<Logged> {
-        let mut logged = Logged {
-            index: Index::from_manifest(manifest),
-            last: manifest.synced,
-            is_incomplete: !self.stopped_cleanly,
-            ..Logged::default()
-        };
-        let mut pressure = Pressure::new(0);
-        let gaps = salvage::salvage(
-            extents,
-            manifest.replay_from,
-            manifest.synced,
-            |mut frame| {
-                self.bridge_gaps(manifest, &mut logged, &mut frame);
-                logged.last = logged.last.max(frame.number);
-                apply_frame(&mut logged.index, &mut pressure, frame);
-            },
-        )?;
+        let mut logged = Logged::new(Replay::lenient(manifest));
+        logged.is_incomplete = !self.stopped_cleanly;
+        let mut holdback = Holdback::new(manifest, |id, mut batch: Batch| {
+            self.bridge_gaps(manifest, &mut logged, &mut batch.changes);
+            logged.replay.apply(id, batch);
+        });
+        let first = manifest.replay_after.index.next();
+        let gaps = salvage::salvage(extents, first, manifest.synced, &mut holdback)?;
+        logged.uncommitted = holdback.into_held().len() as u64;
         for gap in gaps {
             let count = gap.commits.end.0 - gap.commits.start.0;
             let is_placed = !gap.path.as_os_str().is_empty();
@@ -187,22 +209,27 @@ impl WalCheck<'_> {
             });
         }
         // A lost commit cannot always be located, so the whole WAL is quarantined.
-        for (id, _) in files.iter().filter(|_| !self.stopped_cleanly) {
-            self.findings.keep(&self.layout.wal, &id.file_name(), WHOLE);
+        if !self.stopped_cleanly {
+            self.keep_all(files);
         }
         Ok(logged)
     }
 
+    fn keep_all(&mut self, files: &[(WalFileId, File)]) {
+        for (id, _) in files {
+            self.findings.keep(&self.layout.wal, &id.file_name(), WHOLE);
+        }
+    }
+
     /// Adjusts a commit so that it can be applied although earlier commits may be missing, and
     /// records the gaps.
-    fn bridge_gaps(&self, manifest: &Manifest, logged: &mut Logged, frame: &mut Frame<'_>) {
-        let changes = &mut frame.changes;
+    fn bridge_gaps(&self, manifest: &Manifest, logged: &mut Logged, changes: &mut Changes) {
         // For older queue ids the manifest is authoritative, including about drops.
         let is_new = |queue: QueueId| queue.number() >= manifest.next_queue;
         changes.creates.retain(|&(queue, _)| is_new(queue));
         for change in &changes.lanes {
             let queue = change.lane.queue;
-            let known = logged.index.lane(change.lane);
+            let known = logged.replay.index.lane(change.lane);
             if known.is_err()
                 && is_new(queue)
                 && changes.creates.iter().all(|(created, _)| *created != queue)
@@ -218,4 +245,32 @@ impl WalCheck<'_> {
         }
         logged.dropped.extend(&changes.drops);
     }
+}
+
+/// The attachments of the commits through `last` that the extents hold, from the last missing commit
+/// on. With `CommitNumber::MAX`, the last commit is the last that is found.
+pub(super) fn unbroken_attachments(
+    extents: &[SalvageExtent<'_>],
+    last: CommitNumber,
+) -> Result<Vec<Attachment>> {
+    let mut attachments = Vec::new();
+    let mut previous = CommitNumber::default();
+    let mut collect = |frame: Frame<'_>| {
+        let commit = frame.id.index;
+        if commit > last {
+            return;
+        }
+        if std::mem::replace(&mut previous, commit).next() != commit {
+            attachments.clear();
+        }
+        if !frame.changes.attachment.is_empty() {
+            let bytes = frame.changes.attachment.into();
+            attachments.push(Attachment { commit, bytes });
+        }
+    };
+    salvage::salvage(extents, CommitNumber(1), CommitNumber(0), &mut collect)?;
+    if previous < last && last != CommitNumber::MAX {
+        attachments.clear();
+    }
+    Ok(attachments)
 }

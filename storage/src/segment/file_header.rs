@@ -21,15 +21,16 @@ pub(crate) struct FileHeader {
 }
 
 impl FileHeader {
-    /// Encodes one of the two copies.
-    pub(crate) fn encode(&self) -> Vec<u8> {
-        format::wrap(MAGIC, |out| {
+    /// Encodes both copies, as a release of this format version writes them.
+    pub(crate) fn encode(&self, version: u32) -> Vec<u8> {
+        let copy = format::wrap_as(version, MAGIC, |out| {
             for field in [self.id.0, self.salt, self.lane.queue.0] {
                 out.put_u64_le(field);
             }
             out.put_u16_le(self.lane.number);
             put_bytes(out, self.queue_name.as_bytes());
-        })
+        });
+        copy.repeat(2)
     }
 
     /// Reads whichever copy is intact.
@@ -59,7 +60,7 @@ impl FileHeader {
 
     /// Describes a segment that holds only this file header.
     pub(crate) fn empty_segment(&self) -> Segment {
-        let start = 2 * self.encode().len() as u64;
+        let start = self.encode(format::FORMAT_VERSION).len() as u64;
         Segment {
             id: self.id,
             salt: self.salt,

@@ -20,7 +20,7 @@ use parking_lot::Mutex;
 
 pub(crate) use file_header::FileHeader;
 pub(crate) use reader::{Lookup, Reader};
-pub(crate) use record_header::{FLAG_DEAD, FLAG_LIVE, FLAG_OFFSET, RECORD_HEADER_BYTES};
+pub(crate) use record_header::{FLAG_DEAD, FLAG_LIVE, FLAG_OFFSET, RECORD_HEADER_BYTES, footprint};
 pub(crate) use writer::Writer;
 
 use crate::disk::{Access, Directory, File};

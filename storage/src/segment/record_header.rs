@@ -45,7 +45,7 @@ impl RecordHeader {
         fields.put_u64_le(self.position.0);
         fields.put_u64_le(self.sequence.0);
         fields.put_u32_le(self.payload_crc);
-        rest.put_u32_le(salted_crc(salt, offset, &[covered]));
+        rest.put_u32_le(salted_crc(salt, offset, [&*covered]));
         bytes
     }
 
@@ -67,7 +67,14 @@ impl RecordHeader {
         };
         (plausible(&header)
             && header.sequence.0 < MAX_COUNT
-            && fields.get_u32_le() == salted_crc(salt, offset, &[&bytes[..COVERED_BYTES]]))
+            && fields.get_u32_le() == salted_crc(salt, offset, [&bytes[..COVERED_BYTES]]))
         .then_some(header)
     }
+}
+
+/// The *footprint* of `copies` records of `payload_bytes`: the disk space that they take in
+/// segments.
+#[inline]
+pub(crate) const fn footprint(payload_bytes: usize, copies: usize) -> u64 {
+    (payload_bytes + RECORD_HEADER_BYTES) as u64 * copies as u64
 }

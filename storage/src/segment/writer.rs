@@ -36,7 +36,7 @@ impl Writer {
             lane,
             queue_name: queue_name.to_owned(),
         };
-        let buffer = header.encode().repeat(2);
+        let buffer = header.encode(format::FORMAT_VERSION);
         let segment = header.empty_segment();
         Self {
             file,

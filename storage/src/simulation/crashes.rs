@@ -5,6 +5,7 @@ use std::path::Path;
 use super::disk::{CallSite, Machine};
 use super::driver::Driver;
 use super::inspection::{self, STORE_DIR};
+use super::replica::Replica;
 use super::rig::{self, pick};
 use super::{EventCounts, explore, repairs};
 use crate::{CommitNumber, Error, Fsync, Store};
@@ -23,13 +24,22 @@ struct Guarantee {
 struct Crashes {
     driver: Driver,
     guarantee: Guarantee,
+    /// The directory is in format 1, or a crash has interrupted its migration.
+    is_migrating: bool,
 }
 
 pub(super) fn simulate(seed: u64, ignored_sync: Option<CallSite>) -> Machine {
     let mut crashes = Crashes {
         driver: Driver::new(seed, ignored_sync),
         guarantee: Guarantee::default(),
+        is_migrating: false,
     };
+    let driver = &mut crashes.driver;
+    match driver.random.u8(..5) {
+        0 | 1 => driver.replica = Some(Replica::new()),
+        2 => driver.workload.attaches = false,
+        _ => {}
+    }
     for _ in 0..RESTARTS {
         let store = crashes.recover();
         crashes.live(store);
@@ -62,7 +72,14 @@ impl Crashes {
 
     fn crash(&mut self, store: Option<Store>, during: &'static str) {
         self.driver.kill(store);
-        self.driver.note("crashes", during);
+        self.driver.note(
+            "crashes",
+            if self.is_migrating {
+                "migration"
+            } else {
+                during
+            },
+        );
         if self.driver.random.bool() {
             self.cut_power();
         }
@@ -75,13 +92,15 @@ impl Crashes {
     }
 
     fn recover(&mut self) -> Store {
-        if self.guarantee.exists {
-            let findings = repairs::findings(Path::new(STORE_DIR), &self.driver.options);
-            assert!(
-                findings.is_empty(),
-                "a crash looks like damage: {findings:?}"
-            );
+        let driver = &mut self.driver;
+        if self.guarantee.exists && !driver.workload.attaches && driver.random.bool() {
+            driver.downgrade();
+            self.is_migrating = true;
         }
+        let checked = self
+            .guarantee
+            .exists
+            .then(|| repairs::verify(Path::new(STORE_DIR), &driver.options));
         let store = loop {
             self.vary_external_bytes();
             if self.driver.random.u8(..4) == 0 {
@@ -113,12 +132,20 @@ impl Crashes {
         }
         drop(machine);
         self.check_recovery(&store);
+        if let Some(digest) = checked.filter(|(last, _)| *last == store.digest().0) {
+            self.driver.check_digest(digest);
+        }
+        self.is_migrating = false;
         store
     }
 
     fn check_recovery(&mut self, store: &Store) {
         let driver = &mut self.driver;
-        let recovered = store.progress().unwrap().reached;
+        let progress = store.progress().unwrap();
+        let recovered = progress.submitted;
+        if driver.replica.is_some() && driver.check_replica(store) {
+            self.guarantee.after_kill = recovered;
+        }
         let allowed = self.guarantee.after_kill..=driver.history.last();
         assert!(
             allowed.contains(&recovered),
@@ -127,14 +154,17 @@ impl Crashes {
         if recovered < driver.history.last() {
             driver.note("took back", "commits");
         }
-        driver.history.recover(recovered);
+        driver.history.recover(progress.reached, recovered);
+        driver.digests.split_off(&recovered.next());
+        driver.check_digest(store.digest());
+        assert!(store.last_released_attachment() <= driver.released);
         self.guarantee = Guarantee {
             after_kill: recovered,
             after_power_cut: recovered,
             exists: true,
         };
 
-        inspection::check_status(store, &driver.history.visible);
+        inspection::check_status(store, &driver.history);
         let reports = inspection::read_back(store, &driver.history.visible);
         assert!(reports.is_empty(), "a crash did damage: {reports:?}");
         let kinds = [".wal", ".seg", ".sum", ".tmp", "scratch"];
@@ -216,11 +246,26 @@ impl Crashes {
 
     fn update_guarantee(&mut self, store: &Store) {
         let progress = store.engine.state.lock().commits.progress();
-        self.guarantee.after_kill = progress.reached;
-        self.guarantee.after_power_cut = match self.driver.options.fsync {
-            Fsync::Always => progress.reached,
+        let guarantee = &mut self.guarantee;
+        guarantee.after_kill = progress.reached.max(progress.synced);
+        guarantee.after_power_cut = match self.driver.options.fsync {
+            Fsync::Always => guarantee.after_kill,
             Fsync::Interval(_) | Fsync::Never => progress.synced,
         };
+        let attached = self.driver.history.visible.attachments.keys().next_back();
+        assert!(
+            attached.is_none_or(|&commit| commit <= progress.synced),
+            "an attachment is applied before its sync"
+        );
+        if let Some(last) = self
+            .driver
+            .replica
+            .as_ref()
+            .and_then(|replica| replica.may_end_at)
+        {
+            guarantee.after_kill = guarantee.after_kill.min(last);
+            guarantee.after_power_cut = guarantee.after_power_cut.min(last);
+        }
     }
 
     /// Asserts that an injected fault or a shortage explains the error.
@@ -250,6 +295,10 @@ fn run_crashes(crashes: u64) {
                 "rest",
                 "close",
                 "recovery",
+                "migration",
+                "truncate",
+                "vote",
+                "install",
             ],
         ),
         (
@@ -286,6 +335,10 @@ fn run_crashes(crashes: u64) {
         ("opened", &["full disk"]),
         ("took back", &["commits"]),
         ("stopped", &["cleanly"]),
+        ("held", &["entries"]),
+        ("truncated", &["a group"]),
+        ("read", &["retained entries"]),
+        ("installed", &["a snapshot"]),
     ];
     explore(
         |seed| simulate(seed, None).events,
@@ -296,7 +349,7 @@ fn run_crashes(crashes: u64) {
 
 #[test]
 fn a_store_keeps_its_promises_through_crashes() {
-    run_crashes(1000);
+    run_crashes(2000);
 }
 
 #[test]

@@ -72,7 +72,9 @@ impl Fixture {
             }
         }
         driver.kill(Some(store));
-        driver.history.recover(driver.history.last());
+        driver
+            .history
+            .recover(driver.history.last(), driver.history.last());
         let records =
             inspection::stored_records(&inspection::load_manifest(&driver.options), &driver.disk);
         let intact = driver.disk.machine().media.clone();
@@ -174,7 +176,7 @@ impl Fixture {
         self.driver
             .note("opened despite", kind_of(&corruption.paths[0]));
         let mut model = self.driver.history.visible.clone();
-        inspection::check_status(&store, &model);
+        inspection::check_status(&store, &self.driver.history);
         // Maintenance may find the damage before a read does, and must not hide it.
         let compacted = self.driver.random.u8(..3) == 0;
         if compacted {

@@ -14,7 +14,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::EventCounts;
 use super::media::{Content, Media, Node, WritebackRng, parent};
-use crate::disk::{Access, Disk, DiskFile};
+use crate::disk::{Access, Disk, DiskFile, Volume};
 use crate::format::BLOCK_BYTES;
 
 /// The file and line of a call that syncs.
@@ -28,6 +28,7 @@ pub(super) struct Machine {
     /// The space that another program holds.
     pub external_bytes: u64,
     pub can_allocate: bool,
+    pub has_volume: bool,
     /// The process dies in the step after this many more. From then on every step fails.
     pub steps_left: Option<u32>,
     pub dead: bool,
@@ -53,6 +54,7 @@ pub(super) fn kind_of(path: &str) -> &'static str {
         "scratch",
         "manifest",
         "reserve",
+        "vote",
         ".wal",
         ".seg",
         ".sum",
@@ -257,6 +259,13 @@ impl Disk for SimulatedDisk {
         Ok(self.step("measure", text(path), &[EIO])?.free_bytes())
     }
 
+    fn open_volume(&self, _: &Path) -> io::Result<Option<Box<dyn Volume>>> {
+        Ok(self
+            .machine()
+            .has_volume
+            .then(|| Box::new(self.clone()) as _))
+    }
+
     fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn DiskFile>> {
         let path = text(path);
         let action = if access == Access::Create {
@@ -372,13 +381,32 @@ impl DiskFile for SimulatedFile {
     }
 
     fn sync(&self) -> io::Result<()> {
-        self.disk.run_other_thread();
-        let machine = &mut *self.disk.machine();
-        let outcome = machine.step("sync", self.kind, &[EIO, ENOSPC]);
-        if outcome.is_ok() && machine.obeys_sync(Location::caller()) {
-            machine.media.contents[self.file].sync();
-        } else if outcome.is_err() && !machine.dead {
-            machine.media.contents[self.file].fail_to_sync(WritebackRng::new(&mut machine.random));
+        self.disk.sync_files(self.kind, Some(self.file))
+    }
+}
+
+impl Volume for SimulatedDisk {
+    fn sync(&self) -> io::Result<()> {
+        self.machine().events.note("synced", "volume");
+        self.sync_files(".seg", None)
+    }
+}
+
+impl SimulatedDisk {
+    /// Syncs one file, or all.
+    #[track_caller]
+    fn sync_files(&self, kind: &'static str, file: Option<usize>) -> io::Result<()> {
+        self.run_other_thread();
+        let machine = &mut *self.machine();
+        let outcome = machine.step("sync", kind, &[EIO, ENOSPC]);
+        let is_synced = outcome.is_ok() && machine.obeys_sync(Location::caller());
+        let contents = &mut machine.media.contents;
+        for index in file.map_or(0..contents.len(), |file| file..file + 1) {
+            if is_synced {
+                contents[index].sync();
+            } else if outcome.is_err() && !machine.dead {
+                contents[index].fail_to_sync(WritebackRng::new(&mut machine.random));
+            }
         }
         outcome
     }

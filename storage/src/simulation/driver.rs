@@ -1,5 +1,6 @@
 //! Steps a store through random work, in place of its callers and both background threads.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
@@ -9,17 +10,24 @@ use fastrand::Rng;
 use super::disk::{CallSite, Machine, SimulatedDisk};
 use super::inspection;
 use super::model::History;
+use super::replica::Replica;
 use super::rig::{self, FOREVER, STORE_DIR, pick};
 use super::workload::Workload;
 use crate::group_commit::WriteOutcome;
-use crate::{Budget, Error, Options, Position, Result, Store};
+use crate::{Budget, CommitNumber, Error, Options, Position, Result, Store};
 
 pub(super) struct Driver {
     pub random: Rng,
     pub disk: SimulatedDisk,
     pub options: Options,
     pub history: History,
-    workload: Workload,
+    pub workload: Workload,
+    /// `None` unless the store is replicated.
+    pub replica: Option<Replica>,
+    /// No later attachment has been released.
+    pub released: CommitNumber,
+    /// The digest that the store has had at some of its commits.
+    pub digests: BTreeMap<CommitNumber, u64>,
 }
 
 impl Driver {
@@ -30,6 +38,7 @@ impl Driver {
             random: random.fork(),
             capacity: pick(&mut random, &[600 << 10, 16 << 20, 16 << 20]),
             can_allocate: random.u8(..8) > 0,
+            has_volume: random.bool(),
             ignored_sync,
             ..Machine::default()
         });
@@ -37,6 +46,9 @@ impl Driver {
             options: rig::options(&mut random, &disk),
             workload: Workload::new(random.fork()),
             history: History::default(),
+            replica: None,
+            released: CommitNumber::default(),
+            digests: BTreeMap::new(),
             random,
             disk,
         }
@@ -47,7 +59,11 @@ impl Driver {
     }
 
     pub(super) fn open(&self) -> Result<Store> {
-        Store::open_without_threads(Path::new(STORE_DIR), self.options.clone())
+        let options = Options {
+            replicated: self.replica.is_some(),
+            ..self.options.clone()
+        };
+        Store::open_without_threads(Path::new(STORE_DIR), options)
     }
 
     /// Interleaves WAL writes with maintenance jobs, until the process ends.
@@ -72,9 +88,19 @@ impl Driver {
     /// Runs one random operation, and returns its name and its outcome.
     pub(super) fn step(&mut self, store: &Store) -> (&'static str, Result<()>) {
         let engine = &store.engine;
-        let step = match self.random.u8(..100) {
+        let step = match self
+            .random
+            .u8(..if self.replica.is_some() { 136 } else { 103 })
+        {
             0..40 => ("submit", self.submit(store)),
-            40..56 => (
+            // The write stage may run again before the sync stage.
+            40..45 => (
+                "write",
+                engine
+                    .run_write_stage(&mut engine.state.lock(), 0)
+                    .map(drop),
+            ),
+            45..56 => (
                 "write",
                 engine.write_group(&mut engine.state.lock()).map(drop),
             ),
@@ -96,7 +122,18 @@ impl Driver {
                 ("replenish", outcome.map(drop))
             }
             85..92 => ("sweep", self.sweep(store)),
-            _ => ("read", self.read(store)),
+            92..100 => ("read", self.read(store)),
+            100..102 => {
+                let through = CommitNumber(self.random.u64(..=self.history.last().0));
+                self.released = self.released.max(through);
+                store.release_attachments(through);
+                ("release", Ok(()))
+            }
+            102 => {
+                self.history.reset_volatile_state();
+                ("reset", store.reset_volatile_state())
+            }
+            _ => self.step_replica(store),
         };
         self.catch_up(store);
         step
@@ -106,14 +143,30 @@ impl Driver {
     pub(super) fn catch_up(&mut self, store: &Store) {
         self.history
             .apply_through(store.engine.state.lock().commits.applied());
+        if self.random.u8(..4) == 0 {
+            self.check_digest(store.digest());
+        }
     }
 
-    fn submit(&mut self, store: &Store) -> Result<()> {
+    /// Asserts that a commit always leads to the same digest.
+    pub(super) fn check_digest(&mut self, (applied, digest): (CommitNumber, u64)) {
+        assert_eq!(
+            *self.digests.entry(applied).or_insert(digest),
+            digest,
+            "at commit {applied}"
+        );
+    }
+
+    pub(super) fn submit(&mut self, store: &Store) -> Result<()> {
         let (commit, operations) = self
             .workload
             .commit(store, &self.history.submitted, &self.disk);
-        match store.submit(commit) {
-            Ok(receipt) => assert_eq!(receipt.number(), self.history.submit(operations)),
+        let submitted = match &mut self.replica {
+            Some(replica) => replica.propose(store, commit, &mut self.random),
+            None => store.submit(commit).map(|receipt| receipt.number()),
+        };
+        match submitted {
+            Ok(number) => assert_eq!(number, self.history.submit(operations)),
             Err(Error::DiskFull(_)) => self.note("refused", "append"),
             Err(error) => return Err(error),
         }

@@ -6,12 +6,12 @@ use super::disk::{CallSite, Machine};
 use super::driver::Driver;
 use super::explore;
 use crate::maintenance::Sweep;
-use crate::{Commit, Error, Fsync, MAX_NAME_BYTES, Options, Position, QueueId};
+use crate::{Budget, Commit, Error, Fsync, MAX_NAME_BYTES, Options, Position, QueueId};
 
 fn driver_with_large_disk() -> Driver {
     let mut driver = Driver::new(0, None);
     driver.options = Options {
-        wal_file_bytes: 1 << 20,
+        wal_file_bytes: 4 << 20,
         reserve_bytes: 1 << 20,
         disk: driver.options.disk,
         ..Options::default()
@@ -20,12 +20,14 @@ fn driver_with_large_disk() -> Driver {
     driver
 }
 
-/// Crashes at each step of a checkpoint that lengthens the manifest's files, and then fills the
-/// disk.
+/// Crashes at the steps of a checkpoint that writes many segments and lengthens the manifest's files,
+/// and then fills the disk.
 pub(super) fn outgrow_manifest(seed: u64, ignored_sync: Option<CallSite>) -> Machine {
     let mut driver = Driver::new(seed, ignored_sync);
-    (driver.options.reserve_bytes, driver.options.wal_file_bytes) = (0, 32 << 10);
-    for steps in 0.. {
+    (driver.options.reserve_bytes, driver.options.wal_file_bytes) = (0, 128 << 10);
+    driver.disk.machine().capacity = 1 << 30;
+    let first = driver.random.u32(..8);
+    for steps in (first..).step_by(8) {
         let mut machine = driver.disk.machine();
         (machine.media, machine.external_bytes) = Default::default();
         drop(machine);
@@ -33,6 +35,10 @@ pub(super) fn outgrow_manifest(seed: u64, ignored_sync: Option<CallSite>) -> Mac
         let mut commit = Commit::new();
         for number in 0..20 {
             commit.create_queue(QueueId::durable(number), &"n".repeat(MAX_NAME_BYTES));
+            commit.append(
+                &[0, 1].map(|lane| QueueId::durable(number).lane(lane)),
+                &[b"job"],
+            );
         }
         store.commit(commit).unwrap();
         store.sync().unwrap();
@@ -43,7 +49,16 @@ pub(super) fn outgrow_manifest(seed: u64, ignored_sync: Option<CallSite>) -> Mac
             driver.disk.cut_power();
         }
         driver.disk.machine().external_bytes = 1 << 40;
-        assert_eq!(driver.open().unwrap().queues().len(), 20);
+        let store = driver.open().unwrap();
+        let lanes = store.queues().into_iter().flat_map(|queue| queue.lanes);
+        let read = lanes.map(|status| {
+            store
+                .read(status.lane, Position::MIN, Budget::records(9))
+                .unwrap()
+                .len()
+        });
+        assert_eq!(read.collect::<Vec<_>>(), [1; 40]);
+        driver.kill(Some(store));
         driver.note("crashes", "growth");
         if finished {
             break;
@@ -56,8 +71,8 @@ pub(super) fn outgrow_manifest(seed: u64, ignored_sync: Option<CallSite>) -> Mac
 fn a_store_opens_on_a_full_disk_after_a_crash_while_its_manifest_grew() {
     explore(
         |seed| outgrow_manifest(seed, None).events,
-        ("crashes", 150),
-        &[("died in", &["allocate", "sync"])],
+        ("crashes", 600),
+        &[("died in", &["allocate", "sync"]), ("synced", &["volume"])],
     );
 }
 
@@ -110,7 +125,7 @@ fn a_shortage_does_not_hide_a_failed_sync() {
 #[test]
 fn a_manifest_that_grows_on_a_full_disk_leaves_space_for_the_next_start() {
     let mut driver = driver_with_large_disk();
-    (driver.options.reserve_bytes, driver.options.wal_file_bytes) = (0, 32 << 10);
+    (driver.options.reserve_bytes, driver.options.wal_file_bytes) = (0, 128 << 10);
     let mut store = driver.open().unwrap();
     driver.disk.machine().external_bytes = 1 << 40;
     for queues in 1.. {
@@ -129,7 +144,7 @@ fn a_manifest_that_grows_on_a_full_disk_leaves_space_for_the_next_start() {
 /// an extent whose salt the recovery kept.
 pub(super) fn resume_extent(seed: u64, ignored_sync: Option<CallSite>) -> Machine {
     let mut driver = Driver::new(seed, ignored_sync);
-    (driver.options.reserve_bytes, driver.options.wal_file_bytes) = (0, 256 << 10);
+    (driver.options.reserve_bytes, driver.options.wal_file_bytes) = (0, 1 << 20);
     driver.options.fsync = Fsync::Never;
     driver.disk.machine().capacity = 1 << 30;
     let mut store = driver.open().unwrap();
@@ -162,7 +177,7 @@ fn a_commit_that_a_start_has_dropped_never_comes_back() {
 fn a_crash_loop_on_a_full_disk_starts_every_time_and_loses_no_removal() {
     const STARTS: u64 = 450;
     let mut driver = driver_with_large_disk();
-    (driver.options.reserve_bytes, driver.options.wal_file_bytes) = (0, 640 << 10);
+    (driver.options.reserve_bytes, driver.options.wal_file_bytes) = (0, 2560 << 10);
     let mut store = driver.open().unwrap();
     let jobs = store.queue("jobs").unwrap();
     jobs.push_all((0..STARTS).map(u64::to_le_bytes)).unwrap();

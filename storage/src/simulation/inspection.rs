@@ -7,12 +7,12 @@ use std::path::Path;
 use bytes::Buf;
 
 use super::disk::{SimulatedDisk, kind_of};
-use super::model::Model;
+use super::model::{History, Model};
 pub(super) use super::rig::STORE_DIR;
 use crate::layout::Layout;
 use crate::manifest::Manifest;
 use crate::segment::{FLAG_DEAD, FLAG_OFFSET, FileKind, RECORD_HEADER_BYTES, Segment};
-use crate::{Budget, Damage, Error, LaneId, Options, Position, Record, Store};
+use crate::{Budget, CommitNumber, Damage, Error, LaneId, Options, Position, Record, Store};
 
 /// A record in a segment, found without the engine's reader.
 pub(super) struct Stored {
@@ -61,9 +61,8 @@ pub(super) fn stored_records(manifest: &Manifest, disk: &SimulatedDisk) -> Vec<S
 /// Asserts that the WAL files and segments on disk are exactly those that the manifest names.
 pub(super) fn check_files(manifest: &Manifest, disk: &SimulatedDisk, kinds: &[&str]) {
     let wal = manifest
-        .wal
-        .iter()
-        .map(|extent| format!("{STORE_DIR}/wal/{}", extent.file.file_name()));
+        .wal_files()
+        .map(|file| format!("{STORE_DIR}/wal/{}", file.file_name()));
     let named = segments(manifest).map(|(_, path, _)| path).chain(wal);
     let named: BTreeSet<_> = named
         .filter(|path| kinds.contains(&kind_of(path)))
@@ -106,7 +105,9 @@ pub(super) fn check_flags(options: &Options, disk: &SimulatedDisk, model: &Model
 }
 
 /// Compares the queue and lane metadata of a newly opened store with the model.
-pub(super) fn check_status(store: &Store, model: &Model) {
+pub(super) fn check_status(store: &Store, history: &History) {
+    let model = &history.visible;
+    let submitted = &history.submitted;
     let queues = store.queues();
     let names: BTreeMap<_, _> = queues
         .iter()
@@ -118,8 +119,22 @@ pub(super) fn check_status(store: &Store, model: &Model) {
         names.keys(),
         model.names.keys()
     );
-    assert_eq!(store.next_queue_id().number(), model.next_queue);
-    let newest: BTreeMap<_, _> = names.iter().map(|(id, name)| (name, *id)).collect();
+    assert_eq!(store.next_queue_id().number(), submitted.next_queue);
+    let attachments = store.attachments(CommitNumber(0)).into_iter();
+    let expected = model
+        .attachments
+        .range(store.last_released_attachment().next()..);
+    assert!(
+        attachments
+            .map(|one| (one.commit, one.bytes))
+            .eq(expected.map(|(commit, bytes)| (*commit, bytes.clone()))),
+        "the attachments differ"
+    );
+    let newest: BTreeMap<_, _> = submitted
+        .names
+        .iter()
+        .map(|(id, name)| (name, *id))
+        .collect();
     for (name, id) in newest {
         assert_eq!(
             store.queue(name).unwrap().lane().queue,
@@ -147,8 +162,14 @@ pub(super) fn check_status(store: &Store, model: &Model) {
             let expected = lane.attempts.get(&position).copied().unwrap_or(0);
             assert_eq!(status.attempts.get(position), expected, "{status:?}");
         }
-        assert!(
-            (lane.lowered_mark..=lane.mark.min(lane.end)).contains(&status.delivery_mark),
+        let is_stale = match submitted.lanes.get(&status.lane) {
+            Some(lane) => lane.has_stale_mark,
+            // A commit that is held drops the queue.
+            None => status.delivery_mark != lane.mark && lane.mark > lane.end,
+        };
+        assert_eq!(
+            status.delivery_mark,
+            if is_stale { lane.end } else { lane.mark },
             "{status:?}"
         );
         assert!(

@@ -16,6 +16,8 @@ mod driver;
 #[cfg(test)]
 mod fault_scenarios;
 #[cfg(test)]
+mod format_1;
+#[cfg(test)]
 mod inspection;
 mod media;
 #[cfg(test)]
@@ -26,6 +28,8 @@ mod mutation;
 mod oracle;
 #[cfg(test)]
 mod repairs;
+#[cfg(test)]
+mod replica;
 mod rig;
 #[cfg(test)]
 mod workload;

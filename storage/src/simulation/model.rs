@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
-use crate::{CommitNumber, LaneId, Position, QueueId, Record};
+use crate::{Bytes, CommitNumber, LaneId, Position, QueueId, Record};
 
 /// The variants are in the order in which a commit applies them.
 #[derive(Clone)]
@@ -16,6 +16,7 @@ pub(super) enum Operation {
     Counter(LaneId, u64),
     Attempts(LaneId, Range<Position>, u32),
     Drop(QueueId),
+    Attach(Bytes),
 }
 
 impl Operation {
@@ -27,6 +28,7 @@ impl Operation {
             | Self::Mark(lane, _)
             | Self::Counter(lane, _)
             | Self::Attempts(lane, ..) => lane.queue.is_durable(),
+            Self::Attach(_) => true,
         }
     }
 }
@@ -35,11 +37,9 @@ impl Operation {
 pub(super) struct Lane {
     pub records: BTreeMap<Position, Record>,
     pub end: Position,
-    /// The mark as it was set.
     pub mark: Position,
-    /// The mark after a recovery has clamped it to the lane's end. The clamping is not logged, so a
-    /// later recovery may undo it.
-    pub lowered_mark: Position,
+    /// An earlier reader has left the mark beyond the lane's end.
+    pub has_stale_mark: bool,
     pub counter: u64,
     pub attempts: BTreeMap<Position, u32>,
 }
@@ -50,10 +50,12 @@ pub(super) struct Model {
     pub lanes: BTreeMap<LaneId, Lane>,
     /// The lowest number that a new durable queue may have.
     pub next_queue: u64,
+    /// Released ones too.
+    pub attachments: BTreeMap<CommitNumber, Bytes>,
 }
 
 impl Model {
-    fn apply(&mut self, operations: &[Operation]) {
+    fn apply(&mut self, commit: CommitNumber, operations: &[Operation]) {
         for operation in operations.iter().cloned() {
             match operation {
                 Operation::Create(queue, name) => {
@@ -88,14 +90,21 @@ impl Model {
                 }
                 Operation::Mark(lane, mark) => {
                     let lane = self.lanes.entry(lane).or_default();
-                    (lane.mark, lane.lowered_mark) = (mark, mark);
+                    lane.mark = mark;
+                    lane.has_stale_mark = false;
                 }
+                Operation::Attach(bytes) => _ = self.attachments.insert(commit, bytes),
                 Operation::Drop(queue) => {
                     self.names.remove(&queue);
                     self.lanes.retain(|lane, _| lane.queue != queue);
                 }
             }
         }
+    }
+
+    fn drop_transient(&mut self) {
+        self.names.retain(|id, _| id.is_durable());
+        self.lanes.retain(|id, _| id.queue.is_durable());
     }
 
     pub(super) fn is_live(&self, lane: LaneId, position: Position) -> bool {
@@ -111,7 +120,7 @@ impl Model {
 }
 
 /// The model at each commit that a crash could roll back to.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct History {
     /// The state after the last recovery, and the last commit that it included.
     served: (Model, CommitNumber),
@@ -125,45 +134,91 @@ pub(super) struct History {
 }
 
 impl History {
+    /// The history of a store that has installed a snapshot.
+    pub(super) fn starting_at(mut model: Model, last: CommitNumber) -> Self {
+        model.drop_transient();
+        let mut history = Self {
+            served: (model, last),
+            ..Self::default()
+        };
+        history.recover(last, last);
+        history
+    }
+
     /// Returns the number that the commit should have got.
-    pub(super) fn submit(&mut self, operations: Vec<Operation>) -> CommitNumber {
-        self.submitted.apply(&operations);
+    pub(super) fn submit(&mut self, mut operations: Vec<Operation>) -> CommitNumber {
+        let lowered = operations.iter().filter_map(|operation| {
+            let Operation::Append(id, _) = operation else {
+                return None;
+            };
+            let lane = self
+                .submitted
+                .lanes
+                .get(id)
+                .filter(|lane| lane.has_stale_mark)?;
+            Some(Operation::Mark(*id, lane.end))
+        });
+        operations.splice(..0, lowered.collect::<Vec<_>>());
+        let number = self.last().next();
+        self.submitted.apply(number, &operations);
         let (durable, transient): (Vec<_>, _) =
             operations.into_iter().partition(Operation::is_durable);
-        self.visible.apply(&transient);
+        self.visible.apply(number, &transient);
         if durable.is_empty() {
             return CommitNumber::default();
         }
         self.commits.push_back(durable);
-        self.last()
+        number
     }
 
     pub(super) fn last(&self) -> CommitNumber {
         CommitNumber(self.served.1.0 + self.commits.len() as u64)
     }
 
+    /// Each commit since the last recovery, with its number.
+    fn numbered(
+        commits: &VecDeque<Vec<Operation>>,
+        served: CommitNumber,
+    ) -> impl Iterator<Item = (CommitNumber, &Vec<Operation>)> {
+        (served.0 + 1..).map(CommitNumber).zip(commits)
+    }
+
     pub(super) fn apply_through(&mut self, applied: CommitNumber) {
         let count = (applied.0 - self.served.1.0) as usize;
-        for commit in self.commits.range(self.applied..count) {
-            self.visible.apply(commit);
+        let commits = Self::numbered(&self.commits, self.served.1);
+        for (number, commit) in commits.take(count).skip(self.applied) {
+            self.visible.apply(number, commit);
         }
         self.applied = count;
     }
 
-    /// Rolls the history back to the last commit that a recovery found.
-    pub(super) fn recover(&mut self, recovered: CommitNumber) {
-        let (mut model, served) = std::mem::take(&mut self.served);
-        for commit in self
-            .commits
-            .drain(..)
-            .take((recovered.0 - served.0) as usize)
-        {
-            model.apply(&commit);
+    /// Drops the commits after `last`, and finds the stale marks as a new overlay does.
+    pub(super) fn truncate(&mut self, last: CommitNumber) {
+        self.commits.truncate((last.0 - self.served.1.0) as usize);
+        self.submitted = self.visible.clone();
+        for lane in self.submitted.lanes.values_mut() {
+            lane.has_stale_mark = true;
         }
-        for lane in model.lanes.values_mut() {
-            lane.lowered_mark = lane.lowered_mark.min(lane.end);
+        for (number, commit) in Self::numbered(&self.commits, self.served.1).skip(self.applied) {
+            self.submitted.apply(number, commit);
         }
-        (self.visible, self.submitted, self.applied) = (model.clone(), model.clone(), 0);
-        self.served = (model, recovered);
+        for lane in self.submitted.lanes.values_mut() {
+            lane.has_stale_mark &= lane.mark > lane.end;
+        }
+    }
+
+    pub(super) fn reset_volatile_state(&mut self) {
+        self.visible.drop_transient();
+        self.truncate(self.last());
+    }
+
+    /// Rolls the history back to the last commit that a recovery applied, and the last that it found.
+    pub(super) fn recover(&mut self, applied: CommitNumber, last: CommitNumber) {
+        self.visible = self.served.0.clone();
+        self.applied = 0;
+        self.apply_through(applied);
+        self.commits.drain(..std::mem::take(&mut self.applied));
+        self.served = (self.visible.clone(), applied);
+        self.truncate(last);
     }
 }

@@ -50,15 +50,16 @@ impl Oracle {
             let file = content(&fixture.intact, &path);
             let mut group = extent.start as usize;
             while group < extent.end as usize && (&file[group..]).get_u64_le() == extent.salt {
-                let end = group + 32 + (&file[group + 24..]).get_u32_le() as usize;
-                let mut start = group + 32;
+                let end = group + 40 + (&file[group + 32..]).get_u32_le() as usize;
+                let mut start = group + 40;
                 while start < end {
                     let mut fields = &file[start..];
                     let number = fields.get_u64_le();
-                    let length = 20 + (fields.get_u32_le() + fields.get_u32_le()) as usize;
+                    fields.advance(8);
+                    let length = 32 + (0..3).map(|_| fields.get_u32_le() as usize).sum::<usize>();
                     locations.insert(
                         number,
-                        (path.clone(), start..start + length, group..group + 32),
+                        (path.clone(), start..start + length, group..group + 40),
                     );
                     start += length;
                 }
@@ -67,17 +68,22 @@ impl Oracle {
         }
         let layout = Layout::new(Path::new(STORE_DIR), &fixture.driver.options).unwrap();
         let mut commits = Vec::new();
-        wal::replay(&layout, &manifest, Access::Read, |frame| {
-            let (path, bytes, group_header) = locations.remove(&frame.number.0).unwrap();
-            let payloads = Bytes::copy_from_slice(frame.payloads);
-            commits.push(Logged {
-                path,
-                bytes,
-                group_header,
-                changes: frame.changes,
-                payloads,
-            });
-        })
+        wal::replay(
+            &layout,
+            &manifest,
+            Access::Read,
+            &mut |frame: wal::Frame<'_>| {
+                let (path, bytes, group_header) = locations.remove(&frame.id.index.0).unwrap();
+                let payloads = Bytes::copy_from_slice(frame.payloads);
+                commits.push(Logged {
+                    path,
+                    bytes,
+                    group_header,
+                    changes: frame.changes,
+                    payloads,
+                });
+            },
+        )
         .unwrap();
         let oracle = Self { manifest, commits };
         let lanes = fixture.driver.history.visible.lanes.iter();
@@ -102,7 +108,7 @@ impl Oracle {
                 || neighbours.any(|(_, other)| other == original)
         };
         let checkpointed = |id: LaneId| {
-            let lanes = &self.manifest.queues.get(&id.queue)?.lanes;
+            let lanes = &self.manifest.queues().get(&id.queue)?.lanes;
             lanes.iter().find(|lane| lane.number == id.number)
         };
         let mut records = Records::new();
@@ -132,7 +138,7 @@ impl Oracle {
         {
             for change in &commit.changes.lanes {
                 let lane = change.lane;
-                let queues = &self.manifest.queues;
+                let queues = self.manifest.queues();
                 let is_dropped = lane.queue.number() < self.manifest.next_queue
                     && !queues.contains_key(&lane.queue);
                 if !is_dropped && checkpointed(lane).is_none_or(|stored| change.first >= stored.end)

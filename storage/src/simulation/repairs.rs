@@ -16,7 +16,7 @@ use super::pick;
 use super::{EventCounts, explore};
 use crate::disk::OsDisk;
 use crate::offline::{CheckedStore, ClosedStore, Cost, Finding};
-use crate::{Budget, Options, Position, Result, Store};
+use crate::{Budget, CommitNumber, Options, Position, Result, Store};
 
 const ACTIONS: &[&str] = &[
     "flip", "zero", "wipe", "truncate", "remove", "swap", "orphan",
@@ -30,9 +30,20 @@ fn check(store: &ClosedStore) -> Result<CheckedStore<'_>> {
     POOL.with(|pool| pool.install(|| store.check(&())))
 }
 
-pub(super) fn findings(dir: &Path, options: &Options) -> Vec<Finding> {
+fn findings(dir: &Path, options: &Options) -> Vec<Finding> {
     let store = ClosedStore::lock(dir, options.clone()).unwrap();
     check(&store).unwrap().findings().to_vec()
+}
+
+/// Asserts that the check finds nothing, and returns the last applied commit with its digest.
+pub(super) fn verify(dir: &Path, options: &Options) -> (CommitNumber, u64) {
+    let store = ClosedStore::lock(dir, options.clone()).unwrap();
+    let checked = check(&store).unwrap();
+    assert!(
+        checked.findings().is_empty(),
+        "a crash looks like damage: {checked:?}"
+    );
+    (checked.last_commit(), checked.digest())
 }
 
 fn repair(dir: &Path, options: &Options) -> Result<()> {

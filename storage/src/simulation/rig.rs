@@ -36,7 +36,7 @@ pub(super) fn options(random: &mut Rng, disk: &SimulatedDisk) -> Options {
     Options {
         fsync: pick(random, &policies),
         memory_bytes: 16 << 10,
-        wal_file_bytes: pick(random, &[8 << 10, 16 << 10, 32 << 10, 64 << 10]),
+        wal_file_bytes: pick(random, &[8 << 10, 32 << 10, 64 << 10, 128 << 10]),
         segment_bytes: pick(random, &[1 << 10, 8 << 10, 32 << 10, 256 << 10]),
         reserve_bytes: pick(random, &[0, 32 << 10]),
         gc: GcThresholds {
@@ -45,6 +45,8 @@ pub(super) fn options(random: &mut Rng, disk: &SimulatedDisk) -> Options {
             bytes: 16 << 10,
             age: FOREVER,
         },
+        replicated: false,
+        retention_bytes: pick(random, &[0, 64 << 10, 1 << 20]),
         disk: Arc::new(disk.clone()),
     }
 }
@@ -55,7 +57,7 @@ pub(super) fn checkpoint(random: &mut Rng, store: &Store) -> Result<()> {
     let scope = Scope {
         before: CommitNumber(pick(random, &[0, recent, u64::MAX])),
         spill: random.bool(),
-        max_lanes: pick(random, &[None, None, Some(1)]),
+        max_queues: pick(random, &[None, None, Some(1)]),
         trim_wal: random.u8(..4) == 0,
     };
     store
@@ -98,7 +100,7 @@ impl Rig {
         let options = Options {
             fsync: Fsync::Always,
             memory_bytes: pick(&mut random, &[16 << 10, 64 << 10]),
-            wal_file_bytes: 128 << 10,
+            wal_file_bytes: 512 << 10,
             reserve_bytes: 128 << 10,
             ..options(&mut random, &disk)
         };
@@ -112,7 +114,7 @@ impl Rig {
     /// A disk with these files in the store's directory, and settings that suit a very small store.
     pub fn with_files(files: &[(String, Vec<u8>)]) -> Self {
         let mut rig = Self::new(Rng::with_seed(0));
-        rig.options.wal_file_bytes = 16 << 10;
+        rig.options.wal_file_bytes = 64 << 10;
         rig.options.segment_bytes = 256 << 10;
         rig.options.reserve_bytes = 0;
         let mut machine = rig.disk.machine();
@@ -177,7 +179,10 @@ impl Rig {
     /// Writes one group, which may leave out the last few pending commits.
     pub fn write_some(&mut self, store: &Store) -> Result<()> {
         let late = pick(&mut self.random, &[0, 1, 1, 1, 2, 3]);
-        store.engine.write_group_without(late).map(drop)
+        let engine = &store.engine;
+        engine
+            .write_and_sync(&mut engine.state.lock(), late)
+            .map(drop)
     }
 
     /// Applies every pending commit, and checkpoints if memory or disk space is short.
@@ -201,7 +206,7 @@ impl Rig {
     /// ran out of space, since no maintenance thread runs.
     pub fn prepare_to_wait(&self, store: &Store) -> Result<()> {
         let state = store.engine.state.lock();
-        let fits = state.pressure.memory_of(true) < self.options.wal_file_bytes / 2;
+        let fits = state.pressure.memory_of(true) < self.options.wal_file_bytes / 8;
         let has_space = fits && state.ring.has_spare();
         drop(state);
         if !has_space {

@@ -20,6 +20,7 @@ pub(super) struct Workload {
     /// Payloads are cut from this.
     noise: Bytes,
     transient_queues: u64,
+    pub attaches: bool,
 }
 
 impl Workload {
@@ -38,6 +39,7 @@ impl Workload {
             largest_payload,
             noise: noise.into(),
             transient_queues: 0,
+            attaches: true,
         }
     }
 
@@ -58,7 +60,7 @@ impl Workload {
                     self.transient_queues += 1;
                     QueueId::transient(self.transient_queues)
                 } else {
-                    QueueId::durable(model.next_queue + offset)
+                    QueueId::durable(store.next_queue_id().number() + offset)
                 };
                 let name = self
                     .random
@@ -78,7 +80,11 @@ impl Workload {
             let lanes: Vec<_> = (0..copies).map(|_| self.lane(&queues)).collect();
             let payload = self.payload(disk);
             let (head, rest) = payload.split_at(self.random.usize(..=payload.len()));
-            commit.append(&lanes, &[head, rest]);
+            if self.random.u8(..4) == 0 {
+                commit.append_shared(&lanes, &payload);
+            } else {
+                commit.append(&lanes, &[head, rest]);
+            }
             let record = Record {
                 position: Position::MIN,
                 sequence: Sequence(first_sequence.0 + order),
@@ -127,6 +133,12 @@ impl Workload {
             let queue = pick(&mut self.random, &queues);
             commit.drop_queue(queue);
             operations.push(Operation::Drop(queue));
+        }
+        if self.attaches && self.random.u8(..6) == 0 {
+            let start = self.random.usize(..300);
+            let bytes = self.noise.slice(start..=start + self.random.usize(..200));
+            bytes.chunks(90).for_each(|chunk| commit.attach(chunk));
+            operations.push(Operation::Attach(bytes));
         }
         (commit, operations)
     }

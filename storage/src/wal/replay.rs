@@ -15,8 +15,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::group::{self, Frame, GROUP_HEADER_BYTES, GroupHeader};
-use super::{Boundary, Extent, MAGIC, OpenExtent, file_header};
+use super::group::{Frame, GroupHeader};
+use super::{Boundary, Extent, Group, MAGIC, OpenExtent, file_header};
 use crate::disk::Access;
 use crate::format::{self, BLOCK_BYTES};
 use crate::layout::Layout;
@@ -45,12 +45,27 @@ pub(crate) struct Replayed {
     pub torn: Vec<Torn>,
 }
 
-/// Hands every intact commit since the manifest's checkpoint to `apply`, in order.
+/// Takes what is found in the WAL, in order.
+pub(crate) trait Replayer {
+    fn push(&mut self, frame: Frame<'_>);
+
+    /// A group header says that the commits through this one are committed. Some of them may not
+    /// have been pushed yet.
+    fn commit(&mut self, _through: CommitNumber) {}
+}
+
+impl<F: FnMut(Frame<'_>)> Replayer for F {
+    fn push(&mut self, frame: Frame<'_>) {
+        self(frame);
+    }
+}
+
+/// Hands every intact commit since the manifest's checkpoint to `replayer`.
 pub(crate) fn replay(
     layout: &Layout,
     manifest: &Manifest,
     access: Access,
-    mut apply: impl FnMut(Frame<'_>),
+    replayer: &mut impl Replayer,
 ) -> Result<Replayed> {
     let extents = manifest
         .wal
@@ -66,37 +81,26 @@ pub(crate) fn replay(
             torn: Vec::new(),
         });
     };
-    let mut head = Boundary {
-        next: manifest.replay_from,
-        salt: first.salt,
-        offset: first.start,
-        logged_bytes: 0,
-    };
+    let mut head = Boundary::start_of(first, manifest.replay_after, 0);
     let mut boundaries = vec![head];
     let mut last = 0;
     let mut synced = manifest.synced;
     loop {
-        let mut group = read_group(&extents[last], head.offset, head.next, &mut apply)?;
+        let mut group = read_group(&extents[last], head, replayer)?;
         let mut later = extents.iter().enumerate().skip(last + 1);
         while group.is_none()
             && let Some((index, candidate)) = later.next()
         {
-            group = read_group(candidate, candidate.extent.start, head.next, &mut apply)?;
+            let start = Boundary::start_of(&candidate.extent, head.previous(), head.logged_bytes);
+            group = read_group(candidate, start, replayer)?;
             if group.is_some() {
-                (last, head.salt, head.offset) =
-                    (index, candidate.extent.salt, candidate.extent.start);
-                boundaries.push(head);
+                last = index;
+                boundaries.push(start);
             }
         }
-        let Some((header, next)) = group else { break };
-        let bytes = group::padded_bytes(header.frame_bytes);
-        synced = synced.max(header.synced);
-        head = Boundary {
-            next,
-            offset: head.offset + bytes,
-            logged_bytes: head.logged_bytes + bytes,
-            ..head
-        };
+        let Some((group, end)) = group else { break };
+        synced = synced.max(group.marks().synced);
+        head = end;
         boundaries.push(head);
     }
 
@@ -146,7 +150,7 @@ fn locate_damage(
     let mut later = extents.iter().enumerate().skip(last + 1);
     if moved_on
         && let Some((index, next)) = later.find(|(_, open)| open.extent.start < open.extent.end)
-        && read_header(next, next.extent.start)?.is_none_or(|header| header.first <= head.next)
+        && find_group(next, next.extent.start)?.is_none_or(|group| group.first() <= head.next)
     {
         return Ok((index, next.extent.start));
     }
@@ -164,10 +168,13 @@ fn open(layout: &Layout, extent: &Extent, access: Access) -> Result<OpenExtent> 
     }
     // If this were another file's contents, every group would fail its checksum, and the WAL would
     // appear to end here.
-    let expected = file_header(extent.file);
     let found = file.read(0, BLOCK_BYTES as usize)?;
     let intact = format::unwrap(MAGIC, &found, file.path())?.is_some();
-    match found.iter().zip(&expected).filter(|(a, b)| a != b).count() {
+    let wrong_bytes = format::VERSIONS.map(|version| {
+        let expected = file_header(extent.file, version);
+        found.iter().zip(&expected).filter(|(a, b)| a != b).count()
+    });
+    match wrong_bytes.into_iter().min().unwrap_or_default() {
         0 => {}
         ..=MAX_HEADER_DAMAGE_BYTES if !intact => {
             tracing::warn!(path = %file.path().display(), "a WAL file's header is damaged, which costs no commit");
@@ -186,46 +193,41 @@ fn open(layout: &Layout, extent: &Extent, access: Access) -> Result<OpenExtent> 
     })
 }
 
-fn read_header(
-    OpenExtent { extent, file }: &OpenExtent,
-    offset: u64,
-) -> Result<Option<GroupHeader>> {
+fn find_group(OpenExtent { extent, file }: &OpenExtent, offset: u64) -> Result<Option<Group>> {
     if offset >= extent.end {
         return Ok(None);
     }
-    let bytes = file.read(offset, GROUP_HEADER_BYTES)?;
-    Ok(GroupHeader::decode(&bytes, extent.salt, offset))
+    Group::find(file, extent.salt, offset)
 }
 
-/// Applies the group at `offset` if it is intact and starts with commit `due`. Returns its header
-/// and the next commit number.
+/// Replays the group at `start` if it is intact and has the expected commit first. Returns the group
+/// and the boundary after it.
 fn read_group(
-    open @ OpenExtent { extent, file }: &OpenExtent,
-    offset: u64,
-    due: CommitNumber,
-    apply: &mut impl FnMut(Frame<'_>),
-) -> Result<Option<(GroupHeader, CommitNumber)>> {
-    let Some(header) = read_header(open, offset)?.filter(|header| header.first == due) else {
+    open: &OpenExtent,
+    start: Boundary,
+    replayer: &mut impl Replayer,
+) -> Result<Option<(Group, Boundary)>> {
+    let Some(group) = find_group(open, start.offset)?.filter(|group| group.first() == start.next)
+    else {
         return Ok(None);
     };
-    let start = offset + GROUP_HEADER_BYTES as u64;
-    let bytes = file.read(start, header.frame_bytes)?;
-    let mut input = &bytes[..];
-    let mut frames = Vec::new();
-    let mut next = due;
-    while !input.is_empty() {
-        let offset = start + (bytes.len() - input.len()) as u64;
-        match group::decode_frame(&mut input, extent.salt, offset) {
-            Ok(frame) if frame.number == next => frames.push(frame),
-            _ => return Ok(None),
+    let mut end = Boundary {
+        offset: group.end(),
+        logged_bytes: start.logged_bytes + (group.end() - start.offset),
+        ..start
+    };
+    let truncated_from = open.extent.truncated_from;
+    let is_intact = group.read_frames(&open.file, |frame| {
+        if truncated_from.is_none_or(|first| frame.id.index < first) {
+            end.next = frame.id.index.next();
+            end.previous_term = frame.id.term;
+            replayer.push(frame);
         }
-        next = next.next();
+    })?;
+    if is_intact {
+        replayer.commit(group.marks().committed);
     }
-    if bytes.len() < header.frame_bytes {
-        return Ok(None);
-    }
-    frames.into_iter().for_each(apply);
-    Ok(Some((header, next)))
+    Ok(is_intact.then_some((group, end)))
 }
 
 /// Searches for groups after the end of the replay. Returns the range that they cover in each
@@ -251,8 +253,8 @@ fn search_beyond(
                 .zip((chunk_start..).step_by(BLOCK_BYTES as usize))
             {
                 if let Some(header) = GroupHeader::decode(block, extent.salt, offset) {
-                    synced = synced.max(header.synced);
-                    max_end = offset + group::padded_bytes(header.frame_bytes);
+                    synced = synced.max(header.marks.synced);
+                    max_end = offset + header.padded_bytes();
                 }
             }
         }

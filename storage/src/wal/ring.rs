@@ -3,14 +3,17 @@
 
 use std::collections::VecDeque;
 
-use super::OpenExtent;
-use crate::CommitNumber;
+use super::{Extent, OpenExtent, Retained, WalFileId, files_of};
+use crate::{CommitNumber, LogId};
 
 /// A point in the WAL between two groups.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Boundary {
     /// The first commit after the boundary.
     pub next: CommitNumber,
+    /// The term of the commit before `next`.
+    pub previous_term: u64,
+    pub file: WalFileId,
     /// Identifies the extent.
     pub salt: u64,
     pub offset: u64,
@@ -18,33 +21,61 @@ pub(crate) struct Boundary {
     pub logged_bytes: u64,
 }
 
+impl Boundary {
+    /// The start of an extent whose first commit follows `previous`.
+    pub(crate) fn start_of(extent: &Extent, previous: LogId, logged_bytes: u64) -> Self {
+        Self {
+            next: previous.index.next(),
+            previous_term: previous.term,
+            file: extent.file,
+            salt: extent.salt,
+            offset: extent.start,
+            logged_bytes,
+        }
+    }
+
+    /// The last commit before the boundary.
+    pub(crate) fn previous(&self) -> LogId {
+        LogId {
+            term: self.previous_term,
+            index: self.next.previous(),
+        }
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Ring {
     /// The extents that the writer takes next, in the manifest's order.
     spares: VecDeque<OpenExtent>,
-    /// How many files the ring has.
-    files: usize,
+    /// The size of the ring's files.
+    bytes: u64,
+    /// The starts of the extents that are kept for followers. They precede `boundaries`.
+    retained: Vec<Boundary>,
     /// From the last checkpoint to the head of the WAL; never empty.
     boundaries: VecDeque<Boundary>,
 }
 
 impl Ring {
-    pub(crate) fn files(&self) -> usize {
-        self.files
+    pub(crate) fn bytes(&self) -> u64 {
+        self.bytes
     }
 
     pub(crate) fn has_spare(&self) -> bool {
         !self.spares.is_empty()
     }
 
-    /// Queues extents for the writer, and records how many `files` the ring now has.
-    pub(crate) fn add_spares(
-        &mut self,
-        spares: impl IntoIterator<Item = OpenExtent>,
-        files: usize,
-    ) {
+    /// Queues extents for the writer.
+    pub(crate) fn add_spares(&mut self, spares: impl IntoIterator<Item = OpenExtent>) {
         self.spares.extend(spares);
-        self.files = files;
+    }
+
+    /// Follows a manifest that has been published.
+    pub(crate) fn follow(&mut self, wal: &[Extent], retained: &[Retained], replay_after: LogId) {
+        self.bytes = files_of(wal).map(|extent| extent.file_bytes).sum();
+        self.retained = retained.iter().map(|extent| extent.start).collect();
+        let is_earlier = |boundary: &Boundary| boundary.next <= replay_after.index;
+        let earlier = self.boundaries.partition_point(is_earlier);
+        self.boundaries.drain(..earlier);
     }
 
     /// Takes the extent that the writer uses next.
@@ -52,14 +83,15 @@ impl Ring {
         self.spares.pop_front()
     }
 
-    /// Takes the extent that the writer would use last, so that its file can be deleted.
-    pub(crate) fn take_last_spare(&mut self) -> Option<OpenExtent> {
-        self.spares.pop_back()
+    /// Takes all spare extents, so that their files can be changed or deleted.
+    pub(crate) fn take_spares(&mut self) -> Vec<OpenExtent> {
+        std::mem::take(&mut self.spares).into()
     }
 
     /// Whether the writer will soon have to wait unless files are recycled or added.
     pub(crate) fn runs_low(&self) -> bool {
-        self.spares.len() < (self.files / 3).max(1)
+        let spare_bytes = self.spares.iter().map(|spare| spare.extent.file_bytes);
+        spare_bytes.sum::<u64>() < self.bytes / 3
     }
 
     /// Records the new head of the WAL. If two boundaries precede the same commit, only the later
@@ -67,6 +99,39 @@ impl Ring {
     pub(crate) fn advance(&mut self, head: Boundary) {
         self.boundaries.pop_back_if(|last| last.next == head.next);
         self.boundaries.push_back(head);
+    }
+
+    /// Forgets the boundaries of the commits from `first` on, and returns them.
+    pub(crate) fn truncate(&mut self, first: CommitNumber) -> VecDeque<Boundary> {
+        let kept = self.boundaries.partition_point(|one| one.next < first);
+        self.boundaries.split_off(kept)
+    }
+
+    /// The boundary before the oldest commit that can be read.
+    pub(crate) fn start(&self) -> Boundary {
+        *self.retained.first().unwrap_or(&self.boundaries[0])
+    }
+
+    /// The latest boundary before a written commit, and the first commit that is not to be read from
+    /// there; `None` if the commit is too old.
+    pub(crate) fn find(&self, commit: CommitNumber) -> Option<(Boundary, CommitNumber)> {
+        let is_by = |boundary: &Boundary| boundary.next <= commit;
+        if let Some(index) = self.boundaries.partition_point(is_by).checked_sub(1) {
+            return Some((self.boundaries[index], self.boundaries.get(index + 1)?.next));
+        }
+        let index = self.retained.partition_point(is_by).checked_sub(1)?;
+        let following = self.retained.get(index + 1).unwrap_or(&self.boundaries[0]);
+        Some((self.retained[index], following.next))
+    }
+
+    /// The first boundary of each extent that has commits before `checkpoint`.
+    pub(crate) fn extents_before(&self, checkpoint: Boundary) -> Vec<Boundary> {
+        let earlier = self.boundaries.iter().copied();
+        let mut starts: Vec<_> = earlier
+            .take_while(|one| one.next < checkpoint.next)
+            .collect();
+        starts.dedup_by_key(|start| start.salt);
+        starts
     }
 
     /// The latest boundary from which a replay finds `commit`.
@@ -87,13 +152,6 @@ impl Ring {
     /// How much a replay would read.
     pub(crate) fn used_bytes(&self) -> u64 {
         self.logged_bytes() - self.latest(|_| false).logged_bytes
-    }
-
-    /// Drops the boundaries before a checkpoint's.
-    pub(crate) fn release(&mut self, checkpoint: Boundary) {
-        let is_earlier = |boundary: &Boundary| boundary.next < checkpoint.next;
-        let earlier = self.boundaries.partition_point(is_earlier);
-        self.boundaries.drain(..earlier);
     }
 
     fn latest(&self, is_early_enough: impl FnMut(&Boundary) -> bool) -> Boundary {

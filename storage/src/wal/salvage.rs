@@ -6,7 +6,8 @@
 use std::ops::Range;
 use std::path::PathBuf;
 
-use super::group::{self, Frame, GROUP_HEADER_BYTES, GroupHeader};
+use super::Replayer;
+use super::group::{self, GroupHeader};
 use crate::disk::File;
 use crate::format::BLOCK_BYTES;
 use crate::{CommitNumber, Result};
@@ -22,6 +23,8 @@ pub(crate) struct SalvageExtent<'a> {
     /// The first commit, if the extent was discovered in the file and may not directly follow the
     /// previous extent.
     pub first: Option<CommitNumber>,
+    /// See [`Extent::truncated_from`](super::Extent::truncated_from).
+    pub truncated_from: Option<CommitNumber>,
 }
 
 /// A range of lost commits, and where the first of them should have been.
@@ -57,7 +60,7 @@ pub(crate) fn discover<'a>(
             let known = extents.iter().position(|extent| extent.salt == salt);
             let (first, synced) = latest;
             if header.first < first
-                || header.synced < synced
+                || header.marks.synced < synced
                 || known.is_some_and(|index| index + 1 < extents.len())
             {
                 continue;
@@ -72,10 +75,11 @@ pub(crate) fn discover<'a>(
                     salt,
                     bytes: max_end.min(offset)..length,
                     first: Some(header.first),
+                    truncated_from: None,
                 });
             }
-            latest = (header.first, header.synced);
-            max_end = offset + group::padded_bytes(header.frame_bytes);
+            latest = (header.first, header.marks.synced);
+            max_end = offset + header.padded_bytes();
         }
         all.extend(extents);
     }
@@ -83,13 +87,13 @@ pub(crate) fn discover<'a>(
     Ok(all)
 }
 
-/// Passes the intact commits from `due` on to `apply`, in order, and returns the gaps. The commits
+/// Passes the intact commits from `due` on to `replayer`, in order, and returns the gaps. The commits
 /// through `synced` are known to have existed.
 pub(crate) fn salvage(
     extents: &[SalvageExtent<'_>],
     due: CommitNumber,
     synced: CommitNumber,
-    mut apply: impl FnMut(Frame<'_>),
+    replayer: &mut impl Replayer,
 ) -> Result<Vec<Gap>> {
     let mut search = Search {
         due,
@@ -99,10 +103,11 @@ pub(crate) fn salvage(
         gaps: Vec::new(),
     };
     for (index, extent) in extents.iter().enumerate() {
-        // If two extents contain the same commit number, a recovery has dropped the earlier one.
+        // If two extents contain the same commit number, a recovery or a truncation has dropped
+        // the earlier one.
         let mut later = extents[index + 1..].iter().filter_map(|later| later.first);
         let limit = later.find(|&first| Some(first) > extent.first);
-        search.scan(extent, limit, &mut apply)?;
+        search.scan(extent, limit.or(extent.truncated_from), replayer)?;
     }
     search.report_gap_before(search.synced.next());
     Ok(search.gaps)
@@ -123,7 +128,7 @@ impl Search {
         &mut self,
         extent: &SalvageExtent<'_>,
         limit: Option<CommitNumber>,
-        apply: &mut impl FnMut(Frame<'_>),
+        replayer: &mut impl Replayer,
     ) -> Result<()> {
         let contents = extent.file.view()?;
         let salt = extent.salt;
@@ -143,7 +148,7 @@ impl Search {
             let (header, frame) = if lead == salt {
                 (GroupHeader::decode(rest, salt, offset), None)
             } else if (self.due.0..limit).contains(&lead) {
-                (None, group::decode_frame(&mut rest, salt, offset).ok())
+                (None, group::decode_frame(&mut rest, salt, offset))
             } else {
                 (None, None)
             };
@@ -155,20 +160,21 @@ impl Search {
                 self.suspect.get_or_insert_with(|| location(expected));
             }
             if let Some(header) = header {
-                self.synced = self.synced.max(header.synced);
+                self.synced = self.synced.max(header.marks.synced);
                 if !std::mem::replace(&mut follows_on, true) {
                     self.due = self.due.max(header.first);
                 }
-                offset += GROUP_HEADER_BYTES as u64;
+                replayer.commit(header.marks.committed);
+                offset += header.header_bytes as u64;
                 group_end = offset + header.frame_bytes as u64;
             } else if let Some(frame) = frame {
                 if follows_on {
-                    self.report_gap_before(frame.number);
+                    self.report_gap_before(frame.id.index);
                 }
-                self.due = frame.number.next();
+                self.due = frame.id.index.next();
                 self.suspect = None;
                 offset = (contents.len() - rest.len()) as u64;
-                apply(frame);
+                replayer.push(frame);
             }
             if offset == group_end {
                 offset = offset.next_multiple_of(BLOCK_BYTES);

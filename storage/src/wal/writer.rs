@@ -4,39 +4,62 @@ use std::io::IoSlice;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::group::{self, FRAME_HEADER_BYTES, GroupHeader};
+use super::group::{self, FRAME_HEADER_BYTES, GROUP_HEADER_BYTES, GroupHeader, Marks};
 use super::{Boundary, OpenExtent};
 use crate::changes::Changes;
-use crate::disk::File;
-use crate::pressure::Payloads;
-use crate::{CommitNumber, Result};
+use crate::disk::{ALIGNED_WRITE_BYTES, File};
+use crate::format::BLOCK_BYTES;
+use crate::pressure::ChargedPayloads;
+use crate::{LogId, Result};
 
 /// Payloads of at least this size are written without being copied into the staging buffer.
 const UNCOPIED_BYTES: usize = 8 << 10;
+const BLOCK: usize = BLOCK_BYTES as usize;
 
-/// A submitted commit that waits to be written to the WAL.
+/// A commit that has its place in the log, and is not applied yet.
+#[derive(Clone)]
 pub(crate) struct Entry {
-    pub number: CommitNumber,
+    pub id: LogId,
     pub changes: Changes,
-    pub payloads: Arc<Payloads>,
+    pub payloads: Arc<ChargedPayloads>,
     pub submitted: Instant,
-    frame_bytes: usize,
+    change_bytes: usize,
 }
 
 impl Entry {
-    pub(crate) fn new(number: CommitNumber, changes: Changes, payloads: Arc<Payloads>) -> Self {
-        let frame_bytes = FRAME_HEADER_BYTES + changes.encoded_bytes() + payloads.bytes().len();
+    pub(crate) fn new(id: LogId, changes: Changes, payloads: Arc<ChargedPayloads>) -> Self {
         Self {
-            number,
+            id,
+            change_bytes: changes.encoded_bytes(),
             changes,
             payloads,
             submitted: Instant::now(),
-            frame_bytes,
         }
+    }
+
+    /// The most that the entry's frame takes.
+    pub(crate) fn frame_bytes(&self) -> usize {
+        let payload_bytes = self.payloads.bytes().len();
+        let padding = usize::from(payload_bytes >= ALIGNED_WRITE_BYTES) * BLOCK;
+        FRAME_HEADER_BYTES + self.change_bytes + padding + payload_bytes
+    }
+
+    /// The padding that gives the first large buffer of a frame at `offset` the same alignment in
+    /// the file as in memory. Direct I/O then needs no copy of that buffer.
+    fn padding(&self, offset: u64) -> usize {
+        let mut offset = offset as usize + FRAME_HEADER_BYTES + self.change_bytes;
+        for part in self.payloads.bytes().parts() {
+            if part.len() >= ALIGNED_WRITE_BYTES {
+                return part.as_ptr().addr().wrapping_sub(offset) % BLOCK;
+            }
+            offset += part.len();
+        }
+        0
     }
 }
 
 /// Where the next group can go.
+#[derive(Clone, Copy)]
 pub(crate) enum Placement {
     /// In this extent, with this many of the entries.
     Here(usize),
@@ -54,13 +77,9 @@ pub(crate) struct Writer {
 }
 
 impl Writer {
-    pub(crate) fn new(current: OpenExtent, next: CommitNumber, logged_bytes: u64) -> Self {
-        let head = Boundary {
-            next,
-            salt: current.extent.salt,
-            offset: current.extent.start,
-            logged_bytes,
-        };
+    /// The first commit that it writes follows `previous`.
+    pub(crate) fn new(current: OpenExtent, previous: LogId, logged_bytes: u64) -> Self {
+        let head = Boundary::start_of(&current.extent, previous, logged_bytes);
         Self {
             current,
             head,
@@ -77,22 +96,23 @@ impl Writer {
     }
 
     pub(crate) fn move_to(&mut self, next: OpenExtent) {
-        self.head.logged_bytes += self.current.extent.end.saturating_sub(self.head.offset);
-        (self.head.salt, self.head.offset) = (next.extent.salt, next.extent.start);
+        let skipped = self.current.extent.end.saturating_sub(self.head.offset);
+        let logged_bytes = self.head.logged_bytes + skipped;
+        self.head = Boundary::start_of(&next.extent, self.head.previous(), logged_bytes);
         self.current = next;
     }
 
     /// Chooses where to write as many of `entries` as possible, or a sync marker if there are none.
-    pub(crate) fn place_group(&self, entries: &[Entry], has_spare: bool) -> Placement {
+    pub(crate) fn place_group(&self, entries: &[Arc<Entry>], has_spare: bool) -> Placement {
         let extent = &self.current.extent;
         let left = extent.end.saturating_sub(self.head.offset);
         let mut frame_bytes = 0;
         let fitting = entries.iter().take_while(|entry| {
-            frame_bytes += entry.frame_bytes;
+            frame_bytes += entry.frame_bytes();
             group::padded_bytes(frame_bytes) <= left
         });
         let first = entries.first();
-        let first_bytes = first.map(|first| group::padded_bytes(first.frame_bytes));
+        let first_bytes = first.map(|first| group::padded_bytes(first.frame_bytes()));
         match (fitting.count(), first_bytes) {
             _ if left == 0 => Placement::NextExtent,
             (0, Some(bytes)) if bytes >= extent.file_bytes => {
@@ -107,9 +127,9 @@ impl Writer {
         }
     }
 
-    fn fits_a_new_extent(&self, entries: &[Entry]) -> bool {
+    fn fits_a_new_extent(&self, entries: &[Arc<Entry>]) -> bool {
         let extent = &self.current.extent;
-        let frame_bytes = entries.iter().map(|entry| entry.frame_bytes).sum();
+        let frame_bytes = entries.iter().map(|entry| entry.frame_bytes()).sum();
         self.head.offset > extent.start && group::padded_bytes(frame_bytes) < extent.file_bytes / 2
     }
 
@@ -117,37 +137,49 @@ impl Writer {
     /// page cache, which is faster.
     pub(crate) fn write(
         &mut self,
-        entries: &[Entry],
-        synced: CommitNumber,
+        entries: &[Arc<Entry>],
+        marks: Marks,
         will_sync: bool,
     ) -> Result<()> {
         let Boundary { salt, offset, .. } = self.head;
-        let first = self.head.next;
-        let frame_bytes = entries.iter().map(|entry| entry.frame_bytes).sum();
         let staging = &mut self.staging;
         staging.clear();
-        GroupHeader {
-            first,
-            synced,
-            frame_bytes,
-        }
-        .encode(salt, offset, staging);
-
+        staging.resize(GROUP_HEADER_BYTES, 0);
         // Each large payload, with the offset in the staging buffer at which it belongs.
         let mut direct: Vec<(usize, &[u8])> = Vec::new();
-        let mut end = offset + staging.len() as u64;
+        let mut direct_bytes = 0;
         for entry in entries {
-            let payloads = &entry.payloads.bytes()[..];
-            group::encode_frame(entry.number, &entry.changes, payloads, salt, end, staging);
-            end += entry.frame_bytes as u64;
-            match payloads.len() {
-                ..UNCOPIED_BYTES => staging.extend_from_slice(payloads),
-                _ => direct.push((staging.len(), payloads)),
+            let start = offset + (staging.len() + direct_bytes) as u64;
+            let payloads = entry.payloads.bytes();
+            let padding = entry.padding(start);
+            group::encode_frame(
+                entry.id,
+                &entry.changes,
+                padding,
+                payloads,
+                salt,
+                start,
+                staging,
+            );
+            for part in payloads.parts() {
+                if part.len() < UNCOPIED_BYTES {
+                    staging.extend_from_slice(part);
+                } else {
+                    direct.push((staging.len(), part));
+                    direct_bytes += part.len();
+                }
             }
         }
+        let header = GroupHeader {
+            first: self.head.next,
+            marks,
+            header_bytes: GROUP_HEADER_BYTES,
+            frame_bytes: staging.len() + direct_bytes - GROUP_HEADER_BYTES,
+        };
+        header.encode(salt, offset, staging);
         // Pad to whole blocks, so that the kernel need not read the last block first.
-        let group_bytes = group::padded_bytes(frame_bytes);
-        staging.resize(staging.len() + (offset + group_bytes - end) as usize, 0);
+        let group_bytes = header.padded_bytes();
+        staging.resize(group_bytes as usize - direct_bytes, 0);
 
         let mut parts = Vec::with_capacity(2 * direct.len() + 1);
         let mut done = 0;
@@ -162,11 +194,14 @@ impl Writer {
             self.current.file.write_parts(offset, &mut parts)?;
         }
 
-        if entries.is_empty() {
+        match entries.last() {
+            Some(last) => {
+                self.head.next = last.id.index.next();
+                self.head.previous_term = last.id.term;
+            }
             // A sync marker means that the store is idle, so free the buffer.
-            self.staging = Vec::new();
+            None => self.staging = Vec::new(),
         }
-        self.head.next = CommitNumber(first.0 + entries.len() as u64);
         self.head.offset += group_bytes;
         self.head.logged_bytes += group_bytes;
         Ok(())

@@ -18,7 +18,8 @@ fn with_backlog(fixture: &Fixture) -> Queue {
 }
 
 fn is_empty(fixture: &Fixture) -> bool {
-    fixture.bytes_in("queues") == 0 && fixture.bytes_in("wal") == 3 * fixture.options.wal_file_bytes
+    fixture.bytes_in("queues") == 0
+        && fixture.bytes_in("wal") == 3 * fixture.options.wal_file_bytes / 4
 }
 
 #[test]
