@@ -49,6 +49,8 @@ pub(crate) struct State {
     pub activity: u64,
     /// The maintenance thread has no timer running, so the next change must wake it.
     pub maintenance_asleep: bool,
+    /// The WAL could not get disk space, so the next job must release the reserve.
+    pub ran_out_of_space: bool,
     pub closing: bool,
     pub failure: Option<Error>,
 }

@@ -32,9 +32,14 @@ impl Mirror {
             capacity: 0,
             written: None,
         };
-        mirror.write(&[(0, container)])?;
+        mirror.overwrite(container)?;
         mirror.capacity = mirror.shortest()?;
         Ok(mirror)
+    }
+
+    /// Writes a container for which both files have space.
+    pub(crate) fn overwrite(&self, container: &[u8]) -> Result<()> {
+        self.write(&[(0, container)])
     }
 
     /// The size of the container; `None` if it cannot be [extended](Self::extend) yet.
@@ -47,7 +52,7 @@ impl Mirror {
     /// shortage leaves the old container.
     pub(crate) fn replace(&mut self, container: &[u8], spare_bytes: u64) -> Result<()> {
         let ample = self.allocate(container.len(), spare_bytes)?;
-        self.write(&[(0, container)]).map_err(Error::into_fatal)?;
+        self.overwrite(container).map_err(Error::into_fatal)?;
         let (header, rest) = container.split_at(CONTAINER_HEADER_BYTES);
         let mut written = Written {
             header: header.try_into().expect("the size of a header"),

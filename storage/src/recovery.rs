@@ -100,6 +100,7 @@ pub(crate) fn open(layout: Layout, options: Options, lock: &Lock) -> Result<Engi
         statistics: Default::default(),
         activity: 0,
         maintenance_asleep: false,
+        ran_out_of_space: false,
         closing: false,
         failure: None,
     };

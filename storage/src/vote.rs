@@ -79,7 +79,8 @@ impl VoteFile {
                 limit: MAX_VOTE_BYTES,
             });
         }
-        self.files.replace(&vote.encode(), 0)?;
+        // The largest vote fits the block that each file already has, so this works on a full disk.
+        self.files.overwrite(&vote.encode())?;
         self.vote = vote;
         Ok(())
     }

@@ -68,7 +68,11 @@ impl Engine {
             Placement::Oversized(length) => {
                 match MutexGuard::unlocked(state, || writer.file().allocate(length)) {
                     Ok(()) => Some(1),
-                    Err(error) if error.is_shortage() => None,
+                    Err(error) if error.is_shortage() => {
+                        state.ran_out_of_space = true;
+                        state.activity += 1;
+                        None
+                    }
                     Err(error) => return Err(MutexGuard::unlocked(state, || self.poison(error))),
                 }
             }

@@ -151,7 +151,8 @@ impl Engine {
         self.state.lock().check_health()?;
         let result = job(&mut maintenance, self);
         let unlinked = maintenance.unlinking.end_job(self);
-        let ran_out_of_space = result.as_ref().is_err_and(Error::lacks_space);
+        let ran_out_of_space = std::mem::take(&mut self.state.lock().ran_out_of_space)
+            || result.as_ref().is_err_and(Error::lacks_space);
         let adjusted = unlinked.and(self.adjust_reserve(ran_out_of_space));
         // The job's own failure takes precedence, so that a shortage cannot hide a failed sync.
         let result = match (result, adjusted) {

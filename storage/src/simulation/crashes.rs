@@ -222,6 +222,7 @@ impl Crashes {
         let shortages = machine.shortages;
         drop(machine);
         match &closed {
+            Ok(()) if self.driver.replica.is_some() => {}
             Ok(()) => self.guarantee.after_power_cut = self.driver.history.last(),
             // Only a shortage kept the last commits out of the WAL. The commits before them are
             // durable.
@@ -231,7 +232,8 @@ impl Crashes {
             }
             Err(_) => {}
         }
-        if faults + shortages > 0 {
+        if faults + shortages > 0 || store.progress().unwrap().reached < self.driver.history.last()
+        {
             return self.crash(Some(store), "close");
         }
         self.driver.kill(Some(store));

@@ -110,7 +110,10 @@ impl Driver {
                 ("write", next.map(drop))
             }
             62..70 => ("drain", engine.write_pending()),
-            70..72 => ("sync", engine.write_pending().and_then(|()| store.sync())),
+            70..72 => (
+                "sync",
+                engine.write_pending().and_then(|()| engine.sync_wal()),
+            ),
             72..82 => ("checkpoint", rig::checkpoint(&mut self.random, store)),
             82..84 => {
                 let grow = self.random.bool();

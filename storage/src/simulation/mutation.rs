@@ -9,7 +9,7 @@ use std::path::Path;
 use super::disk::CallSite;
 use super::{crashes, damage, fault_scenarios, repairs};
 
-const CALLS: [&str; 4] = [".sync()", ".sync_folder(", ".sync_file(", ".sync_wal()"];
+const CALLS: [&str; 3] = [".sync()", ".sync_folder(", ".sync_wal()"];
 const MOST_SEEDS: u64 = 2000;
 
 /// Finds the source lines that request a sync, except in `#[track_caller]` functions, which only

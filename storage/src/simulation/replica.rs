@@ -183,9 +183,9 @@ impl Driver {
             peer.submit(&other).unwrap();
         }
         let log = other.log().unwrap();
-        let applied = store.log()?.bounds().applied.index;
+        let committed = self.replica().committed;
         let mut last = log.bounds().last;
-        while last.index <= applied {
+        while last.index <= committed {
             last = LogId {
                 term,
                 index: last.index.next(),
@@ -196,8 +196,8 @@ impl Driver {
             })
             .unwrap();
         }
-        other.engine.write_pending().unwrap();
         log.commit(last.index).unwrap();
+        other.engine.write_pending().unwrap();
         let attachment = Bytes::from_static(b"all that was attached");
         let mut stream = Vec::new();
         other
@@ -208,7 +208,10 @@ impl Driver {
         let mut model = peer.history.submitted.clone();
         model.attachments = [(last.index, attachment)].into();
 
-        let received = store.log()?.receive(&mut &stream[..])?;
+        let received = match store.log()?.receive(&mut &stream[..]) {
+            Err(Error::DiskFull(_)) => return Ok(()),
+            received => received?,
+        };
         self.replica().installing = Some(Installation {
             last,
             history: History::starting_at(model, last.index),
@@ -254,7 +257,7 @@ impl Driver {
             bounds.applied.index <= replica.committed,
             "an uncommitted entry is applied"
         );
-        replica.committed = bounds.applied.index;
+        replica.committed = replica.committed.min(bounds.last.index);
         replica.term += 1;
         if bounds.purged.index < bounds.last.index {
             let first = bounds.purged.index.next();
