@@ -110,10 +110,7 @@ impl Driver {
                 ("write", next.map(drop))
             }
             62..70 => ("drain", engine.write_pending()),
-            70..72 => (
-                "sync",
-                engine.write_pending().and_then(|()| engine.sync_wal()),
-            ),
+            70..72 => ("sync", sync(store)),
             72..82 => ("checkpoint", rig::checkpoint(&mut self.random, store)),
             82..84 => {
                 let grow = self.random.bool();
@@ -205,4 +202,11 @@ impl Driver {
         );
         Ok(())
     }
+}
+
+/// `Store::sync` would block for ever if the WAL had no space, since no maintenance thread runs.
+fn sync(store: &Store) -> Result<()> {
+    store.engine.write_pending()?;
+    let is_flushed = store.engine.state.lock().commits.is_flushed();
+    if is_flushed { store.sync() } else { Ok(()) }
 }

@@ -68,7 +68,12 @@ fn the_simulator_fails_without_any_one_sync() {
         seen.extend(simulate(seed, None));
     }
     let named = seen.iter().map(|&(file, line)| (within_crate(file), line));
-    assert_eq!(named.collect::<BTreeSet<_>>(), written);
+    let named: BTreeSet<_> = named.collect();
+    let differing: Vec<_> = named.symmetric_difference(&written).collect();
+    assert!(
+        differing.is_empty(),
+        "only run or only written: {differing:?}"
+    );
 
     let survivors: Vec<_> = seen
         .into_iter()

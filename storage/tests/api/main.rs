@@ -1,11 +1,13 @@
 //! The public interface, on the real disk and with the real threads.
 
+mod attachments;
 mod commits;
 mod durability;
 mod faults;
 mod fixture;
 mod locks;
 mod queues;
+mod replication;
 mod resources;
 mod snapshots;
 mod threads;

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
-use mq_storage::{Admission, Commit, Position, Queue, QueueId};
+use mq_storage::{Admission, Commit, Options, Position, Queue, QueueId, Store};
 
 use crate::fixture::{Fixture, KIB, assert_numbered, numbered, read_all, texts, wait_until};
 
@@ -152,4 +152,46 @@ fn thousands_of_queues_share_a_few_descriptors() {
             .all(|&lane| texts(&read_all(&store, lane)) == ["job"])
     );
     assert!(fixture.disk.most_open_files.load(SeqCst) < 100);
+}
+
+#[test]
+fn a_checkpoint_writes_what_has_changed_and_the_manifest_shrinks_with_its_queues() {
+    let fixture = Fixture::new();
+    let store = fixture.open();
+    let queues = (0..20_000).map(QueueId::durable);
+    let mut commit = Commit::new();
+    queues
+        .clone()
+        .for_each(|id| commit.create_queue(id, &id.to_string()));
+    store.commit(commit).unwrap();
+    let queue = store.queue("queue 7").unwrap();
+    store.checkpoint().unwrap();
+    wait_until(|| is_empty(&fixture));
+    assert!(fixture.bytes_in("manifest.0") > 500 * KIB);
+
+    let before = fixture.disk.written_bytes.load(SeqCst);
+    queue.push("x").unwrap();
+    store.checkpoint().unwrap();
+    assert!(fixture.disk.written_bytes.load(SeqCst) - before < 32 * KIB);
+
+    let mut commit = Commit::new();
+    queues.for_each(|id| commit.drop_queue(id));
+    store.commit(commit).unwrap();
+    wait_until(|| fixture.bytes_in("manifest.0") < 32 * KIB);
+}
+
+#[test]
+fn a_drained_store_takes_little_disk_and_a_small_one_under_a_mebibyte() {
+    for (options, most_bytes) in [(Options::default(), 23 << 20), (Options::small(), 1 << 20)] {
+        let fixture = Fixture::new();
+        let store = Store::open_with(&fixture.dir, options.clone()).unwrap();
+        assert!(fixture.bytes_in("") < most_bytes);
+        let jobs = store.queue("jobs").unwrap();
+        for _ in 0..12 {
+            jobs.push(vec![7; options.wal_file_bytes as usize / 3])
+                .unwrap();
+        }
+        jobs.ack_all((0..12).map(Position)).unwrap();
+        wait_until(|| fixture.bytes_in("") < most_bytes);
+    }
 }

@@ -16,6 +16,7 @@ use crate::fixture::wait_until;
 #[derive(Debug, Default)]
 pub(crate) struct Controls {
     pub calls: AtomicU64,
+    pub written_bytes: AtomicU64,
     /// Counts the WAL syncs that have begun.
     pub wal_syncs: AtomicU64,
     pub open_files: AtomicU64,
@@ -146,7 +147,12 @@ impl DiskFile for WatchedFile {
 
     fn write_at(&self, parts: &[IoSlice<'_>], offset: u64) -> io::Result<usize> {
         self.claim(offset + parts.iter().map(|part| part.len() as u64).sum::<u64>())?;
-        self.count().write_at(parts, offset)
+        let written = self.count().write_at(parts, offset)?;
+        self.disk
+            .controls
+            .written_bytes
+            .fetch_add(written as u64, SeqCst);
+        Ok(written)
     }
 
     fn length(&self) -> io::Result<u64> {
