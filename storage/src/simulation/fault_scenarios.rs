@@ -27,7 +27,7 @@ pub(super) fn outgrow_manifest(seed: u64, ignored_sync: Option<CallSite>) -> Mac
     (driver.options.reserve_bytes, driver.options.wal_file_bytes) = (0, 128 << 10);
     driver.disk.machine().capacity = 1 << 30;
     let first = driver.random.u32(..8);
-    for steps in (first..).step_by(8) {
+    for steps in (first..400).step_by(8) {
         let mut machine = driver.disk.machine();
         (machine.media, machine.external_bytes) = Default::default();
         drop(machine);
