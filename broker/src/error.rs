@@ -20,7 +20,7 @@ pub enum Error {
     #[error("{0}")]
     Config(String),
 
-    /// The catalog is missing or damaged. No file was changed.
+    /// The catalog is missing or damaged, or does not belong to the store. It is untouched.
     #[error("cannot use the catalog {}: {problem}; run `mq-fsck repair {}`", path.display(), directory.display())]
     Catalog {
         /// The data directory.
@@ -30,6 +30,12 @@ pub enum Error {
         /// What is wrong with it.
         problem: String,
     },
+
+    /// The commit with this number changes the definitions in a way that this release does not know.
+    #[error(
+        "commit {0} of the log holds definitions in an unknown format; a newer release wrote it"
+    )]
+    UnknownChange(u64),
 
     /// A change to the catalog could not be stored.
     #[error("cannot write to the catalog {}: {cause}", path.display())]

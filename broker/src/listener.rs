@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use rustix::process::{Resource, getrlimit};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SetOnce};
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 use tracing::Instrument;
@@ -66,7 +66,8 @@ impl Protocol {
     }
 }
 
-/// Counts connections against the limit and serves them. All listeners share one acceptor.
+/// Counts connections against the limit and serves them. All listeners share one acceptor,
+/// which lasts for one term.
 pub(crate) struct Acceptor {
     driver: Arc<Driver>,
     http: Http,
@@ -79,8 +80,9 @@ impl Acceptor {
     pub(crate) fn new(driver: Arc<Driver>, http: Http) -> Self {
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let available = descriptors.saturating_sub(RESERVED_DESCRIPTORS).max(1);
-        let max_connections = (driver.limits().max_connections as u64).min(available) as usize;
-        if max_connections < driver.limits().max_connections {
+        let max_connections =
+            (driver.node().limits().max_connections as u64).min(available) as usize;
+        if max_connections < driver.node().limits().max_connections {
             tracing::warn!(
                 descriptors,
                 max_connections,
@@ -123,7 +125,8 @@ impl Acceptor {
             local: socket.local_addr()?,
             tls: tls.is_some(),
         };
-        let pending = PendingConnection::now(peer, self.driver.limits().handshake_time, rejection);
+        let pending =
+            PendingConnection::now(peer, self.driver.node().limits().handshake_time, rejection);
         // Both calls of `serve` are boxed, or every connection's task would be large enough for
         // either.
         let Some(tls) = tls else {
@@ -137,6 +140,7 @@ impl Acceptor {
             Err(error) => {
                 let address = peer.remote.ip();
                 self.driver
+                    .node()
                     .logins()
                     .warn(address, "the TLS handshake failed", error);
                 return Ok(());
@@ -171,6 +175,15 @@ impl Acceptor {
     }
 }
 
+/// Why a term ends.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Ending {
+    /// The broker stops, and its clients have been told.
+    Stop,
+    /// Another core takes over. The connections are closed without a word.
+    NewCore,
+}
+
 pub(crate) struct Listener {
     protocol: Protocol,
     address: SocketAddr,
@@ -203,26 +216,33 @@ impl Listener {
         (self.protocol.name(), self.address)
     }
 
-    /// Accepts connections until the sender of `stopped` is gone, and then waits for them to end.
-    pub(crate) async fn run(self, acceptor: Arc<Acceptor>, mut stopped: watch::Receiver<()>) {
-        let protocol = self.protocol;
-        let address = self.address;
-        tracing::info!(protocol = protocol.name(), %address, "listening");
+    /// Accepts connections until `ending` is set, and then ends them. Returns the listener, unless the
+    /// broker stops. Between two terms, new connections wait in the socket's backlog.
+    pub(crate) async fn run(
+        self,
+        acceptor: Arc<Acceptor>,
+        ending: Arc<SetOnce<Ending>>,
+    ) -> Option<Self> {
         let mut connections = JoinSet::new();
-        loop {
+        let ending = loop {
             let accepted = tokio::select! {
                 accepted = self.socket.accept() => accepted,
                 Some(_) = connections.join_next() => continue,
-                _ = stopped.changed() => break,
+                ending = ending.wait() => break *ending,
             };
             match accepted {
                 Ok((socket, peer)) => {
                     let (permit, rejection) = acceptor.permit();
                     if let (None, Some(rejection)) = (&permit, &rejection) {
-                        acceptor.driver.logins().log_refusal(peer.ip(), rejection);
+                        acceptor
+                            .driver
+                            .node()
+                            .logins()
+                            .log_refusal(peer.ip(), rejection);
                         continue;
                     }
                     let acceptor = acceptor.clone();
+                    let protocol = self.protocol;
                     let tls = self.tls.clone();
                     let serving = async move {
                         let served = acceptor.accept(protocol, tls, socket, rejection).await;
@@ -236,11 +256,15 @@ impl Listener {
                     tokio::time::sleep(ACCEPT_RETRY).await;
                 }
             }
+        };
+        if ending == Ending::NewCore {
+            connections.shutdown().await;
+            return Some(self);
         }
         drop(self.socket);
         // The core has told AMQP and native clients that it stops, so they get time to close. An
         // HTTP connection may just be idle, and is not waited for.
-        let max_wait = match protocol {
+        let max_wait = match self.protocol {
             Protocol::Http | Protocol::Https => Duration::ZERO,
             _ => 2 * LINGER,
         };
@@ -249,6 +273,7 @@ impl Listener {
         })
         .await;
         connections.shutdown().await;
+        None
     }
 }
 
@@ -266,7 +291,7 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 }
 
 fn log_lost(driver: &Driver, peer: SocketAddr, error: &io::Error) {
-    let logins = driver.logins();
+    let logins = driver.node().logins();
     match error.kind() {
         io::ErrorKind::TimedOut => logins.warn(peer.ip(), "dropping the connection", error),
         _ => tracing::debug!(%error, "lost the connection"),

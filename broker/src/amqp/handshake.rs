@@ -83,7 +83,7 @@ pub(crate) async fn open(
         Err(HandshakeError::ClosedByClient) => Method::ConnectionCloseOk {}.encode(0, &mut reply),
         Err(HandshakeError::Refused(error, method)) => {
             let address = pending.peer().remote.ip();
-            driver.logins().log_refusal(address, &error);
+            driver.node().logins().log_refusal(address, &error);
             let Some(method) = method else {
                 return Ok(None);
             };
@@ -102,7 +102,7 @@ async fn negotiate(
     pending: &PendingConnection,
 ) -> Result<(Client, Negotiated), HandshakeError> {
     let peer = pending.peer();
-    let limits = driver.limits();
+    let limits = driver.node().limits();
     while framed.input.len() < PROTOCOL_HEADER.len() {
         framed.fill().await?;
     }
@@ -152,7 +152,11 @@ async fn negotiate(
     let login = async {
         match credentials {
             Ok((user, password)) => driver.log_in(&user, &password, address).await,
-            Err(error) => Err(driver.logins().refuse_login(b"", address, error).await),
+            Err(error) => Err(driver
+                .node()
+                .logins()
+                .refuse_login(b"", address, error)
+                .await),
         }
     };
     let login = framed

@@ -1,16 +1,15 @@
 //! Copies the catalog and the store of a running broker, so that the two agree.
 //!
-//! Changes to the catalog wait while the store takes its snapshot. The store follows the catalog,
-//! so each queue in the snapshot has a row or a tombstone in the copy. A catalog copied any later
-//! could lack a queue whose messages were dead-lettered after the snapshot, and the backup would
-//! lose those messages.
+//! No attachment is released between the copy of the catalog and the store's snapshot. So the snapshot
+//! carries every change that the copy lacks.
 
 use std::io::{self, Read};
 
 use mq_storage::{Snapshot, Store};
 use rusqlite::MAIN_DB;
 
-use super::{BROKER_MARKER, CatalogWriter, FILE_NAME};
+use super::{BROKER_MARKER, FILE_NAME, Projector};
+use crate::Error;
 
 /// The files of a data directory as of one moment.
 pub(crate) struct Backup {
@@ -19,17 +18,17 @@ pub(crate) struct Backup {
 }
 
 impl Backup {
-    /// It blocks, and delays changes to the catalog for one checkpoint.
-    pub(crate) fn take(writer: &CatalogWriter, store: &Store) -> io::Result<Self> {
-        // This leaves little for the snapshot to write while declarations wait.
-        store.checkpoint().map_err(io::Error::other)?;
-        let catalog = writer.catalog();
-        let catalog = catalog.ok_or_else(|| io::Error::other("the catalog is closed"))?;
-        let mut catalog = catalog.lock();
-        let image = catalog.connection.serialize(MAIN_DB);
-        Ok(Self {
-            catalog: image.map_err(io::Error::other)?.to_vec(),
-            store: store.snapshot().map_err(io::Error::other)?,
+    /// It blocks for one checkpoint.
+    pub(crate) fn take(projector: &Projector, store: &Store) -> Result<Self, Error> {
+        projector.with_catalog(|catalog| {
+            let image = catalog
+                .connection
+                .serialize(MAIN_DB)
+                .map(|image| image.to_vec());
+            Ok(Self {
+                catalog: image.map_err(|error| catalog.read_error(&error))?,
+                store: store.snapshot()?,
+            })
         })
     }
 

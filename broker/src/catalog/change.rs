@@ -1,17 +1,12 @@
-//! Changes to the catalog, as plain values.
+//! Changes to the definitions, as plain values.
 
 use std::sync::Arc;
 
-use rusqlite::{Connection, ToSql, params};
-
+use super::record::{Kind, Record, Value};
 use crate::definitions::{
     ExchangeDefinition, PermissionDefinition, PolicyDefinition, QueueDefinition, UserDefinition,
     VhostDefinition,
 };
-
-/// Counts the changes since the broker started. The default stands for none.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct ChangeNumber(pub u64);
 
 #[derive(Debug)]
 pub(crate) enum Change {
@@ -40,15 +35,13 @@ pub(crate) enum Change {
     },
     /// The number is the queue's id, here and in the store.
     AddQueue(u64, QueueDefinition),
-    /// Also removes its bindings, and leaves a tombstone.
+    /// Also removes its bindings.
     RemoveQueue(u64),
-    /// Removes a tombstone.
-    ForgetQueue(u64),
     AddBinding(BindingRow),
     RemoveBinding(BindingRow),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct BindingRow {
     pub vhost: Arc<str>,
     pub source: Arc<str>,
@@ -57,18 +50,10 @@ pub(crate) struct BindingRow {
     pub arguments: Box<[u8]>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum DestinationRow {
     Queue(u64),
     Exchange(Arc<str>),
-}
-
-/// The id of the virtual host whose name is a statement's parameter 1.
-const VHOST: &str = "(SELECT id FROM vhosts WHERE name = ?1)";
-
-/// The id of the exchange in that virtual host whose name is in `parameter`.
-fn exchange_id(parameter: &str) -> String {
-    format!("(SELECT id FROM exchanges WHERE vhost_id = {VHOST} AND name = {parameter})")
 }
 
 /// An estimate of the disk space that a row with arguments of this size takes. The arguments may be
@@ -78,125 +63,101 @@ pub(crate) fn row_bytes(argument_bytes: usize) -> u64 {
 }
 
 impl Change {
-    /// An estimate of the disk space that the change takes.
-    pub(crate) fn added_bytes(&self) -> u64 {
+    pub(crate) fn to_record(&self) -> Record {
+        let text = Value::from_text;
         match self {
-            Self::AddExchange(ExchangeDefinition { arguments, .. })
-            | Self::AddQueue(_, QueueDefinition { arguments, .. }) => {
-                row_bytes(arguments.to_bytes().len())
+            Self::PutUser(user) => Record::new(
+                Kind::PutUser,
+                [
+                    text(&user.name),
+                    text(&user.password.hashing_algorithm),
+                    text(&user.password.password_hash),
+                    text(&user.tags.join(",")),
+                ],
+            ),
+            Self::RemoveUser(name) => Record::new(Kind::RemoveUser, [text(name)]),
+            Self::PutPermission(row) => Record::new(
+                Kind::PutPermission,
+                [
+                    &*row.vhost,
+                    &row.user,
+                    &row.configure,
+                    &row.write,
+                    &row.read,
+                ]
+                .map(text),
+            ),
+            Self::RemovePermission { vhost, user } => {
+                Record::new(Kind::RemovePermission, [text(vhost), text(user)])
             }
-            Self::AddBinding(row) => row_bytes(row.key.len() + row.arguments.len()),
-            Self::PutUser(_) | Self::PutPermission(_) | Self::PutPolicy(_) | Self::PutVhost(_) => {
-                row_bytes(0)
+            Self::PutPolicy(row) => Record::new(
+                Kind::PutPolicy,
+                [
+                    text(&row.vhost),
+                    text(&row.name),
+                    text(&row.pattern),
+                    text(&row.apply_to),
+                    Value::from_integer(row.priority),
+                    Value::from_blob(row.definition.to_bytes()),
+                ],
+            ),
+            Self::RemovePolicy { vhost, name } => {
+                Record::new(Kind::RemovePolicy, [text(vhost), text(name)])
             }
-            _ => 0,
-        }
-    }
-
-    pub(crate) fn apply(&self, catalog: &Connection) -> rusqlite::Result<()> {
-        let run = |statement: &str, parameters: &[&dyn ToSql]| {
-            catalog
-                .prepare_cached(statement)?
-                .execute(parameters)
-                .map(drop)
-        };
-        let run_for_binding = |row: &BindingRow, statement: &str| {
-            let (queue, exchange) = match &row.destination {
-                DestinationRow::Queue(id) => (Some(id.cast_signed()), None),
-                DestinationRow::Exchange(name) => (None, Some(name)),
-            };
-            let BindingRow { key, arguments, .. } = row;
-            let values = params![row.vhost, row.source, queue, exchange, key, arguments];
-            run(statement, values)
-        };
-        match self {
-            Self::PutUser(user) => run(
-                "INSERT INTO users VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET hashing_algorithm = ?2, password_hash = ?3, tags = ?4",
-                params![
-                    user.name,
-                    user.password.hashing_algorithm,
-                    user.password.password_hash,
-                    user.tags.join(",")
+            Self::PutVhost(row) => {
+                let queue_type = row.default_queue_type.as_deref().map(text);
+                Record::new(
+                    Kind::PutVhost,
+                    [text(&row.name), queue_type.unwrap_or_default()],
+                )
+            }
+            Self::RemoveVhost(name) => Record::new(Kind::RemoveVhost, [text(name)]),
+            Self::AddExchange(row) => Record::new(
+                Kind::AddExchange,
+                [
+                    text(&row.vhost),
+                    text(&row.name),
+                    text(&row.kind),
+                    Value::from_integer(row.auto_delete),
+                    Value::from_integer(row.internal),
+                    Value::from_blob(row.arguments.to_bytes()),
                 ],
             ),
-            Self::RemoveUser(name) => run("DELETE FROM users WHERE name = ?1", params![name]),
-            Self::PutPermission(row) => run(
-                &format!("REPLACE INTO permissions VALUES ({VHOST}, ?2, ?3, ?4, ?5)"),
-                params![row.vhost, row.user, row.configure, row.write, row.read],
-            ),
-            Self::RemovePermission { vhost, user } => run(
-                &format!("DELETE FROM permissions WHERE user = ?2 AND vhost_id = {VHOST}"),
-                params![vhost, user],
-            ),
-            Self::PutPolicy(row) => run(
-                &format!("REPLACE INTO policies VALUES ({VHOST}, ?2, ?3, ?4, ?5, ?6)"),
-                params![
-                    row.vhost,
-                    row.name,
-                    row.pattern,
-                    row.apply_to,
-                    row.priority,
-                    row.definition.to_bytes()
-                ],
-            ),
-            Self::RemovePolicy { vhost, name } => run(
-                &format!("DELETE FROM policies WHERE name = ?2 AND vhost_id = {VHOST}"),
-                params![vhost, name],
-            ),
-            Self::PutVhost(row) => run(
-                "INSERT INTO vhosts VALUES (NULL, ?1, ?2) ON CONFLICT DO UPDATE SET default_queue_type = ?2",
-                params![row.name, row.default_queue_type],
-            ),
-            Self::RemoveVhost(name) => run("DELETE FROM vhosts WHERE name = ?1", params![name]),
-            Self::AddExchange(row) => run(
-                &format!("INSERT INTO exchanges VALUES (NULL, {VHOST}, ?2, ?3, ?4, ?5, ?6)"),
-                params![
-                    row.vhost,
-                    row.name,
-                    row.kind,
-                    row.auto_delete,
-                    row.internal,
-                    row.arguments.to_bytes()
-                ],
-            ),
-            Self::RemoveExchange { vhost, name } => run(
-                &format!("DELETE FROM exchanges WHERE id = {}", exchange_id("?2")),
-                params![vhost, name],
-            ),
-            Self::AddQueue(id, row) => run(
-                &format!("INSERT INTO queues VALUES (?2, {VHOST}, ?3, ?4, ?5)"),
-                params![
-                    row.vhost,
-                    id.cast_signed(),
-                    row.name,
-                    row.auto_delete,
-                    row.arguments.to_bytes()
+            Self::RemoveExchange { vhost, name } => {
+                Record::new(Kind::RemoveExchange, [text(vhost), text(name)])
+            }
+            Self::AddQueue(id, row) => Record::new(
+                Kind::AddQueue,
+                [
+                    text(&row.vhost),
+                    Value::from_integer(id.cast_signed()),
+                    text(&row.name),
+                    Value::from_integer(row.auto_delete),
+                    Value::from_blob(row.arguments.to_bytes()),
                 ],
             ),
             Self::RemoveQueue(id) => {
-                let id = id.cast_signed();
-                run("DELETE FROM queues WHERE id = ?1", params![id])?;
-                run("INSERT INTO tombstones VALUES (?1)", params![id])
+                Record::new(Kind::RemoveQueue, [Value::from_integer(id.cast_signed())])
             }
-            Self::ForgetQueue(id) => run(
-                "DELETE FROM tombstones WHERE queue_id = ?1",
-                params![id.cast_signed()],
-            ),
-            Self::AddBinding(row) => {
-                let source = exchange_id("?2");
-                let exchange = exchange_id("?4");
-                let insert =
-                    format!("INSERT INTO bindings VALUES ({source}, ?3, {exchange}, ?5, ?6)");
-                run_for_binding(row, &insert)
-            }
-            Self::RemoveBinding(row) => {
-                let source = exchange_id("?2");
-                let exchange = exchange_id("?4");
-                let delete = format!(
-                    "DELETE FROM bindings WHERE source_id = {source} AND queue_id IS ?3 AND exchange_id IS {exchange} AND key = ?5 AND arguments = ?6"
-                );
-                run_for_binding(row, &delete)
-            }
+            Self::AddBinding(row) => Record::new(Kind::AddBinding, row.values()),
+            Self::RemoveBinding(row) => Record::new(Kind::RemoveBinding, row.values()),
         }
+    }
+}
+
+impl BindingRow {
+    fn values(&self) -> [Value; 6] {
+        let [queue, exchange] = match &self.destination {
+            DestinationRow::Queue(id) => [Value::from_integer(id.cast_signed()), Value::default()],
+            DestinationRow::Exchange(name) => [Value::default(), Value::from_text(name)],
+        };
+        [
+            Value::from_text(&self.vhost),
+            Value::from_text(&self.source),
+            queue,
+            exchange,
+            Value::from_blob(&*self.key),
+            Value::from_blob(&*self.arguments),
+        ]
     }
 }

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use mq_proto::amqp::{RawTable, Table};
 use rusqlite::types::Type;
 use rusqlite::{Connection, Result, Row};
+use xxhash_rust::xxh3::xxh3_64;
 
-use super::change::{BindingRow, DestinationRow};
+use super::change::{BindingRow, Change, DestinationRow};
 use crate::definitions::{
     ExchangeDefinition, Password, PermissionDefinition, PolicyDefinition, QueueDefinition,
     UserDefinition, VhostDefinition,
@@ -26,7 +27,6 @@ pub(crate) struct Contents {
     pub exchanges: Vec<ExchangeDefinition>,
     /// By id.
     pub queues: BTreeMap<u64, QueueDefinition>,
-    pub tombstones: Vec<u64>,
     pub bindings: Vec<BindingRow>,
 }
 
@@ -114,7 +114,6 @@ impl Contents {
                 };
                 Ok((id(row, 2)?, queue))
             })?),
-            tombstones: rows(catalog, "SELECT queue_id FROM tombstones", |row| id(row, 0))?,
             bindings: rows(catalog, BINDINGS, |row| {
                 let destination = match row.get(3)? {
                     Some(exchange) => DestinationRow::Exchange(exchange),
@@ -129,6 +128,24 @@ impl Contents {
                 })
             })?,
         })
+    }
+
+    /// A hash of all definitions, which does not depend on their order.
+    pub(crate) fn digest(&self) -> u64 {
+        fn sum<T>(rows: impl IntoIterator<Item = T>, change: impl Fn(T) -> Change) -> u64 {
+            let hash = |row| xxh3_64(&change(row).to_record().encode());
+            rows.into_iter().map(hash).fold(0, u64::wrapping_add)
+        }
+        let sums = [
+            sum(self.users.iter().cloned(), Change::PutUser),
+            sum(self.vhosts.iter().cloned(), Change::PutVhost),
+            sum(self.permissions.iter().cloned(), Change::PutPermission),
+            sum(&self.policies, |row| Change::PutPolicy(row.clone().into())),
+            sum(self.exchanges.iter().cloned(), Change::AddExchange),
+            sum(&self.queues, |(&id, row)| Change::AddQueue(id, row.clone())),
+            sum(self.bindings.iter().cloned(), Change::AddBinding),
+        ];
+        sums.into_iter().fold(0, u64::wrapping_add)
     }
 }
 

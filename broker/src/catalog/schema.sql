@@ -1,6 +1,14 @@
 -- Arguments are AMQP field tables, without their length. `row_checksum` is in checksum.rs.
+-- Converting an older catalog runs this script too, to add what is missing.
 
-CREATE TABLE vhosts (
+-- The last commit of the store whose changes the other tables hold. With no row, they hold none.
+CREATE TABLE IF NOT EXISTS projection (
+    id       INTEGER PRIMARY KEY CHECK (id = 1),
+    applied  INTEGER NOT NULL,
+    checksum INTEGER AS (row_checksum(id, applied)) STORED
+) STRICT;
+
+CREATE TABLE IF NOT EXISTS vhosts (
     id                 INTEGER PRIMARY KEY AUTOINCREMENT,
     name               TEXT NOT NULL UNIQUE,
     default_queue_type TEXT,
@@ -8,7 +16,7 @@ CREATE TABLE vhosts (
 ) STRICT;
 
 -- Tags are joined by commas.
-CREATE TABLE users (
+CREATE TABLE IF NOT EXISTS users (
     name              TEXT PRIMARY KEY,
     hashing_algorithm TEXT NOT NULL,
     password_hash     TEXT NOT NULL,
@@ -16,7 +24,7 @@ CREATE TABLE users (
     checksum          INTEGER AS (row_checksum(name, hashing_algorithm, password_hash, tags)) STORED
 ) STRICT;
 
-CREATE TABLE permissions (
+CREATE TABLE IF NOT EXISTS permissions (
     vhost_id  INTEGER NOT NULL REFERENCES vhosts ON DELETE CASCADE,
     user      TEXT NOT NULL REFERENCES users ON DELETE CASCADE,
     configure TEXT NOT NULL,
@@ -26,7 +34,7 @@ CREATE TABLE permissions (
     PRIMARY KEY (vhost_id, user)
 ) STRICT;
 
-CREATE TABLE policies (
+CREATE TABLE IF NOT EXISTS policies (
     vhost_id   INTEGER NOT NULL REFERENCES vhosts ON DELETE CASCADE,
     name       TEXT NOT NULL,
     pattern    TEXT NOT NULL,
@@ -37,7 +45,7 @@ CREATE TABLE policies (
     PRIMARY KEY (vhost_id, name)
 ) STRICT;
 
-CREATE TABLE exchanges (
+CREATE TABLE IF NOT EXISTS exchanges (
     id          INTEGER PRIMARY KEY AUTOINCREMENT,
     vhost_id    INTEGER NOT NULL REFERENCES vhosts ON DELETE CASCADE,
     name        TEXT NOT NULL,
@@ -49,8 +57,8 @@ CREATE TABLE exchanges (
     UNIQUE (vhost_id, name)
 ) STRICT;
 
--- A queue's id is also its id in the store. It leaves a tombstone, so it never goes by a cascade.
-CREATE TABLE queues (
+-- A queue's id is also its id in the store. The store must drop it too, so it never goes by a cascade.
+CREATE TABLE IF NOT EXISTS queues (
     id          INTEGER PRIMARY KEY AUTOINCREMENT,
     vhost_id    INTEGER NOT NULL REFERENCES vhosts,
     name        TEXT NOT NULL,
@@ -60,13 +68,7 @@ CREATE TABLE queues (
     UNIQUE (vhost_id, name)
 ) STRICT;
 
--- Deleted queues that the store may still hold.
-CREATE TABLE tombstones (
-    queue_id INTEGER PRIMARY KEY,
-    checksum INTEGER AS (row_checksum(queue_id)) STORED
-) STRICT;
-
-CREATE TABLE bindings (
+CREATE TABLE IF NOT EXISTS bindings (
     source_id   INTEGER NOT NULL REFERENCES exchanges ON DELETE CASCADE,
     queue_id    INTEGER REFERENCES queues ON DELETE CASCADE,
     exchange_id INTEGER REFERENCES exchanges ON DELETE CASCADE,
@@ -76,6 +78,6 @@ CREATE TABLE bindings (
     CHECK ((queue_id IS NULL) <> (exchange_id IS NULL))
 ) STRICT;
 
-CREATE INDEX bindings_by_source ON bindings (source_id, key, queue_id, exchange_id, arguments);
-CREATE INDEX bindings_by_queue ON bindings (queue_id) WHERE queue_id IS NOT NULL;
-CREATE INDEX bindings_by_exchange ON bindings (exchange_id) WHERE exchange_id IS NOT NULL;
+CREATE INDEX IF NOT EXISTS bindings_by_source ON bindings (source_id, key, queue_id, exchange_id, arguments);
+CREATE INDEX IF NOT EXISTS bindings_by_queue ON bindings (queue_id) WHERE queue_id IS NOT NULL;
+CREATE INDEX IF NOT EXISTS bindings_by_exchange ON bindings (exchange_id) WHERE exchange_id IS NOT NULL;

@@ -63,8 +63,8 @@ impl<S: AsyncRead + Unpin> Reader<S> {
         decoder: &mut impl Decoder,
     ) -> io::Result<()> {
         let driver = connection.driver();
-        let mut share = driver.budget().share();
-        let mut decoded = driver.budget().charge(Usage::Incoming);
+        let mut share = driver.node().budget().share();
+        let mut decoded = driver.node().budget().charge(Usage::Incoming);
         let mut submitter = Submitter::default();
         // While the connection overcommits: when it last made progress, and the bytes that it held
         // then.

@@ -60,7 +60,7 @@ impl Spill {
         Self {
             driver: driver.clone(),
             held: 0,
-            charge: driver.budget().charge(Usage::Output),
+            charge: driver.node().budget().charge(Usage::Output),
             age: OutputAge::Fresh,
             loaded: Bytes::new(),
             extents: VecDeque::new(),
@@ -110,7 +110,7 @@ impl Spill {
                 sleep_until(deadline).await;
             }
             match driver {
-                Some(driver) => driver.budget().shortage().await,
+                Some(driver) => driver.node().budget().shortage().await,
                 None if deadline.is_none() => pending().await,
                 None => {}
             }
@@ -130,7 +130,7 @@ impl Spill {
         let extent = if spilled + output.remaining() > MAX_SPILLED_BYTES {
             Err(ErrorKind::QuotaExceeded.into())
         } else {
-            self.driver.spool().write(output.freeze()).await
+            self.driver.node().spool().write(output.freeze()).await
         };
         match (extent, self.age) {
             (Ok(extent), _) => {
@@ -157,7 +157,7 @@ impl Spill {
         if self.loaded.is_empty()
             && let Some(extent) = self.extents.front_mut()
         {
-            self.loaded = self.driver.spool().read(extent).await?;
+            self.loaded = self.driver.node().spool().read(extent).await?;
             self.extents.pop_front_if(|extent| extent.len() == 0);
         }
         let sent = socket.write(&self.loaded).await?;

@@ -31,7 +31,7 @@ pub(crate) use api::*;
 pub(crate) use definitions::quota::check_message_size;
 pub(crate) use definitions::{Pattern, Role};
 pub(crate) use operations::{
-    Administration, Command, Core, ExchangeView, QueueView, ReadTask, Request, Scope,
+    Administration, Command, Completion, Core, ExchangeView, QueueView, ReadTask, Request, Scope,
 };
 pub(crate) use sessions::{ChannelView, ConnectionView, ConsumerView, Unsent};
 pub(crate) use step::{Counted, FREE_BYTES, Meter, Work};

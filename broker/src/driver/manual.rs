@@ -2,7 +2,6 @@
 //!
 //! It only records the effects of each step. Its caller decides when, and in which order, they happen.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,22 +9,38 @@ use std::sync::atomic::Ordering::Relaxed;
 use mq_storage::Store;
 
 use super::step::{Host, step};
-use crate::catalog::{Catalog, Change, ChangeNumber};
+use crate::catalog::Catalog;
 use crate::core::{ConnectionKey, Core, Millis, ReadTask};
 
 pub(crate) struct ManualDriver {
     core: Core,
     recorded: Recorded,
-    stored: ChangeNumber,
-    /// Set when the store or the catalog has made progress.
-    has_progressed: Arc<AtomicBool>,
+    alarm: Alarm,
+}
+
+/// Set when the store or the catalog has made progress. It lasts as long as the store is open.
+#[derive(Clone)]
+pub(crate) struct Alarm(Arc<AtomicBool>);
+
+impl Alarm {
+    pub(crate) fn watch(store: &Store) -> Self {
+        let alarm = Self(Arc::default());
+        let watcher = alarm.clone();
+        assert!(
+            store.watch(move || watcher.set()),
+            "a store has one watcher"
+        );
+        alarm
+    }
+
+    fn set(&self) {
+        self.0.store(true, Relaxed);
+    }
 }
 
 #[derive(Default)]
 struct Recorded {
     read_tasks: Vec<ReadTask>,
-    /// One entry for each step that has changed the catalog.
-    changes: VecDeque<Vec<Change>>,
     wake_ups: WakeUps,
     deadline: Option<Millis>,
 }
@@ -38,15 +53,12 @@ pub(crate) struct WakeUps {
 }
 
 impl ManualDriver {
-    pub(crate) fn new(core: Core, store: &Store) -> Self {
-        let has_progressed = Arc::new(AtomicBool::new(true));
-        let flag = has_progressed.clone();
-        store.watch(move || flag.store(true, Relaxed));
+    pub(crate) fn new(core: Core, alarm: Alarm) -> Self {
+        alarm.set();
         Self {
             core,
             recorded: Recorded::default(),
-            stored: ChangeNumber::default(),
-            has_progressed,
+            alarm,
         }
     }
 
@@ -70,38 +82,29 @@ impl ManualDriver {
         (!woken.output.is_empty() || !woken.input.is_empty()).then_some(woken)
     }
 
-    /// Stores the catalog changes of up to `max_steps` steps, and returns whether there were any.
-    pub(crate) fn store_changes(&mut self, catalog: &mut Catalog, max_steps: usize) -> bool {
-        let waiting = &mut self.recorded.changes;
-        let changes: Vec<_> = waiting
-            .drain(..max_steps.min(waiting.len()))
-            .flatten()
-            .collect();
-        if changes.is_empty() {
-            return false;
+    /// Brings the catalog up to date, and returns whether the store had changes to release.
+    pub(crate) fn project(&self, catalog: &Catalog, store: &Store) -> bool {
+        let has_changes = store.attachment_bytes() > 0;
+        if has_changes {
+            let has_room = catalog
+                .project(store)
+                .expect("the catalog takes every change");
+            assert!(has_room);
+            self.alarm.set();
         }
-        catalog
-            .store_at_once(&changes)
-            .expect("the catalog takes every change");
-        self.stored.0 += changes.len() as u64;
-        self.has_progressed.store(true, Relaxed);
-        true
+        has_changes
     }
 
-    /// The argument for [`Core::advance`], if progress or a deadline calls for that step.
-    pub(crate) fn poll_advance(&mut self, now: Millis) -> Option<ChangeNumber> {
+    /// Whether progress or a deadline calls for a step of [`Core::advance`].
+    pub(crate) fn poll_advance(&mut self, now: Millis) -> bool {
         let is_due = self.recorded.deadline.is_some_and(|at| at <= now);
-        (self.has_progressed.swap(false, Relaxed) || is_due).then_some(self.stored)
+        self.alarm.0.swap(false, Relaxed) || is_due
     }
 }
 
 impl Host for Recorded {
     fn start_read(&mut self, task: ReadTask) {
         self.read_tasks.push(task);
-    }
-
-    fn store_changes(&mut self, changes: Vec<Change>) {
-        self.changes.push_back(changes);
     }
 
     fn wake_output(&mut self, key: ConnectionKey) {

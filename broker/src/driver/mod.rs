@@ -1,5 +1,7 @@
 //! Drives the core: runs each of its steps under one lock, and carries out the step's effects.
 //!
+//! A [`Driver`] and its core last for one *term*. The [`Node`] outlives them.
+//!
 //! A step runs on whichever task has the input for it, so a request costs no switch between
 //! threads. Parsing, encoding and socket I/O happen outside the lock, and reads from disk happen in
 //! the read pool. The order of a step is in [`step`], which the fuzz targets and the simulator use
@@ -9,60 +11,45 @@ mod budget;
 mod gather;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) mod manual;
+mod node;
 mod read_gate;
 mod read_pool;
 mod spool;
 mod step;
 
-use std::cell::Cell;
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use mq_storage::Store;
 use parking_lot::Mutex;
 use slotmap::SecondaryMap;
-use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
+use tokio::sync::{Notify, watch};
 use tokio::task::{block_in_place, yield_now};
 
-use crate::catalog::{Catalog, CatalogWriter, Change};
-use crate::clock::{self, Clock, StepDetector};
+use crate::Error;
+use crate::clock::{self, StepDetector};
 use crate::core::{BrokerError, Client, ConnectionKey, Core, Millis, ReadTask};
 use crate::definitions::UserDefinition;
-use crate::login::Logins;
-use crate::{Error, Limits};
-use budget::Budget;
 pub(crate) use budget::{Charge, Usage};
 use gather::{Gatherer, GroupWriter};
-use read_gate::ReadGate;
+pub(crate) use node::Node;
 use read_pool::ReadPool;
-pub(crate) use spool::{Extent, Spool};
+pub(crate) use spool::Extent;
 use step::Host;
 
 /// This many bytes of events that connections have yet to take are not counted against the budget,
 /// so that the usual step does not touch the budget.
 const FREE_EVENT_BYTES: usize = 1 << 20;
 
-thread_local! {
-    /// Set while this thread writes the log. It advances the core right afterwards, so the store
-    /// need not wake another task to do that.
-    static ADVANCES_NEXT: Cell<bool> = const { Cell::new(false) };
-}
-
 pub(crate) struct Driver {
     inner: Mutex<Inner>,
-    store: Store,
-    logins: Logins,
-    limits: Limits,
-    budget: Arc<Budget>,
-    spool: Arc<Spool>,
-    read_gate: Arc<ReadGate>,
-    catalog: CatalogWriter,
-    clock: Clock,
+    node: Arc<Node>,
     gatherer: Gatherer,
-    /// Wakes [`Driver::run`].
-    alarm: Arc<Notify>,
     stopping: Notify,
+    /// Its sender belongs to the read pool, and is dropped with it.
+    dropped: watch::Receiver<()>,
+    /// This is the last field, so the core is dropped before it.
+    read_pool: Arc<ReadPool>,
 }
 
 struct Inner {
@@ -70,7 +57,6 @@ struct Inner {
     signals: SecondaryMap<ConnectionKey, Arc<Signals>>,
     /// When [`Driver::run`] wakes by itself.
     deadline: Option<Millis>,
-    read_pool: ReadPool,
     /// The memory that open transactions hold.
     transactions: Charge,
     /// The memory of the events that connections have yet to take. A connection counts the events
@@ -118,80 +104,50 @@ impl ConnectionHandle {
 
 impl Drop for ConnectionHandle {
     fn drop(&mut self) {
-        self.driver.step(|core| core.disconnect(self.key));
+        self.driver.step(|core| {
+            if core.failure().is_none() {
+                core.disconnect(self.key);
+            }
+        });
         self.driver.inner.lock().signals.remove(self.key);
     }
 }
 
 impl Driver {
-    pub(crate) fn new(
-        mut core: Core,
-        store: Store,
-        catalog: Catalog,
-        clock: Clock,
-        limits: Limits,
-    ) -> Result<Arc<Self>, Error> {
-        let alarm = Arc::new(Notify::new());
-        let make_waker = || {
-            let alarm = alarm.clone();
-            move || alarm.notify_one()
-        };
-        let wake_for_store = make_waker();
-        store.watch(move || {
-            if !ADVANCES_NEXT.get() {
-                wake_for_store();
-            }
-        });
-        let catalog = CatalogWriter::start(catalog, make_waker())?;
-        let budget = Arc::new(Budget::new(limits.receive_bytes()));
-        core.limit_transactions(budget.part_limit());
+    /// Starts a term, with a new core. The node's previous driver must be [dropped](Self::wait_until_dropped). It blocks.
+    pub(crate) fn start(node: Arc<Node>) -> Result<Arc<Self>, Error> {
+        let budget = node.budget().clone();
         let inner = Mutex::new(Inner {
-            core,
+            core: node.restore_core()?,
             signals: SecondaryMap::new(),
             deadline: None,
-            read_pool: ReadPool::default(),
             transactions: budget.charge(Usage::Incoming),
             events: budget.charge(Usage::Output),
             steps: 0,
         });
-        Ok(Arc::new(Self {
-            inner,
-            spool: Spool::new(store.clone()).into(),
-            store,
-            logins: Logins::new(limits),
-            limits,
-            read_gate: ReadGate::new(budget.clone()).into(),
-            budget,
-            catalog,
-            clock,
-            gatherer: Gatherer::default(),
-            alarm,
-            stopping: Notify::new(),
-        }))
+        let (alive, dropped) = watch::channel(());
+        let driver = Arc::new_cyclic(|driver: &Weak<Self>| {
+            // A read must not keep an ended core alive: it may be waiting for that core's memory.
+            let driver = driver.clone();
+            let complete = move |completion| {
+                let _owned = &alive;
+                driver.upgrade().inspect(|driver| driver.step(completion));
+            };
+            Self {
+                inner,
+                read_pool: ReadPool::new(node.store().clone(), budget, complete),
+                node,
+                gatherer: Gatherer::default(),
+                stopping: Notify::new(),
+                dropped,
+            }
+        });
+        let failure = driver.step(|core| core.failure().cloned());
+        failure.map_or(Ok(driver), |failure| Err(failure.into()))
     }
 
-    pub(crate) fn store(&self) -> &Store {
-        &self.store
-    }
-
-    pub(crate) fn catalog(&self) -> &CatalogWriter {
-        &self.catalog
-    }
-
-    pub(crate) fn limits(&self) -> &Limits {
-        &self.limits
-    }
-
-    pub(crate) fn budget(&self) -> &Arc<Budget> {
-        &self.budget
-    }
-
-    pub(crate) fn spool(&self) -> &Arc<Spool> {
-        &self.spool
-    }
-
-    pub(crate) fn logins(&self) -> &Logins {
-        &self.logins
+    pub(crate) fn node(&self) -> &Arc<Node> {
+        &self.node
     }
 
     /// Checks a login against the core's users; see [`Logins::log_in`].
@@ -202,13 +158,15 @@ impl Driver {
         address: IpAddr,
     ) -> impl Future<Output = Result<UserDefinition, BrokerError>> {
         let find_user = |name: &str| self.view(|core| core.user(name).cloned());
-        self.logins.log_in(name, password, address, find_user)
+        self.node
+            .logins()
+            .log_in(name, password, address, find_user)
     }
 
     pub(crate) fn connect(self: &Arc<Self>, client: Client) -> ConnectionHandle {
         let mut inner = self.inner.lock();
         let signals = Arc::<Signals>::default();
-        inner.core.set_time(self.clock.now());
+        inner.core.set_time(self.node.clock().now());
         let key = inner.core.connect(client);
         inner.signals.insert(key, signals.clone());
         ConnectionHandle {
@@ -221,17 +179,17 @@ impl Driver {
     /// Reads the core's state under the lock, without running a step.
     pub(crate) fn view<T>(&self, look: impl FnOnce(&Core) -> T) -> T {
         let core = &mut self.inner.lock().core;
-        core.set_time(self.clock.now());
+        core.set_time(self.node.clock().now());
         look(core)
     }
 
-    pub(crate) fn step<T>(self: &Arc<Self>, work: impl FnOnce(&mut Core) -> T) -> T {
+    pub(crate) fn step<T>(&self, work: impl FnOnce(&mut Core) -> T) -> T {
         self.step_then(work, |_, result| result)
     }
 
     /// Runs a step, and then `collect`, before any connection is woken for the step's effects.
     pub(crate) fn step_then<T, U>(
-        self: &Arc<Self>,
+        &self,
         work: impl FnOnce(&mut Core) -> T,
         collect: impl FnOnce(&mut Core, T) -> U,
     ) -> U {
@@ -242,16 +200,21 @@ impl Driver {
             driver: self,
             signals: &inner.signals,
             deadline: &mut inner.deadline,
-            read_pool: &mut inner.read_pool,
         };
         let (core, transactions, events) =
             (&mut inner.core, &mut inner.transactions, &mut inner.events);
-        step::step(core, self.clock.now(), &mut host, work, |core, result| {
-            let result = collect(core, result);
-            transactions.set(core.transaction_bytes());
-            events.set(core.untaken_bytes().saturating_sub(FREE_EVENT_BYTES));
-            result
-        })
+        step::step(
+            core,
+            self.node.clock().now(),
+            &mut host,
+            work,
+            |core, result| {
+                let result = collect(core, result);
+                transactions.set(core.transaction_bytes());
+                events.set(core.untaken_bytes().saturating_sub(FREE_EVENT_BYTES));
+                result
+            },
+        )
     }
 
     /// A step has deferred a commit, which is to share a sync with the commits that follow at once.
@@ -266,34 +229,25 @@ impl Driver {
             let count_steps = || self.inner.lock().steps;
             match self.gatherer.next_group(count_steps).await {
                 GroupWriter::ThisThread => block_in_place(|| self.write_pending()),
-                GroupWriter::StoreThread => self.store.request_wal_flush(),
+                GroupWriter::StoreThread => self.node.store().request_wal_flush(),
             }
         }
     }
 
     /// Writes the pending commits on this thread, and then advances the core. It blocks.
-    pub(crate) fn write_pending(self: &Arc<Self>) {
-        ADVANCES_NEXT.set(true);
-        // A failure of either call ends `run`, which detects the failure by itself.
-        _ = self.store.wait_until_applied();
-        ADVANCES_NEXT.set(false);
-        _ = self.advance();
-    }
-
-    /// Tells the core the time, and the progress of the store and the catalog.
-    fn advance(self: &Arc<Self>) -> Result<(), Error> {
-        let stored = self.catalog.progress()?;
-        self.step(|core| core.advance(stored));
-        Ok(())
+    pub(crate) fn write_pending(&self) {
+        self.node.write_pending();
+        self.step(Core::advance);
     }
 
     /// Advances the core on each deadline, and on progress of the store or the catalog. It returns
-    /// only if the disk fails.
+    /// only if the disk fails, or the core has been ended.
     pub(crate) async fn run(self: Arc<Self>) -> Error {
         loop {
-            if let Err(error) = self.advance() {
+            if let Err(error) = self.node.projector().check_health() {
                 return error;
             }
+            self.step(Core::advance);
             let deadline = {
                 let mut inner = self.inner.lock();
                 if let Some(failure) = inner.core.failure() {
@@ -304,12 +258,15 @@ impl Driver {
             };
             match deadline {
                 // The core has more to do at once, and other tasks go first.
-                Some(deadline) if deadline <= self.clock.now() => yield_now().await,
+                Some(deadline) if deadline <= self.node.clock().now() => yield_now().await,
                 Some(deadline) => {
-                    _ = tokio::time::timeout(self.clock.until(deadline), self.alarm.notified())
-                        .await
+                    _ = tokio::time::timeout(
+                        self.node.clock().until(deadline),
+                        self.node.alarm().notified(),
+                    )
+                    .await
                 }
-                None => self.alarm.notified().await,
+                None => self.node.alarm().notified().await,
             }
         }
     }
@@ -319,19 +276,19 @@ impl Driver {
         let mut detector = StepDetector::default();
         loop {
             tokio::time::sleep(clock::POLL).await;
-            if let Some(step_ms) = detector.poll(&self.clock) {
+            if let Some(step_ms) = detector.poll(self.node.clock()) {
                 self.step(|core| {
-                    self.clock.step(step_ms);
-                    core.step_clock(self.clock.now());
+                    self.node.clock().step(step_ms);
+                    core.step_clock(self.node.clock().now());
                 });
-                self.alarm.notify_one();
+                self.node.alarm().notify_one();
                 tracing::warn!(step_ms, "following a step of the wall clock");
             }
         }
     }
 
     /// Ends all connections.
-    pub(crate) fn stop(self: &Arc<Self>) {
+    pub(crate) fn stop(&self) {
         self.step(Core::stop);
         self.stopping.notify_waiters();
     }
@@ -344,32 +301,39 @@ impl Driver {
         }
     }
 
-    /// Closes the catalog and the store. It blocks.
+    /// Ends the term at once: the core submits nothing more, and runs no disconnects.
+    pub(crate) fn end(&self) {
+        self.inner.lock().core.end();
+        self.read_pool.cancel();
+    }
+
+    /// Waits until every other owner has dropped the driver too, and its last read has ended. A late read
+    /// could otherwise find damage that the next core would never learn of.
+    pub(crate) async fn wait_until_dropped(self: Arc<Self>) {
+        let mut dropped = self.dropped.clone();
+        drop(self);
+        _ = dropped.changed().await;
+    }
+
+    /// Closes the node, after a [stop](Self::stop). It blocks.
     pub(crate) fn close(&self) -> Result<(), Error> {
-        self.inner.lock().read_pool.cancel();
-        let catalog = self.catalog.close();
-        let store = self.store.close();
-        self.read_gate.close();
-        store?;
-        catalog
+        self.read_pool.cancel();
+        let closed = self.node.close();
+        self.read_pool.close();
+        closed
     }
 }
 
 /// Hands the effects of a step to the broker's tasks and threads.
 struct TokioHost<'a> {
-    driver: &'a Arc<Driver>,
+    driver: &'a Driver,
     signals: &'a SecondaryMap<ConnectionKey, Arc<Signals>>,
     deadline: &'a mut Option<Millis>,
-    read_pool: &'a mut ReadPool,
 }
 
 impl Host for TokioHost<'_> {
     fn start_read(&mut self, task: ReadTask) {
-        self.read_pool.send(self.driver, task);
-    }
-
-    fn store_changes(&mut self, changes: Vec<Change>) {
-        self.driver.catalog.send(changes);
+        self.driver.read_pool.send(task);
     }
 
     fn wake_output(&mut self, key: ConnectionKey) {
@@ -387,11 +351,11 @@ impl Host for TokioHost<'_> {
     fn set_deadline(&mut self, next: Option<Millis>) {
         if next.is_some_and(|next| self.deadline.is_none_or(|deadline| next < deadline)) {
             *self.deadline = next;
-            self.driver.alarm.notify_one();
+            self.driver.node.alarm().notify_one();
         }
     }
 
     fn fail(&mut self, _: &mq_storage::Error) {
-        self.driver.alarm.notify_one();
+        self.driver.node.alarm().notify_one();
     }
 }

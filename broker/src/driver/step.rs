@@ -1,15 +1,11 @@
 //! One step of the core and its effects, for the broker, the fuzz targets and the simulator alike.
 
-use crate::catalog::Change;
 use crate::core::{ConnectionKey, Core, Millis, ReadTask};
 
 /// Carries out the effects of a step. No method may block, since the core is locked meanwhile.
 pub(super) trait Host {
     /// Has the task run outside the core. Its completion is the work of a later step.
     fn start_read(&mut self, task: ReadTask);
-
-    /// Has the changes stored in one transaction, after all earlier changes.
-    fn store_changes(&mut self, changes: Vec<Change>);
 
     /// The connection has events to take.
     fn wake_output(&mut self, key: ConnectionKey);
@@ -48,13 +44,7 @@ fn dispatch_effects(core: &mut Core, host: &mut impl Host) {
     core.read_tasks()
         .drain(..)
         .for_each(|task| host.start_read(task));
-    // A failed store ends consumers, and so deletes their auto-delete queues. Such changes must not
-    // outlast a restart, so the catalog gets none after a failure.
-    let has_failed = core.failure().is_some();
     let effects = core.effects();
-    if !effects.catalog.is_empty() && !has_failed {
-        host.store_changes(std::mem::take(&mut effects.catalog));
-    }
     effects
         .output
         .drain(..)

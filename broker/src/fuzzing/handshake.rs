@@ -14,11 +14,10 @@ use tokio::runtime::{Builder, Runtime};
 use super::connection::Connection;
 use super::{LIMITS, Wire};
 use crate::catalog::Catalog;
-use crate::clock::Clock;
 use crate::connection_task::{PendingConnection, Socket};
 use crate::core::Peer;
-use crate::driver::Driver;
 use crate::driver::manual::ManualDriver;
+use crate::driver::{Driver, Node};
 use crate::{amqp, native};
 
 /// A socket in memory: the bytes that the client sends, and the bytes that it has been sent.
@@ -37,14 +36,12 @@ static HARNESS: LazyLock<Harness> = LazyLock::new(|| Harness::new().expect("a dr
 impl Harness {
     fn new() -> Result<Self, Box<dyn std::error::Error>> {
         let runtime = Builder::new_current_thread().enable_time().build()?;
-        let clock = Clock::start();
         let catalog = Catalog::in_memory()?;
         let store = Rig::with_files(&[]).open()?;
-        let core = super::restore(&store, &catalog, clock.now());
-        let driver = Driver::new(core, store, catalog, clock, *LIMITS)?;
+        let driver = Driver::start(Node::new(store, catalog, *LIMITS, None)?)?;
         // An unknown user would cost a slow hash. This hash never releases its permits, so no other
         // hash can start.
-        let mut hashing = Box::pin(driver.logins().hash_password(String::new()));
+        let mut hashing = Box::pin(driver.node().logins().hash_password(String::new()));
         runtime.block_on(async { _ = (&mut hashing).now_or_never() });
         std::mem::forget(hashing);
         Ok(Self { runtime, driver })

@@ -20,7 +20,7 @@ use crate::Limits;
 use crate::catalog::Catalog;
 use crate::core::{Core, Millis, offline_format};
 use crate::definitions::Password;
-use crate::driver::manual::ManualDriver;
+use crate::driver::manual::{Alarm, ManualDriver};
 use crate::login::GUEST;
 use connection::Connection;
 
@@ -62,11 +62,12 @@ pub struct Stage {
 struct Process {
     driver: Rc<RefCell<ManualDriver>>,
     store: Store,
+    alarm: Alarm,
     connections: Vec<Option<Connection>>,
 }
 
 fn restore(store: &Store, catalog: &Catalog, now: Millis) -> Core {
-    let contents = catalog.contents().expect("the catalog is readable");
+    let contents = catalog.verified_contents(store);
     let mut core = Core::restore(store.clone(), contents, now).expect("the catalog makes sense");
     core.set_limits(*LIMITS);
     if core.users().next().is_none() {
@@ -81,14 +82,16 @@ impl Stage {
     pub fn new(rig: Rig) -> Self {
         let catalog = Catalog::in_memory().expect("a catalog is made");
         let store = rig.open().expect("a store is made");
-        Self::start(rig, catalog, store, START)
+        let alarm = Alarm::watch(&store);
+        Self::start(rig, catalog, store, alarm, START)
     }
 
-    fn start(rig: Rig, catalog: Catalog, store: Store, now: Millis) -> Self {
-        let driver = ManualDriver::new(restore(&store, &catalog, now), &store);
+    fn start(rig: Rig, catalog: Catalog, store: Store, alarm: Alarm, now: Millis) -> Self {
+        let driver = ManualDriver::new(restore(&store, &catalog, now), alarm.clone());
         let process = Process {
             driver: Rc::new(driver.into()),
             store,
+            alarm,
             connections: Vec::new(),
         };
         let mut stage = Self {
@@ -145,12 +148,10 @@ impl Stage {
         self.advance();
     }
 
-    /// Stores the changes that wait for the catalog.
+    /// Brings the catalog up to date with the applied commits.
     pub fn step_catalog(&mut self) {
-        self.process
-            .driver
-            .borrow_mut()
-            .store_changes(&mut self.catalog, usize::MAX);
+        let driver = self.process.driver.borrow();
+        driver.project(&self.catalog, &self.process.store);
     }
 
     /// Lets time pass.
@@ -159,10 +160,10 @@ impl Stage {
         self.advance();
     }
 
-    /// Does all that can be done without time passing, or a client sending or receiving.
+    /// Does all that can be done without time passing, or a client sending or receiving. The catalog
+    /// goes on lagging.
     pub fn settle(&mut self) {
         for _ in 0..MAX_ROUNDS {
-            self.step_catalog();
             self.rig
                 .catch_up(&self.process.store)
                 .expect("the store works");
@@ -184,9 +185,20 @@ impl Stage {
         Self::resume(self.rig, self.catalog, self.now, |_| {})
     }
 
+    /// Drops the core and its connections, and starts a new core on the same store.
+    pub fn replace_core(self) -> Self {
+        let Process { store, alarm, .. } = self.process;
+        self.rig.catch_up(&store).expect("the store works");
+        store.reset_volatile_state().expect("the store works");
+        Self::start(self.rig, self.catalog, store, alarm, self.now)
+    }
+
     /// Stops cleanly, and starts again with these records at the ends of these lanes of the newest queue.
     pub fn restart(mut self, records: &[(u16, Vec<u8>)]) -> Self {
         self.step(Core::stop);
+        self.rig
+            .catch_up(&self.process.store)
+            .expect("the store works");
         self.step_catalog();
         self.process.store.close().expect("the store closes");
         Self::resume(self.rig, self.catalog, self.now, |store| {
@@ -198,16 +210,17 @@ impl Stage {
         let store = rig.open().expect("the store opens");
         prepare(&store);
         rig.catch_up(&store).expect("the store works");
-        Self::start(rig, catalog, store, now)
+        let alarm = Alarm::watch(&store);
+        Self::start(rig, catalog, store, alarm, now)
     }
 
     /// Advances the core if the real driver would, and returns whether it has.
     fn advance(&mut self) -> bool {
-        let Some(stored) = self.process.driver.borrow_mut().poll_advance(self.now) else {
-            return false;
-        };
-        self.step(|core| core.advance(stored));
-        true
+        let is_due = self.process.driver.borrow_mut().poll_advance(self.now);
+        if is_due {
+            self.step(Core::advance);
+        }
+        is_due
     }
 
     /// One step of the core, and those of the connections that it wakes.

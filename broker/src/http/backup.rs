@@ -1,5 +1,6 @@
 //! Streams a backup of the data directory, as a tar archive.
 
+use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
 use std::thread;
 use std::time::SystemTime;
@@ -18,18 +19,18 @@ pub(super) fn routes() -> Routes {
     Routes::new().route("/backup", get(download))
 }
 
+fn failed(cause: impl Display) -> ApiError {
+    ApiError::internal(format_args!("cannot take a backup: {cause}"))
+}
+
 async fn download(caller: Caller) -> Result {
     caller.require(Role::Administrator)?;
-    let failed = |cause| {
-        let reason = format_args!("cannot take a backup: {cause}");
-        ApiError::internal(reason)
-    };
     let guard = caller.app.backup_lock.clone().try_lock_owned();
     let guard =
         guard.map_err(|_| ApiError::new(StatusCode::CONFLICT, "another backup is running"))?;
-    let driver = caller.app.driver.clone();
+    let node = caller.app.driver.node().clone();
     let (backup, guard) =
-        blocking(move || (Backup::take(driver.catalog(), driver.store()), guard)).await;
+        blocking(move || (Backup::take(node.projector(), node.store()), guard)).await;
     let backup = backup.map_err(failed)?;
     let user = caller.user.name;
 

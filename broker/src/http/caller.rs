@@ -71,14 +71,18 @@ async fn log_in(
         // through a foreign name that resolves to this machine.
         match check_guest(name, names_this_machine(request)) {
             Ok(()) => driver.log_in(name, password, address).await,
-            Err(error) => Err(driver.logins().refuse_login(name, address, error).await),
+            Err(error) => Err(driver
+                .node()
+                .logins()
+                .refuse_login(name, address, error)
+                .await),
         }
     };
     let late = |_| {
         let reason = "too many logins are waiting or have failed (handshake-time)";
         BrokerError::new(ReplyCode::ResourceError, reason)
     };
-    timeout(driver.limits().handshake_time, checking)
+    timeout(driver.node().limits().handshake_time, checking)
         .await
         .map_err(late)?
 }

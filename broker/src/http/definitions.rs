@@ -79,7 +79,7 @@ async fn import(caller: Caller, Names(names): Names, request: Request) -> Result
     }
     let read = move |text: &str| definitions_file::read(text, vhost);
     let (mut definitions, passwords) = upload.parse(MAX_ITEMS, read).await?;
-    let logins = caller.app.driver.logins();
+    let logins = caller.app.driver.node().logins();
     let mut hashes = stream::iter(passwords)
         .map(|(index, password)| {
             logins

@@ -40,14 +40,14 @@ fn health_response(problem: Option<String>) -> Response {
 }
 
 async fn alarms(caller: Caller) -> Result {
-    let full = is_disk_full(&caller.app.driver.store().statistics()?);
+    let full = is_disk_full(&caller.app.driver.node().store().statistics()?);
     Ok(health_response(full.then(|| {
         "the disk is full, and publishers are blocked".to_owned()
     })))
 }
 
 async fn in_service(caller: Caller) -> Response {
-    let failure = caller.app.driver.store().progress().err();
+    let failure = caller.app.driver.node().store().progress().err();
     health_response(failure.map(|error| error.to_string()))
 }
 

@@ -29,7 +29,7 @@ async fn scrape(caller: Caller) -> Result {
         let exchanges = exchanges.filter(|one| one.delayed.is_some()).collect();
         let (connections, channels) = overview::count_connections(&caller)?;
         let now = caller.app.driver.view(Core::now);
-        let store = caller.app.driver.store();
+        let store = caller.app.driver.node().store();
         let oldest = caller.app.head_timestamps.oldest(store, &queues);
         let mut registry = Registry::default();
         registry.register_collector(Box::new(Metrics {

@@ -48,7 +48,6 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use mq_storage::Fsync;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::time::Instant;
 
 use crate::core::Peer;
 use crate::driver::Driver;
@@ -71,7 +70,6 @@ pub(crate) struct AppState {
     /// Each listener's protocol and address.
     listeners: Vec<(&'static str, SocketAddr)>,
     fsync: Fsync,
-    started: Instant,
     head_timestamps: metrics::HeadTimestamps,
     /// Allows one backup at a time, which bounds the memory and the disk space that backups hold.
     backup_lock: Arc<tokio::sync::Mutex<()>>,
@@ -114,7 +112,6 @@ impl Http {
             driver: driver.clone(),
             listeners,
             fsync,
-            started: Instant::now(),
             head_timestamps: metrics::HeadTimestamps::default(),
             backup_lock: Arc::default(),
         };
@@ -132,7 +129,7 @@ impl Http {
             });
         Self {
             router: router.with_state(Arc::new(app)),
-            reservations: Reservations::new(driver),
+            reservations: Reservations::new(driver.node().clone()),
         }
     }
 

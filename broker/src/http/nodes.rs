@@ -33,7 +33,7 @@ async fn node(caller: Caller) -> Result<Value> {
 
 /// Values that the operating system does not report are null.
 fn measure(app: &AppState) -> Result<Value> {
-    let store = app.driver.store().statistics()?;
+    let store = app.driver.node().store().statistics()?;
     let mut system = System::new().map_err(ApiError::internal)?;
     let pid = Pid::from_u32(std::process::id());
     system.refresh_processes_specifics(
@@ -47,7 +47,7 @@ fn measure(app: &AppState) -> Result<Value> {
         "type": "disc",
         "running": true,
         "partitions": [],
-        "uptime": app.started.elapsed().as_millis() as u64,
+        "uptime": app.driver.node().uptime().as_millis() as u64,
         "os_pid": pid.to_string(),
         "processors": std::thread::available_parallelism().ok(),
         "mem_used": process.map(|process| process.memory()),

@@ -112,7 +112,7 @@ fn totals(caller: &Caller) -> Result<Json<Value>> {
     Ok(Json(json!({
         "product_name": "mq",
         "product_version": env!("CARGO_PKG_VERSION"),
-        "uptime": caller.app.started.elapsed().as_millis() as u64,
+        "uptime": caller.app.driver.node().uptime().as_millis() as u64,
         "object_totals": {
             "connections": connections,
             "channels": channels,
@@ -133,7 +133,7 @@ async fn whoami(caller: Caller) -> Json<Value> {
 
 async fn storage(caller: Caller) -> Result<Json<Value>> {
     caller.require(Role::Monitoring)?;
-    let store = caller.app.driver.store().statistics()?;
+    let store = caller.app.driver.node().store().statistics()?;
     let fsync = match caller.app.fsync {
         Fsync::Always => "always".to_owned(),
         Fsync::Interval(interval) => humantime::format_duration(interval).to_string(),

@@ -6,7 +6,7 @@ use tokio::sync::{Mutex, mpsc, oneshot};
 
 use super::error::Result;
 use crate::core::{Answer, Delivery, EventKind};
-use crate::driver::Driver;
+use crate::driver::Node;
 
 /// The size of the buffers through which messages are sent. It is more than a share may hold
 /// uncounted, so that a request waits for memory before it has read any message.
@@ -18,13 +18,13 @@ const MESSAGE_BYTES: usize = 256;
 /// Makes the reservations of all requests.
 #[derive(Clone)]
 pub(super) struct Reservations {
-    driver: Arc<Driver>,
+    node: Arc<Node>,
     reading: Arc<Mutex<()>>,
 }
 
 /// A share of the budget, which is given back when the last clone is dropped.
 ///
-/// A share borrows the driver, so a task owns it. A clone can then go along with work on another thread,
+/// A share borrows the node, so a task owns it. A clone can then go along with work on another thread,
 /// which outlives its request if the client hangs up.
 #[derive(Clone)]
 pub(super) struct Reservation {
@@ -41,18 +41,18 @@ struct Change {
 }
 
 impl Reservations {
-    pub(super) fn new(driver: Arc<Driver>) -> Self {
+    pub(super) fn new(node: Arc<Node>) -> Self {
         Self {
-            driver,
+            node,
             reading: Arc::default(),
         }
     }
 
     pub(super) fn open(&self) -> Reservation {
-        let Self { driver, reading } = self.clone();
+        let Self { node, reading } = self.clone();
         let (changes, mut received) = mpsc::channel::<Change>(1);
         tokio::spawn(async move {
-            let mut share = driver.budget().share();
+            let mut share = node.budget().share();
             while let Some(mut change) = received.recv().await {
                 let may_go_on = share.hold(change.bytes);
                 if !may_go_on && change.waits {

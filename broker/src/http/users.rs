@@ -61,7 +61,13 @@ async fn set(caller: Caller, Names(names): Names, Body(mut given): Body) -> Resu
     let has_tags = given.contains_key("tags");
     let mut user: UserDefinition = Body(given).parse(&["name"], &names)?;
     if let Some(password) = password {
-        user.password = caller.app.driver.logins().hash_password(password).await;
+        user.password = caller
+            .app
+            .driver
+            .node()
+            .logins()
+            .hash_password(password)
+            .await;
     }
     let existing = named(&caller, &names[0]).ok();
     match &existing {

@@ -49,7 +49,7 @@ pub(crate) async fn open(
         broker_version: env!("CARGO_PKG_VERSION").into(),
         heartbeat_ms: client.heartbeat.unwrap_or_default().as_millis() as u32,
         max_frame_bytes: MAX_FRAME_BYTES as u32,
-        max_message_bytes: driver.limits().max_message_size as u32,
+        max_message_bytes: driver.node().limits().max_message_size as u32,
         max_channels: client.max_channels.into(),
     };
     send(socket, login_ok.into()).await?;
@@ -106,7 +106,7 @@ async fn admit(
         vhost: None,
         heartbeat: heartbeat_ms.map(|millis| Duration::from_millis(millis.into())),
         properties: Table::from_iter([("connection_name", login.client_name.as_str())]),
-        max_channels: driver.limits().max_channels,
+        max_channels: driver.node().limits().max_channels,
     })
 }
 
@@ -118,7 +118,7 @@ async fn reject(
     reply: impl FnOnce(BrokerError) -> Response,
 ) -> io::Result<Option<ConnectionTask<Decoder, Encoder>>> {
     let address = pending.peer().remote.ip();
-    driver.logins().log_refusal(address, &error);
+    driver.node().logins().log_refusal(address, &error);
     send(socket, reply(error)).await?;
     socket.shutdown().await?;
     let _ = timeout(LINGER, tokio::io::copy(socket, &mut tokio::io::sink())).await;

@@ -2,19 +2,23 @@
 //!
 //! SQLite cannot read the changes in a `-wal` file without writing beside it, hence the copy.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use mq_storage::Attachment;
+use mq_storage::offline::{CheckedStore, Cost};
+use rusqlite::OptionalExtension;
 use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::io::Errno;
 use tempfile::TempDir;
 
 use super::salvage::Salvage;
 use crate::catalog::{
-    BROKER_MARKER, Catalog, Contents, FILE_NAME, LOG_NAME, mark_directory, system_failure,
+    BROKER_MARKER, Catalog, Contents, FILE_NAME, LOG_NAME, mark_directory, migration,
 };
 use crate::core::offline_format;
 use crate::error::{Error, file_error};
@@ -24,9 +28,14 @@ use crate::error::{Error, file_error};
 const SUCCESSOR_NAME: &str = "catalog.new";
 const UNFINISHED_NAME: &str = "catalog.tmp";
 
+/// What is wrong with a catalog, and what a repair cannot bring back.
+pub(super) type Fault = (String, Cost);
+
 pub(super) struct CatalogCopy {
     directory: PathBuf,
-    contents: Result<Contents, String>,
+    /// The open copy, unless it is damaged.
+    opened: Option<(Catalog, TempDir)>,
+    contents: Result<Contents, Fault>,
 }
 
 impl CatalogCopy {
@@ -34,30 +43,54 @@ impl CatalogCopy {
     pub(super) fn take(directory: &Path) -> Result<Self, Error> {
         check_unused(directory)?;
         let copy = private_copy(directory, FILE_NAME)?;
-        let contents = match Catalog::open(copy.path(), true) {
-            Ok((catalog, contents)) => match catalog.first_fault(&contents) {
-                Ok(fault) => fault.map_or(Ok(contents), Err),
-                Err(error) => match system_failure(catalog.path(), &error) {
-                    Some(failure) => return Err(failure),
-                    None => Err(error.to_string()),
-                },
-            },
-            Err(Error::Catalog { problem, .. }) => Err(problem),
+        let read = Catalog::open(copy.path(), true).and_then(|catalog| {
+            catalog.check_integrity()?;
+            Ok((catalog.usable_contents(&[])?, catalog))
+        });
+        let (contents, opened) = match read {
+            Ok((contents, catalog)) => (Ok(contents), Some((catalog, copy))),
             Err(Error::Storage(mq_storage::Error::UnknownVersion { version, .. })) => {
                 let path = directory.join(FILE_NAME);
                 return Err(mq_storage::Error::UnknownVersion { path, version }.into());
             }
-            Err(error) => return Err(error),
+            Err(error) => (Err(as_damage(error)?), None),
         };
         Ok(Self {
             directory: directory.to_owned(),
+            opened,
             contents,
         })
     }
 
+    /// Adds the changes that only the log holds to the contents, as a start would.
+    pub(super) fn catch_up(&mut self, store: &CheckedStore<'_>) -> Result<(), Error> {
+        let Some((catalog, _)) = &self.opened else {
+            return Ok(());
+        };
+        let mismatch = catalog.mismatch(store.last_released_attachment(), store.last_commit())?;
+        self.contents = match (mismatch, catalog.usable_contents(store.attachments())) {
+            (_, Err(error)) => Err(as_damage(error)?),
+            (Some(problem), _) => {
+                let cost = "the changes to the definitions that neither the catalog nor the log holds; no message";
+                Err((unusable(&problem), Cost::Other(cost)))
+            }
+            (None, Ok(contents)) => Ok(contents),
+        };
+        Ok(())
+    }
+
     /// The catalog's contents, or else why the broker must not use the catalog.
-    pub(super) fn contents(&self) -> Result<&Contents, &String> {
+    pub(super) fn contents(&self) -> Result<&Contents, &Fault> {
         self.contents.as_ref()
+    }
+
+    /// The ids of the deleted queues that a store of format 1 may still hold.
+    pub(super) fn tombstones(&self) -> Result<BTreeSet<u64>, Error> {
+        match &self.opened {
+            Some((catalog, _)) => migration::tombstones(catalog.connection())
+                .map_err(|error| catalog.read_error(&error)),
+            None => Ok(self.salvage()?.into_tombstones()),
+        }
     }
 
     /// Whether a broker has made a catalog here, whatever became of it.
@@ -110,23 +143,42 @@ impl CatalogCopy {
     }
 }
 
+fn unusable(problem: &str) -> String {
+    format!("the catalog is unusable: {problem}")
+}
+
+/// Passes on any error that is not the catalog's own damage.
+fn as_damage(error: Error) -> Result<Fault, Error> {
+    let Error::Catalog { problem, .. } = error else {
+        return Err(error);
+    };
+    let cost = "the users, permissions, policies, exchanges, bindings and queue arguments that SQLite cannot read, and that the log no longer holds; no message";
+    Ok((unusable(&problem), Cost::Other(cost)))
+}
+
 impl Catalog {
-    /// Looks for what opening does not notice.
-    fn first_fault(&self, contents: &Contents) -> rusqlite::Result<Option<String>> {
+    /// Looks for the damage that opening does not notice.
+    fn check_integrity(&self) -> Result<(), Error> {
         let first = |query| {
             let answer = self
                 .connection()
                 .query_row(query, [], |row| row.get::<_, String>(0));
-            rusqlite::OptionalExtension::optional(answer)
+            answer.optional().map_err(|error| self.read_error(&error))
         };
         if let Some(problem) = first("PRAGMA integrity_check(1)")?.filter(|answer| answer != "ok") {
-            return Ok(Some(problem));
+            return Err(self.unusable(problem));
         }
         if let Some(table) = first("PRAGMA foreign_key_check")? {
-            return Ok(Some(format!("a row of {table} refers to one that is gone")));
+            return Err(self.unusable(format!("a row of {table} refers to one that is gone")));
         }
-        let refused = offline_format::refused_rows(contents).next();
-        Ok(refused.map(|(error, _)| error.reason.into()))
+        Ok(())
+    }
+
+    /// Fails if the broker would refuse a row.
+    fn usable_contents(&self, attachments: &[Attachment]) -> Result<Contents, Error> {
+        let contents = self.contents_with(attachments)?;
+        let refused = offline_format::refused_rows(&contents).next();
+        refused.map_or(Ok(contents), |(error, _)| Err(self.unusable(error.reason)))
     }
 }
 

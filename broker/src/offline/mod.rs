@@ -19,7 +19,7 @@ use crate::Error;
 use crate::catalog::{self, Contents};
 use crate::core::offline_format;
 use crate::definitions::QueueDefinition;
-use catalog_copy::CatalogCopy;
+use catalog_copy::{CatalogCopy, Fault};
 
 pub use crate::core::offline_format::Holds;
 pub use queue::Queue;
@@ -29,6 +29,8 @@ pub struct Inspection<'a> {
     store: &'a ClosedStore,
     checked: CheckedStore<'a>,
     stored: Vec<QueueReport>,
+    /// The queues that were deleted, and that a store of format 1 has yet to drop. `stored` omits them.
+    deleted: Vec<QueueId>,
     /// `None` for a bare store.
     catalog: Option<CatalogCopy>,
 }
@@ -62,7 +64,7 @@ impl<'a> Inspection<'a> {
         store: &'a ClosedStore,
         progress: &(dyn Fn(u64, u64) + Sync),
     ) -> Result<Self, Error> {
-        let catalog = CatalogCopy::take(store.path())?;
+        let mut catalog = CatalogCopy::take(store.path())?;
         let had_broker =
             catalog.contents().is_ok() || (catalog.is_expected() && catalog.is_present());
         if !had_broker && !store.is_recognized()? {
@@ -85,7 +87,14 @@ impl<'a> Inspection<'a> {
             has_envelopes: false,
             progress,
         })?;
-        let stored = checked.queues();
+        catalog.catch_up(&checked)?;
+        let tombstones = catalog.tombstones()?;
+        let is_deleted = |queue: &mut QueueReport| tombstones.contains(&queue.id.number());
+        let mut stored = checked.queues();
+        let deleted = stored
+            .extract_if(.., is_deleted)
+            .map(|queue| queue.id)
+            .collect();
         let is_labelled = |queue: &QueueReport| offline_format::parse_label(&queue.name).is_some();
         let needs_catalog = catalog.is_present()
             || catalog.is_expected()
@@ -94,6 +103,7 @@ impl<'a> Inspection<'a> {
             store,
             checked,
             stored,
+            deleted,
             catalog: needs_catalog.then_some(catalog),
         })
     }
@@ -113,6 +123,21 @@ impl<'a> Inspection<'a> {
         self.checked.stopped_cleanly()
     }
 
+    /// How many commits of a replicated log are not known to be committed, and so are not applied.
+    pub fn uncommitted(&self) -> u64 {
+        self.checked.uncommitted()
+    }
+
+    /// A hash of the logical state: the durable queues and the definitions, however they are stored.
+    /// `None` if the catalog is unusable.
+    pub fn digest(&self) -> Option<u64> {
+        let definitions = match &self.catalog {
+            Some(catalog) => catalog.contents().ok()?.digest(),
+            None => 0,
+        };
+        Some(self.checked.digest().wrapping_add(definitions))
+    }
+
     /// What the records in a lane of this number are.
     pub fn holds(&self, lane: u16) -> Holds {
         if self.has_catalog() {
@@ -127,12 +152,9 @@ impl<'a> Inspection<'a> {
         let rows = self.contents().into_iter().flat_map(|all| &all.queues);
         let names = rows.map(|(&id, row)| (id, (&*row.vhost, &*row.name)));
         let names: BTreeMap<_, _> = names.collect();
-        let deleted = self.deleted_queues();
-        let wanted = self
+        let mut queues: Vec<_> = self
             .stored
             .iter()
-            .filter(|queue| !deleted.contains(&queue.id));
-        let mut queues: Vec<_> = wanted
             .map(|stored| {
                 let row = names.get(&stored.id.number()).copied();
                 let full_name = self
@@ -168,7 +190,10 @@ impl<'a> Inspection<'a> {
         let successor = match &self.catalog {
             Some(catalog) if !self.catalog_faults().is_empty() => {
                 let new = catalog.salvage()?;
-                Some((reconcile::reconcile(&new, &self.stored)?, new))
+                Some((
+                    reconcile::reconcile(&new, &self.checked, &self.stored)?,
+                    new,
+                ))
             }
             _ => None,
         };
@@ -185,9 +210,15 @@ impl<'a> Inspection<'a> {
             has_envelopes: self.has_catalog(),
             progress: &|_, _| {},
         };
-        self.checked.repair(&missing, &owner)?;
+        // The catalog comes first, since repairing the store empties the log that it is rebuilt from.
+        let is_replaced = successor.is_some();
         if let Some((catalog, (_, new))) = self.catalog.zip(successor) {
             catalog.replace(new, self.store.quarantine_path())?;
+        }
+        self.checked.repair(&missing, &owner)?;
+        if is_replaced && !self.deleted.is_empty() {
+            // The new catalog has no tombstones, so the next start would not drop these.
+            self.store.check(&owner)?.compact(&self.deleted)?;
         }
         Ok(())
     }
@@ -203,22 +234,15 @@ impl<'a> Inspection<'a> {
                 problem: finding.problem,
             }));
         }
-        let deleted = self.deleted_queues();
-        Ok(self.checked.compact(&deleted)?)
+        Ok(self.checked.compact(&self.deleted)?)
     }
 
     fn contents(&self) -> Option<&Contents> {
         self.catalog.as_ref()?.contents().ok()
     }
 
-    fn deleted_queues(&self) -> Vec<QueueId> {
-        self.contents().map_or_else(Vec::new, |contents| {
-            reconcile::deleted(contents, &self.stored)
-        })
-    }
-
     /// The rows whose queues the store has lost. A row that is newer than every stored queue does
-    /// not count, since a crash can come between storing the row and creating the queue.
+    /// not count, since a broker of format 1 stored the row before it created the queue.
     fn lost_queues(&self) -> Vec<(u64, &QueueDefinition)> {
         let mut rows = self.contents().map_or_else(Vec::new, |contents| {
             reconcile::unstored(contents, &self.stored)
@@ -230,16 +254,11 @@ impl<'a> Inspection<'a> {
     }
 
     /// The reasons to replace the catalog.
-    fn catalog_faults(&self) -> Vec<(String, Cost)> {
+    fn catalog_faults(&self) -> Vec<Fault> {
         match self.catalog.as_ref().map(CatalogCopy::contents) {
             None => Vec::new(),
             Some(Ok(contents)) => reconcile::faults(contents, &self.stored),
-            Some(Err(problem)) => {
-                let cost = Cost::Other(
-                    "the users, permissions, policies, exchanges, bindings and queue arguments that SQLite cannot read; no message",
-                );
-                vec![(format!("the catalog is unusable: {problem}"), cost)]
-            }
+            Some(Err(fault)) => vec![fault.clone()],
         }
     }
 }

@@ -4,9 +4,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use mq_storage::QueueId;
-use mq_storage::offline::{Cost, QueueReport};
+use mq_storage::offline::{CheckedStore, Cost, Finding, QueueReport};
 
+use super::catalog_copy::Fault;
 use super::salvage::Salvage;
 use crate::Error;
 use crate::catalog::Contents;
@@ -45,16 +45,14 @@ fn matches(row: &QueueDefinition, queue: &QueueReport) -> bool {
         && (*row.name == *name || *row.name == recovered_name(name, queue.id.number()))
 }
 
-/// The stored queues that have not been deleted, each with its row if it has one.
+/// The stored queues, each with its row if it has one.
 fn pair<'a>(
     contents: &'a Contents,
     stored: &'a [QueueReport],
 ) -> impl DoubleEndedIterator<Item = (&'a QueueReport, Option<&'a QueueDefinition>)> {
-    let tombstones: BTreeSet<_> = contents.tombstones.iter().collect();
-    let paired = stored
+    stored
         .iter()
-        .map(move |queue| (queue, contents.queues.get(&queue.id.number())));
-    paired.filter(move |(queue, row)| row.is_some() || !tombstones.contains(&queue.id.number()))
+        .map(|queue| (queue, contents.queues.get(&queue.id.number())))
 }
 
 /// The rows whose queues the store does not have.
@@ -67,15 +65,8 @@ pub(super) fn unstored<'a>(
     rows.filter(|(id, _)| !ids.contains(id)).collect()
 }
 
-/// The queues that were deleted, and that the store has yet to drop.
-pub(super) fn deleted(contents: &Contents, stored: &[QueueReport]) -> Vec<QueueId> {
-    let wanted: BTreeSet<_> = pair(contents, stored).map(|(queue, _)| queue.id).collect();
-    let ids = stored.iter().map(|queue| queue.id);
-    ids.filter(|id| !wanted.contains(id)).collect()
-}
-
 /// What the catalog gets wrong about the stored queues.
-pub(super) fn faults(contents: &Contents, stored: &[QueueReport]) -> Vec<(String, Cost)> {
+pub(super) fn faults(contents: &Contents, stored: &[QueueReport]) -> Vec<Fault> {
     let fault = |(queue, row): (&QueueReport, Option<&QueueDefinition>)| {
         let (vhost, name) = vhost_and_name(queue);
         let (problem, cost) = match row {
@@ -83,7 +74,7 @@ pub(super) fn faults(contents: &Contents, stored: &[QueueReport]) -> Vec<(String
             Some(_) => ("has another name in the catalog", Cost::Nothing),
             None => (
                 "is not in the catalog",
-                Cost::Other("its arguments and bindings"),
+                Cost::Other("those of its arguments and bindings that the log no longer holds"),
             ),
         };
         Some((format!("{} {problem}", describe(vhost, name)), cost))
@@ -91,11 +82,42 @@ pub(super) fn faults(contents: &Contents, stored: &[QueueReport]) -> Vec<(String
     pair(contents, stored).filter_map(fault).collect()
 }
 
-/// Gives every stored queue a row of its name, and returns the result.
-pub(super) fn reconcile(new: &Salvage, stored: &[QueueReport]) -> Result<Contents, Error> {
+/// Brings the new catalog up to date with the log.
+fn catch_up(new: &Salvage, store: &CheckedStore<'_>, stored: &[QueueReport]) -> Result<(), Error> {
+    // The log may hold a queue's bindings, and not its declaration.
+    let contents = new.contents()?;
+    for (queue, _) in pair(&contents, stored)
+        .rev()
+        .filter(|(_, row)| row.is_none())
+    {
+        let (vhost, name) = vhost_and_name(queue);
+        new.name_queue(queue.id.number(), vhost, name)?;
+    }
+    // Changes that the catalog has had before bring back its damaged rows. But if the log has lost a
+    // commit that the catalog has had, they could undo that commit.
+    let applied = new.applied()?;
+    let is_gap = |finding: &Finding| matches!(finding.cost, Cost::Commits(_));
+    let is_complete = applied <= store.last_commit() && !store.findings().iter().any(is_gap);
+    let older = store.older_attachments()?;
+    let all = older.iter().chain(store.attachments());
+    new.replay(all.filter(|attachment| is_complete || attachment.commit > applied))?;
+    let newest = store
+        .attachments()
+        .last()
+        .map(|attachment| attachment.commit);
+    new.set_applied(newest.unwrap_or(store.last_released_attachment()))
+}
+
+/// Adds what the log holds, gives every stored queue a row of its name, and returns the result.
+pub(super) fn reconcile(
+    new: &Salvage,
+    store: &CheckedStore<'_>,
+    stored: &[QueueReport],
+) -> Result<Contents, Error> {
     for queue in stored {
         new.restore_vhost(queue.id.number(), vhost_and_name(queue).0)?;
     }
+    catch_up(new, store, stored)?;
     let contents = new.contents()?;
     for vhost in &contents.vhosts {
         new.ensure_vhost(&vhost.name)?;

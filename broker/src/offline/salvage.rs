@@ -1,15 +1,18 @@
-//! Builds a sound catalog from what SQLite can still read of a damaged one, and from the store's labels.
+//! Builds a sound catalog from what SQLite can still read of a damaged one, from the log, and from the
+//! store's labels.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use mq_proto::amqp::Table;
+use mq_storage::{Attachment, CommitNumber};
 use rusqlite::types::Value;
-use rusqlite::{Connection, ErrorCode, OpenFlags, Result, Row, params, params_from_iter};
+use rusqlite::{Connection, OpenFlags, Result, Row, params, params_from_iter};
 use tempfile::TempDir;
 
 use crate::Error;
 use crate::catalog::checksum::{self, CatalogTable};
-use crate::catalog::{Catalog, Change, Contents, rows};
+use crate::catalog::{Catalog, Change, Contents, is_rejection, migration, projection, rows};
 use crate::core::offline_format;
 use crate::definitions::{ExchangeDefinition, QueueDefinition};
 
@@ -18,20 +21,38 @@ const LINEAR_PROBES: u32 = 4096;
 
 const BARE_QUEUE: &str = "INSERT INTO queues VALUES (?1, ?2, ?3, 0, x'')";
 
+/// Removals must cascade, which can be turned on only between transactions. A virtual host that was
+/// removed and added again may already have its newer queues, which the replay then adds again.
+const BEFORE_REPLAY: &str = "
+    COMMIT; PRAGMA foreign_keys = ON; BEGIN;
+    CREATE TEMP TRIGGER remove_queues BEFORE DELETE ON vhosts
+    BEGIN DELETE FROM queues WHERE vhost_id = OLD.id; END";
+
+/// The schema allows a binding twice.
+const AFTER_REPLAY: &str = "
+    DELETE FROM bindings WHERE rowid NOT IN
+        (SELECT min(rowid) FROM bindings GROUP BY source_id, key, queue_id, exchange_id, arguments);
+    COMMIT; PRAGMA foreign_keys = OFF; BEGIN";
+
 /// A new catalog in a temporary directory, inside one open transaction.
 pub(super) struct Salvage {
     catalog: Catalog,
     directory: TempDir,
+    /// Those of a damaged catalog of format 1.
+    tombstones: BTreeSet<u64>,
 }
 
 impl Salvage {
     pub(super) fn new(damaged: &Path, directory: TempDir) -> Result<Self, Error> {
-        let (catalog, _) = Catalog::open(directory.path(), false)?;
-        let salvage = Self { catalog, directory };
-        salvage.run(|new| {
+        let mut salvage = Self {
+            catalog: Catalog::open(directory.path(), false)?,
+            directory,
+            tombstones: BTreeSet::new(),
+        };
+        salvage.tombstones = salvage.run(|new| {
             new.execute_batch("PRAGMA foreign_keys = OFF; BEGIN")?;
             if !damaged.exists() {
-                return Ok(());
+                return Ok(BTreeSet::new());
             }
             let old = Connection::open_with_flags(damaged, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
             // Has SQLite go on despite a short file or a bad schema. If it cannot, no row is read.
@@ -40,9 +61,47 @@ impl Salvage {
             checksum::define(&old)?;
             CatalogTable::all(new)?
                 .iter()
-                .try_for_each(|table| copy_table(&old, new, table))
+                .try_for_each(|table| copy_table(&old, new, table))?;
+            Ok(migration::tombstones(&old).unwrap_or_default())
         })?;
         Ok(salvage)
+    }
+
+    pub(super) fn into_tombstones(self) -> BTreeSet<u64> {
+        self.tombstones
+    }
+
+    /// The last commit whose changes the damaged catalog held, or 0 if that is unknown.
+    pub(super) fn applied(&self) -> Result<CommitNumber, Error> {
+        self.run(projection::applied)
+    }
+
+    pub(super) fn set_applied(&self, commit: CommitNumber) -> Result<(), Error> {
+        self.run(|new| projection::set_applied(new, commit))
+    }
+
+    /// Applies the newest changes of the log, also those that the catalog has had before. Each change sets
+    /// or removes a definition, and no later change is missing, so every definition that they name ends
+    /// in its latest state.
+    pub(super) fn replay<'a>(
+        &self,
+        attachments: impl Iterator<Item = &'a Attachment>,
+    ) -> Result<(), Error> {
+        let mut records = Vec::new();
+        for attachment in attachments {
+            records.append(&mut projection::records_of(attachment)?);
+        }
+        let vhosts: BTreeSet<_> = records.iter().filter_map(|record| record.vhost()).collect();
+        vhosts
+            .into_iter()
+            .try_for_each(|vhost| self.ensure_vhost(vhost))?;
+        self.run(|new| {
+            new.execute_batch(BEFORE_REPLAY)?;
+            for record in &records {
+                unless_refused(record.apply(new))?;
+            }
+            new.execute_batch(AFTER_REPLAY)
+        })
     }
 
     /// Names the virtual host of a queue's row, should the host's own row be gone.
@@ -60,7 +119,7 @@ impl Salvage {
         self.run(|new| {
             drop_orphans(new)?;
             offline_format::refused_rows(&Contents::read(new)?)
-                .try_for_each(|(_, removal)| removal.apply(new))?;
+                .try_for_each(|(_, removal)| removal.to_record().apply(new))?;
             drop_orphans(new)?;
             Contents::read(new)
         })
@@ -82,7 +141,7 @@ impl Salvage {
         self.run(|new| {
             let rename = "UPDATE OR IGNORE queues SET vhost_id = (SELECT id FROM vhosts WHERE name = ?2), name = ?3 WHERE id = ?1";
             let row = QueueDefinition::durable(vhost, name, Table::new());
-            Ok(new.execute(rename, params![id.cast_signed(), vhost, name])? > 0 || unless_refused(Change::AddQueue(id, row).apply(new))?)
+            Ok(new.execute(rename, params![id.cast_signed(), vhost, name])? > 0 || unless_refused(Change::AddQueue(id, row).to_record().apply(new))?)
         })
     }
 
@@ -98,7 +157,7 @@ impl Salvage {
         });
         self.run(|new| {
             new.execute("INSERT OR IGNORE INTO vhosts (name) VALUES (?1)", [vhost])?;
-            exchanges.try_for_each(|change| unless_refused(change.apply(new)).map(drop))
+            exchanges.try_for_each(|change| unless_refused(change.to_record().apply(new)).map(drop))
         })
     }
 
@@ -186,8 +245,8 @@ fn drop_orphans(new: &Connection) -> Result<()> {
 
 /// Whether a statement took effect. A violation of the schema gives false, and is no error.
 fn unless_refused(outcome: Result<()>) -> Result<bool> {
-    match outcome.as_ref().map_err(rusqlite::Error::sqlite_error_code) {
-        Err(Some(ErrorCode::ConstraintViolation | ErrorCode::TypeMismatch)) => Ok(false),
+    match outcome {
+        Err(error) if is_rejection(&error) => Ok(false),
         _ => outcome.map(|()| true),
     }
 }

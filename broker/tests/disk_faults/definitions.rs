@@ -6,20 +6,14 @@ use lapin::ExchangeKind;
 use lapin::options::{ExchangeDeclareOptions, QueueDeclareOptions};
 use lapin::types::{AMQPValue, FieldTable};
 use mq_broker::Protocol;
+use mq_storage::Fsync;
 use mq_tests::{eventually, soon};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::disk::{CATALOG_FILES, QUEUES, files_under};
+use crate::disk::{QUEUES, files_under};
 use crate::fixture::{Fixture, MIB};
 use crate::messages::{QUEUE, publish, receive};
-
-fn catalog_lengths(fixture: &Fixture) -> [u64; 2] {
-    CATALOG_FILES.map(|name| {
-        let file = fixture.path(name).metadata();
-        file.map_or(0, |file| file.len())
-    })
-}
 
 #[track_caller]
 fn assert_refused_as_full<T>(outcome: lapin::Result<T>) {
@@ -137,13 +131,11 @@ async fn an_administrator_can_delete_each_kind_of_definition_and_add_none() {
     broker.stop().await;
 }
 
-/// SQLite writes to the real disk, so this shows that it has asked for no space.
 #[tokio::test]
-async fn deletes_free_the_space_of_messages_and_take_none_for_the_catalog() {
+async fn deletes_free_the_space_of_messages() {
     let fixture = Fixture::new();
     let (broker, client) = fixture.start_with_client().await;
-    // Enough for the catalog to outgrow the room that a new one has.
-    let keys: Vec<_> = (0..1100).map(|number| format!("{number:0250}")).collect();
+    let keys: Vec<_> = (0..10).map(|number| format!("{number:0250}")).collect();
     client.exchange("news", ExchangeKind::Direct).await;
     client.queue(QUEUE).await;
     for key in &keys {
@@ -154,10 +146,9 @@ async fn deletes_free_the_space_of_messages_and_take_none_for_the_catalog() {
     client.publish("", "purged", ["message"]).await;
     broker.stop().await;
     fixture.disk.leave_free(0);
-    let before = catalog_lengths(&fixture);
 
     let (broker, client) = fixture.start_with_client().await;
-    for key in &keys[..10] {
+    for key in &keys {
         client.unbind(QUEUE, "news", key).await;
     }
     assert_eq!(client.purge("purged").await, 1);
@@ -165,11 +156,22 @@ async fn deletes_free_the_space_of_messages_and_take_none_for_the_catalog() {
     client.delete_exchange("news").await;
     let is_freed = async || files_under(&fixture.path(QUEUES)).is_empty();
     eventually("the queue files are gone", is_freed).await;
-    assert_eq!(catalog_lengths(&fixture), before);
     broker.stop().await;
-    assert_eq!(catalog_lengths(&fixture), before);
-    assert!(
-        before[1] > before[0],
-        "no room to log every page: {before:?}"
-    );
+}
+
+#[tokio::test]
+async fn a_declare_and_a_delete_are_each_answered_after_one_sync_under_any_policy() {
+    let mut fixture = Fixture::new();
+    fixture.options.fsync = Fsync::Never;
+    let (broker, client) = fixture.start_with_queue().await;
+    let before = fixture.disk.log_syncs();
+    for _ in 0..20 {
+        client.queue("brief").await;
+        assert!(!fixture.disk.is_unsynced(b"1:/:brief"));
+        client.delete_queue("brief").await;
+    }
+    // A pause of the test lets the store sync a marker, or take a checkpoint.
+    let syncs = fixture.disk.log_syncs() - before;
+    assert!((40..60).contains(&syncs), "{syncs}");
+    broker.stop().await;
 }

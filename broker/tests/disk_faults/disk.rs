@@ -15,7 +15,7 @@ use parking_lot::{Condvar, Mutex};
 pub(crate) const LOG: &str = "wal";
 /// The subdirectory that holds the queue files.
 pub(crate) const QUEUES: &str = "queues";
-pub(crate) const CATALOG_FILES: [&str; 2] = ["catalog.sqlite", "catalog.sqlite-wal"];
+const CATALOG_FILES: [&str; 2] = ["catalog.sqlite", "catalog.sqlite-wal"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Operation {

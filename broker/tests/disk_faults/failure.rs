@@ -69,7 +69,7 @@ async fn a_failure_in_a_queue_file_ends_the_broker_and_loses_no_confirmed_messag
 
 #[tokio::test]
 async fn consumers_that_a_failure_cuts_off_take_no_auto_delete_queue_with_them() {
-    // The end of the connections races with the closing of the catalog.
+    // The end of the connections races with the closing of the store.
     for _ in 0..10 {
         fail_under_auto_delete_queues().await;
     }

@@ -1,4 +1,5 @@
 //! Runs the broker as a library on a disk that fills, stalls, fails and damages what it holds.
+//! Only the library can replace its core, so that is tested here too.
 
 mod damage;
 mod definitions;
@@ -8,5 +9,6 @@ mod fixture;
 mod fsync;
 mod full;
 mod messages;
+mod new_core;
 mod reclaim;
 mod slow;

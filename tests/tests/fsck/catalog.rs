@@ -2,7 +2,9 @@
 
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 
+use lapin::ExchangeKind;
 use mq_tests::{Broker, Process, Signal};
 use rusqlite::functions::{Context, FunctionFlags};
 use rusqlite::types::ValueRef;
@@ -200,4 +202,133 @@ async fn a_repair_that_was_killed_between_two_catalogs_loses_no_binding() {
     assert_repairs(directory);
     served(&mut broker, "jobs").await;
     assert!(is_bound(&broker).await);
+}
+
+/// Starts the broker, which must refuse the catalog and advise a repair.
+fn assert_start_is_refused(directory: &Path, problem: &str) {
+    let mut process = Process::spawn(directory, Broker::ANY_PORT, &[]);
+    assert!(!process.wait().success());
+    let log = process.log();
+    assert!(
+        log.contains(problem) && log.contains("mq-fsck repair"),
+        "{log}"
+    );
+}
+
+#[tokio::test]
+async fn an_old_copy_of_the_catalog_is_refused_until_it_is_repaired() {
+    let mut broker = left_by(Signal::TERM).await;
+    let path = broker.data_dir().join(CATALOG);
+    let old = fs::read(&path).unwrap();
+    broker.start_again(Broker::ANY_PORT);
+    broker.client().await.filled_queue("newer", 3).await;
+    broker.stop(Signal::TERM);
+    fs::write(&path, old).unwrap();
+    assert_start_is_refused(broker.data_dir(), "older than the store");
+    assert_repairs(broker.data_dir());
+    assert_eq!(served(&mut broker, "newer").await, ["0", "1", "2"]);
+}
+
+#[tokio::test]
+async fn a_catalog_that_is_ahead_of_the_store_is_refused_until_it_is_repaired() {
+    let mut broker = left_by(Signal::TERM).await;
+    let statements = "UPDATE projection SET applied = 1000000; INSERT INTO exchanges VALUES (NULL, 1, 'newer', 'direct', 0, 0, x'')";
+    execute(broker.data_dir(), statements);
+    assert_start_is_refused(broker.data_dir(), "newer than the store");
+    assert_repairs(broker.data_dir());
+    assert_eq!(served(&mut broker, "jobs").await, jobs(3..10));
+    assert!(broker.client().await.has_exchange("newer").await && is_bound(&broker).await);
+}
+
+/// A broker that was killed just after its last change, whose log holds every definition.
+async fn with_definitions_in_the_log() -> Broker {
+    let (mut broker, client) = Broker::start_with_client().await;
+    client.exchange("news", ExchangeKind::Fanout).await;
+    client.rejecting_queue("short", 1).await;
+    client.bound_queue("jobs", "news", "").await;
+    client.bound_queue("deleted", "news", "").await;
+    client.delete_queue("deleted").await;
+    client.exchange("deleted", ExchangeKind::Fanout).await;
+    client.delete_exchange("deleted").await;
+    broker.stop(Signal::KILL);
+    broker
+}
+
+#[tokio::test]
+async fn a_lost_catalog_is_rebuilt_from_the_log() {
+    let mut broker = with_definitions_in_the_log().await;
+    let directory = broker.data_dir();
+    let digest = report("check", directory, 0)["digest"].clone();
+    remove(directory, &[CATALOG, "catalog.sqlite-wal"]);
+    assert!(report("check", directory, 1)["digest"].is_null());
+    assert_eq!(assert_repairs(directory)["digest"], digest);
+    broker.start_again(Broker::ANY_PORT);
+    assert!(is_bound(&broker).await);
+    let client = broker.client().await;
+    assert!(!client.is_nacked("", "short", "1").await && client.is_nacked("", "short", "2").await);
+    assert!(!client.has_queue("deleted").await && !client.has_exchange("deleted").await);
+}
+
+#[tokio::test]
+async fn a_catalog_that_lags_is_no_finding_and_has_the_same_digest() {
+    let mut broker = with_definitions_in_the_log().await;
+    let lagging = report("check", broker.data_dir(), 0);
+    assert_eq!(lagging["uncommitted_commits"], 0);
+    let digest = lagging["digest"].as_str().unwrap();
+    assert!(text(&["check"], broker.data_dir(), 0).contains(digest));
+    broker.start_again(Broker::ANY_PORT);
+    broker.stop(Signal::TERM);
+    assert_eq!(report("check", broker.data_dir(), 0)["digest"], digest);
+
+    broker.start_again(Broker::ANY_PORT);
+    broker.client().await.unbind("jobs", "news", "").await;
+    broker.stop(Signal::KILL);
+    assert_ne!(report("check", broker.data_dir(), 0)["digest"], digest);
+}
+
+/// The sample of format 1, in which the queue `plain` has been deleted, and the store has yet to drop it.
+fn format_1_with_a_tombstone() -> Broker {
+    let mut broker = Broker::start();
+    broker.stop(Signal::KILL);
+    fs::remove_dir_all(broker.data_dir()).unwrap();
+    let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("data/format-1");
+    let copied = Command::new("cp")
+        .arg("-r")
+        .arg(sample)
+        .arg(broker.data_dir())
+        .status();
+    assert!(copied.unwrap().success());
+    execute(
+        broker.data_dir(),
+        "PRAGMA foreign_keys = ON;
+         INSERT INTO tombstones SELECT id FROM queues WHERE name = 'plain';
+         DELETE FROM queues WHERE name = 'plain';
+         INSERT INTO queues VALUES (1000, 1, 'uncreated', 0, x'')",
+    );
+    broker
+}
+
+#[tokio::test]
+async fn a_queue_that_format_1_had_half_deleted_or_half_declared_is_finished() {
+    for is_damaged in [false, true] {
+        let mut broker = format_1_with_a_tombstone();
+        let directory = broker.data_dir();
+        let before = broker.files();
+        assert!(!text(&["check"], directory, 0).contains("plain"));
+        assert!(broker.files() == before);
+        if is_damaged {
+            execute(
+                directory,
+                "INSERT INTO policies VALUES (1, 'p', '(', 'all', 0, x'')",
+            );
+            assert_repairs(directory);
+        }
+        assert!(served(&mut broker, "uncreated").await.is_empty());
+        broker.stop(Signal::KILL);
+        let listed = text(&["check"], broker.data_dir(), 0);
+        assert!(
+            listed.contains("uncreated") && !listed.contains("plain"),
+            "{listed}"
+        );
+    }
 }

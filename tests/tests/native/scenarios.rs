@@ -193,8 +193,10 @@ async fn a_drained_queue_gives_its_disk_space_back_with_no_restart() {
     eventually("the space is back", async || used() == 0).await;
 }
 
-/// Kills the broker, which keeps its catalog locked, and counts the bindings in there.
+/// Kills the broker, which keeps its catalog locked, and counts the bindings in there. A start
+/// brings the catalog up to date.
 fn stored_bindings(broker: &mut Broker) -> u32 {
+    broker.restart(Signal::KILL);
     broker.stop(Signal::KILL);
     let catalog = rusqlite::Connection::open(broker.data_dir().join("catalog.sqlite")).unwrap();
     let count = catalog.query_row("SELECT count(*) FROM bindings", [], |row| row.get(0));

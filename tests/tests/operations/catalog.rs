@@ -9,24 +9,27 @@ use rustix::io::Errno;
 
 use crate::fixture::Fixture;
 
-/// The file keeps its length. SQLite reads no further than a header of zeroes.
-fn is_log_empty(broker: &Broker) -> bool {
-    let log = fs::read(broker.data_dir().join("catalog.sqlite-wal")).unwrap();
-    log.starts_with(&[0; 32])
+/// Whether the main file holds this text, and SQLite's log holds nothing.
+fn is_projected(broker: &Broker, text: &str) -> bool {
+    let read = |name| fs::read(broker.data_dir().join(name)).unwrap();
+    String::from_utf8_lossy(&read("catalog.sqlite")).contains(text)
+        && read("catalog.sqlite-wal").is_empty()
 }
 
 /// SQLite passes over damage to its log, and all changes behind it, without a word.
 #[tokio::test]
-async fn changes_leave_sqlites_log_when_the_catalog_falls_quiet() {
-    let broker = Broker::start();
-    broker.client().await.queue("q").await;
-    eventually("the log is empty", async || is_log_empty(&broker)).await;
+async fn changes_soon_reach_the_main_file_of_the_catalog() {
+    let (broker, _client) = Broker::start_with_queue("declared").await;
+    eventually("it is projected", async || {
+        is_projected(&broker, "declared")
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn a_change_that_follows_the_emptying_of_sqlites_log_survives_a_kill() {
     let (mut broker, client) = Broker::start_with_queue("deleted").await;
-    eventually("the log is empty", async || is_log_empty(&broker)).await;
+    eventually("it is projected", async || is_projected(&broker, "deleted")).await;
     client.delete_queue("deleted").await;
     client.queue("declared").await;
     broker.restart(Signal::KILL);
@@ -34,14 +37,16 @@ async fn a_change_that_follows_the_emptying_of_sqlites_log_survives_a_kill() {
     assert!(client.has_queue("declared").await && !client.has_queue("deleted").await);
 }
 
-/// The end of the log may be in the page cache alone.
 #[tokio::test]
-async fn what_a_kill_left_in_sqlites_log_is_made_durable_before_anyone_is_served() {
-    let mut broker = Broker::start();
-    broker.client().await.queue("q").await;
+async fn a_clean_stop_and_a_start_after_a_kill_both_bring_the_catalog_up_to_date() {
+    let (mut broker, _client) = Broker::start_with_queue("killed").await;
     broker.restart(Signal::KILL);
-    assert!(is_log_empty(&broker));
-    assert!(broker.client().await.has_queue("q").await);
+    assert!(is_projected(&broker, "killed"));
+    let client = broker.client().await;
+    assert!(client.has_queue("killed").await);
+    client.queue("stopped").await;
+    broker.stop(Signal::TERM);
+    assert!(is_projected(&broker, "stopped"));
 }
 
 #[tokio::test]

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::catalog::{BindingRow, Change, DestinationRow};
+use crate::catalog::{BindingRow, Change, DestinationRow, row_bytes};
 use crate::core::api::{Bind, BrokerError, Result, Target, VhostKey};
 use crate::core::definitions::exchange::check_not_default;
 use crate::core::definitions::{Access, Action, Definitions, Right, arguments};
@@ -64,7 +64,7 @@ impl Definitions {
         self.create_binding(binding, cx)
     }
 
-    /// Returns whether the answer must wait for the catalog.
+    /// Returns whether the answer must wait for the recorded changes.
     pub(crate) fn unbind(
         &mut self,
         access: &Access,
@@ -111,16 +111,18 @@ impl Definitions {
 
     /// Adds a binding unless it exists, and returns whether it belongs in the catalog.
     pub(super) fn create_binding(&mut self, binding: Binding, cx: &mut Context) -> Result<bool> {
-        let change = self.row_of(&binding).map(Change::AddBinding);
-        let is_stored = change.is_some();
+        let row = self.row_of(&binding);
+        let is_stored = row.is_some();
         if !self.exchanges[binding.source].bindings.contains(&binding) {
-            self.allow_stored(change.as_ref().map_or(0, Change::added_bytes), cx)?;
+            if is_stored {
+                self.allow_stored(row_bytes(binding.key.len() + binding.arguments.len()), cx)?;
+            }
             self.check_binding_count(1)?;
         }
         if self.add_binding(binding, cx)
-            && let Some(change) = change
+            && let Some(row) = row
         {
-            cx.record(change);
+            cx.record(Change::AddBinding(row));
         }
         Ok(is_stored)
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use mq_proto::amqp::{SHORT_STR_MAX, Table};
 
-use crate::catalog::{Change, ChangeNumber};
+use crate::catalog::Change;
 use crate::core::api::{
     BrokerError, DeclareExchange, Dialect, ExchangeKey, QueueKey, Resource, Result, VhostKey,
     ensure,
@@ -13,7 +13,7 @@ use crate::core::definitions::{
     Access, Action, Bindings, DELAY_QUEUE_PREFIX, Definitions, QueueSpec, Right, arguments,
 };
 use crate::core::routing::{Kind, Router, keys};
-use crate::core::step::{Context, Work};
+use crate::core::step::{BatchId, Context, Work};
 use crate::definitions::{ExchangeDefinition, PolicyDefinition};
 
 /// Every virtual host has these, beside the default exchange.
@@ -85,8 +85,8 @@ pub(crate) struct Exchange {
     pub vhost: VhostKey,
     pub name: Arc<str>,
     pub spec: ExchangeSpec,
-    /// The change that put the exchange into the catalog.
-    pub declared: ChangeNumber,
+    /// The batch that records the exchange.
+    pub declared: BatchId,
     pub policy: Option<Arc<PolicyDefinition>>,
     /// Where the messages of a delayed exchange wait.
     pub delay_queue: Option<QueueKey>,
@@ -209,13 +209,10 @@ impl Definitions {
         let durable = spec.durable;
         let key = self.add_exchange(vhost, name, spec, &cx.work);
         if durable {
-            cx.record(Change::AddExchange(self.exchange_definition(key)));
+            let change = Change::AddExchange(self.exchange_definition(key));
+            self.exchanges[key].declared = cx.record(change);
         }
         self.attach_delay_queue(key, true, cx);
-        if durable {
-            // This covers the row of the delay queue too.
-            self.exchanges[key].declared = cx.catalog.latest();
-        }
         key
     }
 
@@ -230,7 +227,7 @@ impl Definitions {
         let key = self.exchanges.insert(Exchange {
             vhost,
             name,
-            declared: ChangeNumber::default(),
+            declared: BatchId::default(),
             policy: None,
             alternate: None,
             strict_keys: spec.strict_keys(),

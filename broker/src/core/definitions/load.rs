@@ -17,6 +17,8 @@ impl Definitions {
         contents: Contents,
         cx: &mut Context,
     ) -> Result<BTreeMap<u64, QueueKey>> {
+        let next_in_store = cx.batcher.store.next_queue_id().number();
+        self.next_queue = contents.next_queue.max(next_in_store);
         for user in contents.users {
             self.users.insert(user.name.clone(), user);
         }

@@ -1,5 +1,5 @@
 //! The definitions: users, virtual hosts, permissions, policies, exchanges, bindings, and what each queue
-//! was declared with. A change takes effect in memory at once, and is recorded for the catalog.
+//! was declared with. A change takes effect in memory at once, and is recorded in the open batch.
 //!
 //! This part knows nothing of messages in queues, or of connections. What a change means for those is
 //! left as an [`Action`], which the caller takes and carries out before it does anything else.
@@ -51,6 +51,8 @@ pub(crate) struct Definitions {
     vhosts: SlotMap<VhostKey, Vhost>,
     exchanges: SlotMap<ExchangeKey, Exchange>,
     queues: SlotMap<QueueKey, DeclaredQueue>,
+    /// The number of the next queue, stored or not.
+    next_queue: u64,
     quotas: Quotas,
     /// The stale bindings: those of deleted queues and exchanges that are yet to be removed from their
     /// other ends. Routing and listings skip them. While there are any, a job is dropping them.

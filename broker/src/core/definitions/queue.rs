@@ -5,12 +5,12 @@ use std::sync::Arc;
 use mq_proto::amqp::{ReplyCode, Table};
 use mq_storage::QueueId;
 
-use crate::catalog::{Change, ChangeNumber};
+use crate::catalog::Change;
 use crate::core::api::{
     BrokerError, ConnectionKey, DeclareQueue, QueueKey, Resource, Result, VhostKey,
 };
 use crate::core::definitions::{Access, Action, Bindings, Definitions, Right, arguments};
-use crate::core::step::{AfterCatalog, Context};
+use crate::core::step::{BatchId, Context};
 use crate::definitions::{PolicyDefinition, QueueDefinition};
 
 /// A delay queue holds the messages of a delayed exchange. Its name is this prefix and the exchange's name.
@@ -81,8 +81,8 @@ pub(crate) struct DeclaredQueue {
     pub number: u64,
     pub spec: QueueSpec,
     pub policy: Option<Arc<PolicyDefinition>>,
-    /// The change that put the queue into the catalog.
-    pub declared: ChangeNumber,
+    /// The batch that records the queue.
+    pub declared: BatchId,
     /// The bindings whose destination it is.
     pub bindings: Bindings,
     /// The queue has been deleted, and has not been freed yet.
@@ -214,12 +214,13 @@ impl Definitions {
         spec: QueueSpec,
         cx: &mut Context,
     ) -> QueueKey {
-        let key = self.add_queue(vhost, name, cx.catalog.next_queue, spec);
-        cx.catalog.next_queue += 1;
+        let key = self.add_queue(vhost, name, self.next_queue, spec);
+        self.next_queue += 1;
         if let Some(id) = self.queues[key].durable_id() {
             let queue = self.queue_definition(key);
-            let after = AfterCatalog::Create(id, store_label(&queue.vhost, &queue.name));
-            self.queues[key].declared = cx.record_then(Change::AddQueue(id.number(), queue), after);
+            let label = store_label(&queue.vhost, &queue.name);
+            cx.batcher.commit.create_queue(id, &label);
+            self.queues[key].declared = cx.record(Change::AddQueue(id.number(), queue));
         }
         self.actions.push(Action::StartQueue(key));
         self.apply_queue_policy(key, &cx.work);
@@ -239,7 +240,7 @@ impl Definitions {
             number,
             spec,
             policy: None,
-            declared: ChangeNumber::default(),
+            declared: BatchId::default(),
             bindings: Bindings::new(),
             deleting: false,
             visited: 0,
@@ -267,14 +268,15 @@ impl Definitions {
         self.routes_changed = true;
     }
 
-    /// The second half: frees the queue's key and name, and records its tombstone. Leaves no [`Action`].
+    /// The second half: frees the queue's key and name, and records its removal. Leaves no [`Action`].
     pub(crate) fn free_queue(&mut self, key: QueueKey, cx: &mut Context) {
         let Some(queue) = self.queues.remove(key) else {
             return;
         };
         self.vhosts[queue.vhost].deleting.remove(&queue.name);
         if let Some(id) = queue.durable_id() {
-            cx.record_then(Change::RemoveQueue(queue.number), AfterCatalog::Drop(id));
+            cx.batcher.commit.drop_queue(id);
+            cx.record(Change::RemoveQueue(queue.number));
         }
     }
 }

@@ -8,11 +8,13 @@ use crate::Limits;
 use crate::catalog::row_bytes;
 use crate::core::api::{BrokerError, Result};
 use crate::core::definitions::{Definitions, ExchangeSpec, QueueSpec};
-use crate::core::step::Context;
+use crate::core::step::{Context, reached};
 
-/// A new definition must leave this much disk space free. The space that the catalog has reserved
-/// is for deletes.
+/// A new definition must leave this much disk space free.
 const FREE_BYTES: u64 = 1 << 20;
+
+/// New definitions wait while this many changes are not applied.
+const MAX_UNAPPLIED_CHANGES: usize = 256;
 
 #[derive(Default)]
 pub(super) struct Quotas {
@@ -58,13 +60,26 @@ impl Definitions {
         check_message_size(body.len() as u64, self.quotas.limits.max_message_size)
     }
 
-    /// Refuses rows of this size if the catalog might not be able to store them. They would wait for
-    /// space, and every later delete would wait behind them.
+    /// Whether new definitions have to wait for the store or the catalog to catch up. They do not wait
+    /// for a catalog whose disk is full, but are refused.
+    pub(crate) fn must_wait(&self, cx: &Context) -> bool {
+        let is_short = self.quotas.catalog_is_short.as_ref();
+        let is_short = is_short.is_some_and(|flag| flag.load(Ordering::Relaxed));
+        if !is_short && cx.batcher.store.attachment_bytes() >= cx.tuning.max_catalog_lag_bytes {
+            reached("catalog lag");
+            return true;
+        }
+        cx.batcher.unapplied_attached() >= MAX_UNAPPLIED_CHANGES
+    }
+
+    /// Refuses rows of this size if the catalog might not be able to store them. The store would then
+    /// have to keep their changes, in memory and in every manifest.
     pub(crate) fn allow_stored(&self, bytes: u64, cx: &Context) -> Result {
         let Some(is_short) = self.quotas.catalog_is_short.as_ref().filter(|_| bytes > 0) else {
             return Ok(());
         };
-        let needed = FREE_BYTES + cx.catalog.pending_bytes() + bytes;
+        let lag = cx.batcher.store.attachment_bytes();
+        let needed = FREE_BYTES + row_bytes(lag as usize) + bytes;
         let cause = match cx.batcher.store.disk_free_bytes() {
             Ok(free) if free < needed => format!("{free} bytes are free, and this needs {needed}"),
             // A disk quota does not show in the free space.

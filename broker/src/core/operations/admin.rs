@@ -101,10 +101,14 @@ impl Core {
             Administration::DeleteVhost(name) => self.definitions.is_deleting_vhost(name),
             _ => false,
         };
-        if waits_for_deletion || self.jobs.is_full() {
+        let adds_row = self.adds_row(request);
+        let must_wait = adds_row && self.definitions.must_wait(&self.cx);
+        if waits_for_deletion || must_wait || self.jobs.is_full() {
             return Ok(Outcome::stall(key, &mut self.cx));
         }
-        self.allow_administration(request)?;
+        if adds_row {
+            self.definitions.allow_stored(row_bytes(0), &self.cx)?;
+        }
         let mut job = Job::default();
         match request {
             Administration::PutVhost(vhost) => {
@@ -142,7 +146,7 @@ impl Core {
             }
         }
         if job.run(self)? {
-            return Ok(Outcome::once_catalogued(Answer::Done, true, &self.cx));
+            return Ok(Outcome::once_recorded(Answer::Done, true, &self.cx));
         }
         self.continue_job(job, Some(reply));
         Ok(Outcome::Pending)
@@ -166,9 +170,9 @@ impl Core {
             })
     }
 
-    /// Refuses a request that adds a row if the catalog has no disk space for it.
-    fn allow_administration(&self, request: &Administration<'_>) -> Result {
-        let adds_row = match request {
+    /// Whether a request may need more room in the catalog.
+    fn adds_row(&self, request: &Administration<'_>) -> bool {
+        match request {
             Administration::PutVhost(vhost) => {
                 !self.has_vhost(&vhost.name) || vhost.default_queue_type.is_some()
             }
@@ -181,9 +185,7 @@ impl Core {
             | Administration::DeletePermission { .. }
             | Administration::DeletePolicy { .. }
             | Administration::CloseConnection { .. } => false,
-        };
-        let bytes = if adds_row { row_bytes(0) } else { 0 };
-        self.definitions.allow_stored(bytes, &self.cx)
+        }
     }
 
     pub(super) fn put_policies(
@@ -361,10 +363,11 @@ impl Core {
         self.schedule_job();
     }
 
-    /// Schedules the next slice of a job that need not wait for the catalog.
+    /// Schedules the next slice of a job that need not wait.
     pub(super) fn schedule_job(&mut self) {
+        let must_wait = || self.definitions.must_wait(&self.cx);
         if !self.cx.is_stopping
-            && let Some(index) = self.jobs.schedule(self.cx.catalog.stored())
+            && let Some(index) = self.jobs.schedule(&self.cx.batcher, must_wait)
         {
             let task = ReadTask::new(|_| (), move |core, ()| core.run_job(index));
             self.read_tasks.push(task);
@@ -393,7 +396,7 @@ impl Core {
             Ok(()) => EventKind::Answered(token, Answer::Done),
             Err(error) => EventKind::Refused(token, error),
         };
-        let gate = self.cx.catalog.latest().into();
+        let gate = self.cx.batcher.last_attached();
         self.sessions
             .answer_later((key, channel), gate, event, &mut self.cx);
     }

@@ -12,7 +12,7 @@ use crate::core::api::{
 };
 use crate::core::definitions::{Right, arguments};
 use crate::core::sessions::{BrowseConsumer, BrowseRequest};
-use crate::core::step::{Gate, Outcome, Timer};
+use crate::core::step::{BatchId, Outcome, Timer};
 
 /// How soon a browse consumer that could not go on tries again.
 const PAUSE_MS: u64 = 5;
@@ -63,7 +63,7 @@ impl Core {
         };
         self.read_then(key, reply, read, move |core, make_page| {
             let page = make_page(&core.queues[key]);
-            Ok((Answer::Page(page.into()), Gate::default()))
+            Ok((Answer::Page(page.into()), BatchId::default()))
         });
         Ok(true)
     }
@@ -106,7 +106,7 @@ impl Core {
             let lookup = |name: &str| core.definitions.require_queue(access, name);
             let (report, written) = core.queues.move_page(page, &lookup, &mut core.cx)?;
             core.cx.batcher.flush_now(written);
-            Ok((Answer::Redriven(report.into()), written.into()))
+            Ok((Answer::Redriven(report.into()), written))
         });
         Ok(true)
     }
@@ -118,7 +118,7 @@ impl Core {
         key: QueueKey,
         reply: ReplyTarget,
         read: impl FnOnce(&Store) -> Result<T, Error> + Send + 'static,
-        conclude: impl FnOnce(&mut Self, T) -> Result<(Answer, Gate)> + Send + 'static,
+        conclude: impl FnOnce(&mut Self, T) -> Result<(Answer, BatchId)> + Send + 'static,
     ) {
         let gone = BrokerError::not_found(self.queues[key].resource());
         self.read_tasks
@@ -139,7 +139,7 @@ impl Core {
             }));
     }
 
-    fn reply(&mut self, reply: ReplyTarget, outcome: Result<(Answer, Gate)>) {
+    fn reply(&mut self, reply: ReplyTarget, outcome: Result<(Answer, BatchId)>) {
         let (sessions, queues, cx) = (&mut self.sessions, &mut self.queues, &mut self.cx);
         match (reply, outcome) {
             (ReplyTarget::Request(_, address, token), Ok((answer, gate))) => {
@@ -147,7 +147,7 @@ impl Core {
             }
             (ReplyTarget::Request(_, address, token), Err(error)) => {
                 let refused = EventKind::Refused(token, error);
-                sessions.answer_later(address, Gate::default(), refused, cx);
+                sessions.answer_later(address, BatchId::default(), refused, cx);
             }
             (ReplyTarget::Consumer(key, number), _)
                 if sessions.browse_consumer(key, number).is_none() => {}

@@ -99,7 +99,7 @@ impl Core {
             definitions.declare_exchange(access, &name, declare, cx)
         })?;
         let declared = self.definitions.exchange(key).declared;
-        Ok(Outcome::Answer(Answer::Done, declared.into()))
+        Ok(Outcome::Answer(Answer::Done, declared))
     }
 
     pub(super) fn delete_exchange(
@@ -114,7 +114,7 @@ impl Core {
             .definitions
             .exchange_to_delete(access, &name, &self.cx.work)?
         else {
-            return Ok(Outcome::once_catalogued(Answer::Done, true, &self.cx));
+            return Ok(Outcome::once_recorded(Answer::Done, true, &self.cx));
         };
         let exchange = self.definitions.exchange(key);
         let resource = self.definitions.exchange_resource(key);
@@ -132,7 +132,7 @@ impl Core {
         }
         let is_stored = exchange.spec.durable;
         self.define(|definitions, cx| definitions.delete_exchange(key, cx));
-        Ok(Outcome::once_catalogued(Answer::Done, is_stored, &self.cx))
+        Ok(Outcome::once_recorded(Answer::Done, is_stored, &self.cx))
     }
 
     pub(super) fn bind(&mut self, channel: ChannelKey, bind: &Bind<'_>) -> Result<Outcome> {
@@ -150,7 +150,7 @@ impl Core {
         })
     }
 
-    /// Applies the dialect's rules for names. `change` returns whether the answer waits for the catalog.
+    /// Applies the dialect's rules for names. `change` returns whether the binding is stored.
     fn change_binding(
         &mut self,
         key: ChannelKey,
@@ -178,7 +178,7 @@ impl Core {
         let is_stored = self.define_for(key, |definitions, access, cx| {
             change(definitions, access, &spec, cx)
         })?;
-        Ok(Outcome::once_catalogued(Answer::Done, is_stored, &self.cx))
+        Ok(Outcome::once_recorded(Answer::Done, is_stored, &self.cx))
     }
 
     pub(super) fn declare_queue(
@@ -211,6 +211,6 @@ impl Core {
         let answer =
             self.sessions[channel].declared(queue.name().clone(), queue.ready(), queue.consumers());
         let declared = self.definitions.queue(key).declared;
-        Ok(Outcome::Answer(answer, declared.into()))
+        Ok(Outcome::Answer(answer, declared))
     }
 }

@@ -1,6 +1,6 @@
 //! Purging and deleting queues.
 //!
-//! A deleted queue loses its name and its bindings at once. Its tombstone is recorded only when the
+//! A deleted queue loses its name and its bindings at once. Its removal is recorded only when the
 //! moves of all its dead letters are on disk, since a client may reject a message and delete its queue
 //! in one breath. A crash before that brings the queue back.
 
@@ -93,7 +93,7 @@ impl Core {
         Ok(self.once_deleted(channel, key, removed, is_stored))
     }
 
-    /// Answers a delete when its queue has been freed, and the catalog knows.
+    /// Answers a delete when its queue has been freed, and that is on disk.
     fn once_deleted(
         &mut self,
         channel: ChannelKey,
@@ -102,7 +102,7 @@ impl Core {
         is_stored: bool,
     ) -> Outcome {
         if self.queues.get(queue).is_none() {
-            return Outcome::once_catalogued(Answer::Removed(removed), is_stored, &self.cx);
+            return Outcome::once_recorded(Answer::Removed(removed), is_stored, &self.cx);
         }
         self.sessions[channel].replace_resume(Some(Resume::Deletion { queue, removed }));
         self.retry_later(channel)

@@ -27,6 +27,7 @@ impl Import {
     }
 
     pub(super) fn add_tasks(&self, job: &mut Job) {
+        job.mark_as_adding_definitions();
         let plan = std::mem::take(&mut *self.0.lock());
         let indices = 0..plan.items().len();
         let shared = Arc::new(Mutex::new(plan));

@@ -7,12 +7,12 @@
 use std::collections::VecDeque;
 
 use super::Core;
-use crate::catalog::ChangeNumber;
 use crate::core::api::{ChannelNumber, ConnectionKey, Result, Token};
 use crate::core::definitions::SLICE_WORK;
+use crate::core::step::{BatchId, Batcher};
 
-/// A slice ends at [`SLICE_WORK`], or at this many changes to the catalog. The next slice waits until they
-/// are stored. These are too few changes to make other clients' declares wait.
+/// A slice ends at [`SLICE_WORK`], or at this many changes to the definitions. The next slice waits until
+/// they are applied. These are too few changes to make other clients' declares wait.
 const SLICE_CHANGES: u64 = 200;
 
 /// What a task is taken to cost, beyond the work that it counts.
@@ -33,7 +33,9 @@ pub(crate) struct Job {
     pending: Vec<Tasks>,
     /// The tasks that the running task has added, in order.
     added: Vec<Tasks>,
-    last_change: ChangeNumber,
+    /// The batch of its last change to the definitions.
+    last_change: BatchId,
+    adds_definitions: bool,
 }
 
 /// The unfinished jobs. They run round robin, and one slice at a time is scheduled.
@@ -52,12 +54,19 @@ impl Jobs {
         self.waiting.push_back((job, reply));
     }
 
-    /// Picks a job whose changes the catalog has stored, unless a slice is already scheduled.
-    pub(super) fn schedule(&mut self, stored: ChangeNumber) -> Option<usize> {
+    /// Picks a job whose changes are applied, unless a slice is already scheduled. `must_wait` tells
+    /// whether new definitions have to wait.
+    pub(super) fn schedule(
+        &mut self,
+        batcher: &Batcher,
+        must_wait: impl Fn() -> bool,
+    ) -> Option<usize> {
         if self.is_scheduled {
             return None;
         }
-        let is_ready = |(job, _): &(Job, _)| job.last_change <= stored;
+        let is_ready = |(job, _): &(Job, _)| {
+            batcher.is_applied(job.last_change) && !(job.adds_definitions && must_wait())
+        };
         let index = self.waiting.iter().position(is_ready)?;
         self.is_scheduled = true;
         Some(index)
@@ -74,6 +83,11 @@ impl Jobs {
 }
 
 impl Job {
+    /// The job's slices are subject to the same back-pressure as declares.
+    pub(super) fn mark_as_adding_definitions(&mut self) {
+        self.adds_definitions = true;
+    }
+
     /// Adds a task for each item. A task that fails ends the job.
     pub(crate) fn each<T>(
         &mut self,
@@ -98,12 +112,12 @@ impl Job {
     /// Runs one slice, and returns whether the job is done.
     pub(crate) fn run(&mut self, core: &mut Core) -> Result<bool> {
         let end = core.cx.work.done() + SLICE_WORK;
-        let before = core.cx.catalog.latest();
+        let before = core.cx.batcher.attached();
         loop {
             self.pending.extend(self.added.drain(..).rev());
-            let changes = core.cx.catalog.latest().0 - before.0;
+            let changes = core.cx.batcher.attached() - before;
             if changes > 0 {
-                self.last_change = core.cx.catalog.latest();
+                self.last_change = core.cx.batcher.last_attached();
             }
             if core.cx.work.done() >= end || changes >= SLICE_CHANGES {
                 return Ok(false);

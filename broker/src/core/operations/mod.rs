@@ -20,7 +20,7 @@ mod view;
 
 pub(crate) use admin::Administration;
 pub(crate) use command::{Command, Request};
-pub(crate) use read_task::ReadTask;
+pub(crate) use read_task::{Completion, ReadTask};
 pub(crate) use view::{ExchangeView, QueueView, Scope};
 
 use super::definitions::Definitions;

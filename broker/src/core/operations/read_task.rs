@@ -4,7 +4,8 @@ use mq_storage::Store;
 
 use super::Core;
 
-type Completion = Box<dyn FnOnce(&mut Core) + Send>;
+/// The work of the step that follows a read.
+pub(crate) type Completion = Box<dyn FnOnce(&mut Core) + Send>;
 
 /// The driver runs it on a thread that may block, and then hands its completion to a step.
 pub(crate) struct ReadTask(Box<dyn FnOnce(&Store) -> Completion + Send>);

@@ -11,7 +11,7 @@ use crate::core::api::{
 use crate::core::definitions::Access;
 use crate::core::queues::Id;
 use crate::core::sessions::{ChannelState, Unsent};
-use crate::core::step::{Gate, Outcome, work};
+use crate::core::step::{BatchId, Outcome, work};
 
 fn channel_error(reason: &str) -> BrokerError {
     BrokerError::new(ReplyCode::ChannelError, reason)
@@ -120,7 +120,7 @@ impl Core {
                 return Ok(Outcome::now(Answer::Done));
             }
             (Command::CloseChannel, ChannelState::Closing) => {
-                sessions.answer_close(Gate::default(), (key, number), token, cx)
+                sessions.answer_close(BatchId::default(), (key, number), token, cx)
             }
             // Another of the client's threads may use a channel until it learns of the close.
             (_, ChannelState::Aborted | ChannelState::Closing) => {}
@@ -187,7 +187,7 @@ impl Core {
             }
 
             Command::DeclareExchange(_) | Command::DeclareQueue(_) | Command::Bind(_)
-                if cx.catalog.is_behind() =>
+                if self.definitions.must_wait(cx) =>
             {
                 Ok(self.retry_later(key))
             }

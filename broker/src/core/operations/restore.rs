@@ -1,4 +1,4 @@
-//! Builds the core from the catalog and the store, and stops it.
+//! Builds the core from the catalog and the store, and stops or ends it.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use crate::core::definitions::store_label;
 use crate::core::step::{Context, Tuning};
 
 impl Core {
-    /// Repairs after a crash are submitted to the store, or left in the effects for the catalog.
+    /// Repairs after a crash are submitted to the store.
     ///
     /// Fails if the catalog is inconsistent.
     pub(crate) fn restore(store: Store, contents: Contents, now: Millis) -> Result<Self> {
@@ -21,7 +21,7 @@ impl Core {
     pub(crate) fn restore_with(
         tuning: Tuning,
         store: Store,
-        mut contents: Contents,
+        contents: Contents,
         now: Millis,
     ) -> Result<Self> {
         let stored = store.queues().into_iter();
@@ -34,15 +34,12 @@ impl Core {
             jobs: Default::default(),
             read_tasks: Vec::new(),
         };
-        let next_in_store = core.cx.batcher.store.next_queue_id().number();
-        core.cx.catalog.next_queue = contents.next_queue.max(next_in_store);
-        let tombstones = std::mem::take(&mut contents.tombstones);
         let queues = core.definitions.load(contents, &mut core.cx)?;
         for (&number, &key) in &queues {
             let id = QueueId::durable(number);
             let lanes = stored.remove(&id).map(|queue| queue.lanes);
             if lanes.is_none() {
-                // The broker stopped between storing the row and creating the queue.
+                // A broker of format 1 stopped between storing the row and creating the queue.
                 let queue = core.definitions.queue_resource(key);
                 let label = store_label(queue.vhost, queue.name);
                 core.cx.batcher.commit.create_queue(id, &label);
@@ -51,9 +48,6 @@ impl Core {
             core.queues.add(key, &core.definitions, lanes, &mut core.cx);
         }
         core.follow_definitions();
-        for id in tombstones.into_iter().map(QueueId::durable) {
-            core.cx.drop_from_store(id, stored.remove(&id).is_some());
-        }
         for queue in stored.into_values() {
             let messages: u64 = queue.lanes.iter().map(|lane| lane.live.len()).sum();
             tracing::warn!(id = queue.id.number(), label = ?queue.name, messages, "keeping a stored queue that the catalog does not know; run mq-fsck");
@@ -65,6 +59,11 @@ impl Core {
 
     pub(crate) fn is_stopping(&self) -> bool {
         self.cx.is_stopping
+    }
+
+    /// From now on the core changes nothing in the store, as if its process had been killed.
+    pub(crate) fn end(&mut self) {
+        self.cx.batcher.fail(mq_storage::Error::Closed);
     }
 
     /// Ends every connection, and logs exactly what has been delivered.

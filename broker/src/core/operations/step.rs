@@ -1,7 +1,6 @@
 //! The frame of a step: the time, progress on disk, timers, the queues' turns, and the effects.
 
 use super::{Core, ReadTask};
-use crate::catalog::ChangeNumber;
 use crate::core::api::{ConnectionKey, Millis, QueueKey};
 use crate::core::step::{Effects, Timer, Waiter, work};
 
@@ -20,10 +19,9 @@ impl Core {
 
     /// Called when the store or the catalog has got further, and at the
     /// [next deadline](Self::next_deadline).
-    pub(crate) fn advance(&mut self, catalog: ChangeNumber) {
-        self.cx.follow_catalog(catalog);
-        self.schedule_job();
+    pub(crate) fn advance(&mut self) {
         self.cx.batcher.catch_up();
+        self.schedule_job();
         while let Some(waiter) = self.cx.batcher.next_due() {
             match waiter {
                 Waiter::Confirms(channel) => self.sessions.release_confirms(channel, &mut self.cx),

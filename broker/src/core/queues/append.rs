@@ -21,7 +21,9 @@ impl Queues {
     ) -> (Admission, Vec<QueueKey>) {
         let message = &routed.message;
         let route = &routed.route;
-        let admission = self.admit(&route.queues, message, cx);
+        let admission = cx
+            .batcher
+            .admit(message.envelope_bytes(), route.queues.len());
         if admission != Admission::Open {
             return (admission, Vec::new());
         }
@@ -36,35 +38,6 @@ impl Queues {
             return (Admission::Open, duplicates);
         }
         (Admission::Busy, Vec::new())
-    }
-
-    /// Whether the catalog and the store can take a message for these queues now.
-    #[inline]
-    pub(super) fn admit(
-        &self,
-        targets: &[QueueKey],
-        message: &Message<'_>,
-        cx: &mut Context,
-    ) -> Admission {
-        if self.are_catalogued(targets, cx) {
-            cx.batcher.admit(message.envelope_bytes(), targets.len())
-        } else {
-            Admission::Busy
-        }
-    }
-
-    /// A durable queue takes no message before its row is stored.
-    #[inline]
-    pub(crate) fn are_catalogued<'a>(
-        &self,
-        targets: impl IntoIterator<Item = &'a QueueKey>,
-        cx: &Context,
-    ) -> bool {
-        let stored = cx.catalog.stored();
-        stored == cx.catalog.latest()
-            || targets
-                .into_iter()
-                .all(|&key| self.all[key].declared <= stored)
     }
 
     /// Appends an admitted message, and returns whether any copy is durable. In the queues in `full`,

@@ -209,7 +209,10 @@ impl Forwarder<'_> {
             let targets = &mut route.queues;
             targets.retain(|&mut target| !self.queues.refuses(target, depth, self.clients, cx));
         }
-        match self.queues.admit(&route.queues, &message, cx) {
+        match cx
+            .batcher
+            .admit(message.envelope_bytes(), route.queues.len())
+        {
             Admission::Open => self.queues.narrow_window(key, &route.queues, depth),
             closed => return Forwarded::NotAdmitted(closed),
         }

@@ -86,7 +86,7 @@ impl Forwarder<'_> {
         {
             return Ok(false);
         }
-        require_open(queues.admit(&[key], &message, cx))?;
+        require_open(cx.batcher.admit(message.envelope_bytes(), 1))?;
         queues.append_now(&[key], (&message, due.all_flags()), cx);
         Ok(true)
     }
@@ -114,7 +114,7 @@ impl Forwarder<'_> {
         let origin = Origin::Broker { rekeyed };
         let route = definitions.route(vhost, exchange, &message, &properties, origin, &cx.work);
         let Ok(route) = route else {
-            require_open(queues.admit(&[key], &message, cx))?;
+            require_open(cx.batcher.admit(message.envelope_bytes(), 1))?;
             tracing::warn!(exchange = ?name, "a delayed message waits another minute, since routing it takes too many steps");
             let due = cx.now + POSTPONED_MS;
             queues.append_later(&[key], (&envelope.message(), flags), due, cx);
@@ -128,7 +128,10 @@ impl Forwarder<'_> {
             route,
         };
         let duplicates = queues.find_duplicates(&routed, cx).ok_or(Admission::Busy)?;
-        require_open(queues.admit(&routed.route.queues, &message, cx))?;
+        require_open(
+            cx.batcher
+                .admit(message.envelope_bytes(), routed.route.queues.len()),
+        )?;
         queues.drop_duplicates(&mut routed, &duplicates);
         self.append_when_there_is_room(&routed, None, cx);
         Ok(true)

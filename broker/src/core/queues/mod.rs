@@ -39,7 +39,6 @@ pub(crate) use queue::QueueStats;
 use super::api::{Message, MessageFlags, QueueKey, VhostKey};
 use super::definitions::{Definitions, Route};
 use super::step::{Context, Meter, Uptime};
-use crate::catalog::ChangeNumber;
 
 #[derive(Default)]
 pub(super) struct Queues {
@@ -65,8 +64,6 @@ pub(super) struct Queue {
     vhost_name: Arc<str>,
     name: Arc<str>,
     auto_delete: bool,
-    /// The change that put it into the catalog.
-    declared: ChangeNumber,
     features: features::Features,
     backlog: backlog::Backlog,
     /// The message ids that it has taken, if it deduplicates.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use mq_proto::amqp::Table;
-use mq_storage::{LaneId, LaneStatus, Position, QueueId};
+use mq_storage::{LaneId, LaneStatus, Position};
 
 use super::backlog::{Backlog, Durability};
 use super::deduplication::Ids;
@@ -133,21 +133,19 @@ impl Queues {
             Durability::Persistent
         };
         let number = definition.number;
-        let transient = QueueId::transient(number);
-        cx.batcher.commit.create_queue(transient, "");
+        let transient = cx.batcher.create_transient_queue();
         let mut ids = None::<Box<Ids>>;
         let has_ids = |one: &&LaneStatus| LaneUse::of(one.lane.number) == LaneUse::Ids;
         for lane in stored.iter().filter(has_ids) {
             ids.get_or_insert_default().restore(lane, &cx.pools);
         }
-        let mut backlog = Backlog::new(key, number, durability, features.message_ttl_ms);
+        let mut backlog = Backlog::new(key, number, transient, durability, features.message_ttl_ms);
         backlog.restore(stored, &cx.pools);
         let queue = Queue {
             vhost: definition.vhost,
             vhost_name: definitions.vhost(definition.vhost).name.clone(),
             name: definition.name.clone(),
             auto_delete: definition.spec.auto_delete,
-            declared: definition.declared,
             features,
             backlog,
             ids,
@@ -288,8 +286,9 @@ impl Queues {
         self.leave_targets(key);
         if let Some(mut queue) = self.all.remove(key) {
             cx.timers.reset(&mut queue.timer, None, Timer::Queue(key));
-            let transient = QueueId::transient(queue.backlog.number());
-            cx.batcher.commit.drop_queue(transient);
+            cx.batcher
+                .commit
+                .drop_queue(queue.backlog.transient_queue());
             if queue.stalls_requests {
                 cx.wake_stalled();
             }

@@ -13,7 +13,7 @@ use crate::core::api::{
     MAX_PAGE_MESSAGES, Message, Redrive, Result, Target, ensure,
 };
 use crate::core::definitions::arguments::number;
-use crate::core::step::{Context, Gate};
+use crate::core::step::{BatchId, Context};
 
 #[derive(Clone)]
 pub(crate) struct BrowseConsumer {
@@ -151,7 +151,7 @@ impl Sessions {
         &mut self,
         key: ChannelKey,
         answer: Answer,
-        gate: Gate,
+        gate: BatchId,
         cx: &mut Context,
     ) {
         let channel = &mut self.channels[key];

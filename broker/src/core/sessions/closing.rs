@@ -12,7 +12,7 @@ use crate::core::api::{
     Settlement, Token,
 };
 use crate::core::queues::Queues;
-use crate::core::step::{Context, Gate, Outcome, Timer, wait_ms, work};
+use crate::core::step::{BatchId, Context, Outcome, Timer, wait_ms, work};
 
 /// What a closed channel still has to release, beside its pulls and deliveries.
 pub(super) struct Closing {
@@ -64,7 +64,7 @@ impl Sessions {
         key: ConnectionKey,
         queues: &mut Queues,
         cx: &mut Context,
-    ) -> Gate {
+    ) -> BatchId {
         cx.work.add(work::MOVE);
         cx.effects.input.push(key);
         let connection = &mut self.connections[key];
@@ -78,7 +78,7 @@ impl Sessions {
             .for_each(|queue| queues.abandon(queue));
         let connection = &self.connections[key];
         cx.batcher.flush_now(connection.written);
-        connection.outbox.last_gate().max(connection.written.into())
+        connection.outbox.last_gate().max(connection.written)
     }
 
     /// Closes a channel at its client's request.
@@ -149,7 +149,7 @@ impl Sessions {
         self.release_some(key, queues, cx);
         for (batch, token, confirmed) in confirms {
             let confirmed = EventKind::Confirmed(token, confirmed);
-            self.emit_after(batch.into(), (connection, number), confirmed, cx);
+            self.emit_after(batch, (connection, number), confirmed, cx);
         }
     }
 

@@ -10,7 +10,7 @@ use crate::core::api::{
     EventKind, QueueKey, Token,
 };
 use crate::core::queues::Queues;
-use crate::core::step::{BatchId, Context, Gate, Timer, wait_ms};
+use crate::core::step::{BatchId, Context, Timer, wait_ms};
 
 /// What a channel number means on its connection.
 #[derive(Clone, Copy)]
@@ -132,7 +132,7 @@ impl Sessions {
     pub(crate) fn answer_later(
         &mut self,
         (key, number): ChannelAddress,
-        gate: Gate,
+        gate: BatchId,
         answer: EventKind,
         cx: &mut Context,
     ) {

@@ -13,7 +13,7 @@ use crate::core::api::{
     Answer, ChannelAddress, ChannelKey, ChannelNumber, Confirmed, ConnectionKey, Delivery, Event,
     EventKind, OVERHEAD_BYTES, Token,
 };
-use crate::core::step::{Context, Gate, Share};
+use crate::core::step::{BatchId, Context, Share};
 
 /// No more is pushed to a connection while this much is unsent.
 const MAX_DELIVERY_BYTES: usize = 512 << 10;
@@ -91,8 +91,8 @@ impl Unsent {
 pub(super) struct Outbox {
     ready: Vec<Event>,
     ready_bytes: Unsent,
-    /// By channel: an event that waits for its gate, and all behind it.
-    held: BTreeMap<ChannelNumber, VecDeque<(Gate, EventKind, Unsent)>>,
+    /// By channel: an event that waits for its *gate*, which is a batch, and all events behind it.
+    held: BTreeMap<ChannelNumber, VecDeque<(BatchId, EventKind, Unsent)>>,
     /// All that is held, ready, or taken and not yet written.
     unsent: Unsent,
     /// The bytes of all that is held or ready. `None` before the first event.
@@ -121,9 +121,9 @@ impl Outbox {
     }
 
     /// A gate that opens no sooner than any that an event waits for.
-    pub(super) fn last_gate(&self) -> Gate {
+    pub(super) fn last_gate(&self) -> BatchId {
         let held = self.held.values().flatten();
-        held.fold(Gate::default(), |last, (gate, ..)| last.max(*gate))
+        held.fold(BatchId::default(), |last, (gate, ..)| last.max(*gate))
     }
 
     fn release(&mut self, channel: ChannelNumber, kind: EventKind, bytes: Unsent) {
@@ -134,12 +134,12 @@ impl Outbox {
 
 impl Sessions {
     pub(crate) fn emit(&mut self, to: ChannelAddress, kind: EventKind, cx: &mut Context) {
-        self.emit_after(Gate::default(), to, kind, cx);
+        self.emit_after(BatchId::default(), to, kind, cx);
     }
 
     pub(crate) fn emit_after(
         &mut self,
-        gate: Gate,
+        gate: BatchId,
         to: ChannelAddress,
         kind: EventKind,
         cx: &mut Context,
@@ -150,7 +150,7 @@ impl Sessions {
     /// Answers the close of an AMQP channel, which [is closing](Outbox::is_closing) until that is written.
     pub(crate) fn answer_close(
         &mut self,
-        gate: Gate,
+        gate: BatchId,
         (key, channel): ChannelAddress,
         token: Token,
         cx: &mut Context,
@@ -165,13 +165,13 @@ impl Sessions {
     #[inline]
     fn post(
         &mut self,
-        gate: Gate,
+        gate: BatchId,
         (key, channel): ChannelAddress,
         bytes: Unsent,
         kind: EventKind,
         cx: &mut Context,
     ) {
-        let open = gate.is_open(cx);
+        let open = cx.batcher.is_applied(gate);
         let Some(Connection { outbox, .. }) = self.connections.get_mut(key) else {
             return;
         };
@@ -224,7 +224,7 @@ impl Sessions {
             // Channel 0 goes last, since the end of the connection is on it.
             for (&channel, events) in held.iter_mut().rev() {
                 while let Some((_, kind, bytes)) =
-                    events.pop_front_if(|(gate, ..)| gate.is_open(cx))
+                    events.pop_front_if(|(gate, ..)| cx.batcher.is_applied(*gate))
                 {
                     outbox.release(channel, kind, bytes);
                 }

@@ -309,7 +309,7 @@ impl Sessions {
         if !additions.is_empty() {
             cx.batcher.submit_appends();
             let transaction = self.channels[key].open_transaction();
-            let admission = transaction.admit(additions.keys(), queues, cx);
+            let admission = transaction.admit(cx);
             if !self.apply_back_pressure(connection, admission, cx) {
                 return Ok(Outcome::Retry);
             }
@@ -384,12 +384,7 @@ impl Transaction {
         is_known.then_some(additions)
     }
 
-    fn admit<'a>(
-        &self,
-        targets: impl Iterator<Item = &'a QueueKey>,
-        queues: &Queues,
-        cx: &mut Context,
-    ) -> Admission {
+    fn admit(&self, cx: &mut Context) -> Admission {
         let mut copies = 0;
         let mut bytes = 0;
         let mut has_entries = false;
@@ -398,7 +393,7 @@ impl Transaction {
             bytes += publish.envelope.len() * publish.route.queues.len();
             has_entries |= entries(publish.id, publish.flags, &publish.route) > 0;
         }
-        if (has_entries && Queues::is_far_over_budget(cx)) || !queues.are_catalogued(targets, cx) {
+        if has_entries && Queues::is_far_over_budget(cx) {
             return Admission::Busy;
         }
         cx.batcher.admit(bytes.div_ceil(copies), copies)

@@ -66,6 +66,9 @@ pub(super) struct Churn {
     published: u64,
     /// Whether each source exists; `None` while a request about that is unanswered.
     exists: [Option<bool>; 2],
+    /// The argument that each policy has, or `None` if it is deleted. A policy has no entry while a
+    /// request about it is unanswered.
+    policies: BTreeMap<&'static str, Option<(&'static str, i64)>>,
     /// This map and the next are keyed by sink and message number.
     undelivered: BTreeMap<(usize, u64), Rejection>,
     acknowledged: BTreeMap<(usize, u64), CommitNumber>,
@@ -91,6 +94,17 @@ impl Churn {
         self.undelivered
             .values_mut()
             .for_each(|one| one.commit = one.commit.min(kept));
+    }
+
+    /// Requires that every answered change of a policy has survived.
+    pub(super) fn check_policies(&self, stored: &[PolicyDefinition]) {
+        for (&name, &expected) in &self.policies {
+            let policy = stored.iter().find(|policy| *policy.name == *name);
+            assert_eq!(policy.is_some(), expected.is_some(), "policy {name}");
+            if let Some((policy, (key, value))) = policy.zip(expected) {
+                assert_eq!(policy.definition.get(key), Some(&Value::I64(value)));
+            }
+        }
     }
 
     pub(super) fn is_idle(&self) -> bool {
@@ -134,6 +148,9 @@ impl Churn {
         let (command, is_quiet) = command(operation, &body);
         if let Operation::Declare(source) | Operation::Delete(source) = operation {
             self.exists[source] = None;
+        }
+        if let Operation::PutPolicy(name, ..) | Operation::DeletePolicy(name) = operation {
+            self.policies.remove(name);
         }
         self.is_stalled = core.handle(self.key, &[request(1, is_quiet, command)], 0) == 0;
         if self.is_stalled {
@@ -196,7 +213,13 @@ impl Churn {
                     .filter(|one| one.source == source);
                 rejections.for_each(|one| one.commit = CommitNumber::default());
             }
-            (Operation::PutPolicy(..), EventKind::Answered(..)) => note("did", "policy"),
+            (Operation::PutPolicy(name, key, value, _), EventKind::Answered(..)) => {
+                note("did", "policy");
+                self.policies.insert(name, Some((key, value)));
+            }
+            (Operation::DeletePolicy(name), EventKind::Answered(..)) => {
+                self.policies.insert(name, None);
+            }
             (_, EventKind::Answered(..)) | (Operation::DeletePolicy(_), EventKind::Refused(..)) => {
             }
             (_, EventKind::Refused(_, error)) if error.reason.contains("disk is full") => {

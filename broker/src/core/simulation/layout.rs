@@ -1,14 +1,16 @@
-//! The simulated broker's catalog, as it is at first.
+//! The simulated broker's definitions, as they are at first.
 //!
 //! A *queue pair* is a work queue and the queue for its dead letters. A message has at most one
 //! copy in each pair.
 
 use mq_proto::amqp::{Table, Value};
 
-use crate::catalog::{BindingRow, Catalog, Change, DestinationRow};
+use crate::catalog::{BindingRow, Change, DestinationRow};
 use crate::core::Settlement;
 use crate::core::definitions::DELAY_QUEUE_PREFIX;
+use crate::core::definitions::store_label;
 use crate::definitions::{ExchangeDefinition, QueueDefinition, VhostDefinition};
+use mq_storage::{Commit, QueueId};
 
 pub(super) const DIRECT: &str = "now";
 pub(super) const DELAYED: &str = "later";
@@ -148,7 +150,8 @@ impl QueuePair {
     }
 }
 
-pub(super) fn catalog(window_ms: u64) -> Catalog {
+/// The commit that creates all definitions.
+pub(super) fn first_commit(window_ms: u64) -> Commit {
     let queue_row = |id, name: &str, arguments| {
         Change::AddQueue(id, QueueDefinition::durable("/", name, arguments))
     };
@@ -192,7 +195,12 @@ pub(super) fn catalog(window_ms: u64) -> Catalog {
     changes.extend(exchanges.map(Change::AddExchange));
     changes.extend(queues);
     changes.extend(bindings.into_iter().map(Change::AddBinding));
-    let mut catalog = Catalog::in_memory().unwrap();
-    catalog.store_at_once(&changes).unwrap();
-    catalog
+    let mut commit = Commit::new();
+    for change in changes {
+        if let Change::AddQueue(id, queue) = &change {
+            commit.create_queue(QueueId::durable(*id), &store_label("/", &queue.name));
+        }
+        commit.attach(&change.to_record().encode());
+    }
+    commit
 }

@@ -57,6 +57,7 @@ fn crashes(seed: u64) -> EventCounts {
 
 const REACHED: &[(&str, &[&str])] = &[
     ("crash", &["kill", "power cut", "in I/O", "in recovery"]),
+    ("started", &["with unreleased changes"]),
     ("undone", &["change"]),
     (
         "reached",
@@ -67,6 +68,7 @@ const REACHED: &[(&str, &[&str])] = &[
             "blocked",
             "parked",
             "slow deletion",
+            "catalog lag",
             "schedule read",
             "stale deadlines",
             "unstored wait",
@@ -98,6 +100,7 @@ const REACHED: &[(&str, &[&str])] = &[
             "redrive",
             "audit",
             "clean stop",
+            "new core",
             "delete",
             "policy",
         ],

@@ -1,10 +1,12 @@
 //! Ends the simulated broker, in each way that it can end, and starts it again.
 
+use mq_storage::Store;
 use mq_storage::simulation::pick;
 
 use super::note;
 use super::world::{Process, World};
 use crate::core::Core;
+use crate::driver::manual::Alarm;
 
 impl World {
     pub(super) fn stop_cleanly(&mut self) {
@@ -12,8 +14,19 @@ impl World {
         self.rig.die_after(None);
         self.rig.limit_free_bytes(None);
         self.process.driver.step(self.model.now, Core::stop);
-        while self.store_changes() {}
+        self.rig.catch_up(&self.process.store).unwrap();
+        self.project();
         self.process.store.close().unwrap();
+    }
+
+    /// Ends the core alone. The store stays open, and keeps every commit that was submitted.
+    fn replace_core(&mut self) {
+        note("did", "new core");
+        self.rig.die_after(None);
+        self.rig.limit_free_bytes(None);
+        self.rig.catch_up(&self.process.store).unwrap();
+        self.process.store.reset_volatile_state().unwrap();
+        self.start_core(self.process.store.clone(), self.process.alarm.clone());
     }
 
     pub(super) fn crash(&mut self) {
@@ -23,6 +36,9 @@ impl World {
         if !has_died && self.random.u8(..8) == 0 {
             self.stop_cleanly();
             return self.start_again();
+        }
+        if !has_died && self.random.u8(..6) == 0 {
+            return self.replace_core();
         }
         if !has_died && self.random.u8(..4) > 0 {
             let outcome = self.rig.write_some(&self.process.store);
@@ -57,7 +73,18 @@ impl World {
             self.rig.limit_free_bytes(None);
             self.rig.open().unwrap()
         });
-        self.process = Process::start(store, &self.catalog, &mut self.model, &mut self.random);
+        let alarm = Alarm::watch(&store);
+        self.start_core(store, alarm);
+    }
+
+    fn start_core(&mut self, store: Store, alarm: Alarm) {
+        self.process = Process::start(
+            store,
+            alarm,
+            &self.catalog,
+            &mut self.model,
+            &mut self.random,
+        );
         self.step(|_, _, _| {});
     }
 }

@@ -22,12 +22,13 @@ pub(super) struct WorkloadMix {
     pub is_damaged: bool,
     pub has_churn: bool,
     favourite: Option<QueuePair>,
-    /// This field and the next four are chances out of 8.
+    /// This field and the next five are chances out of 8.
     delays: u8,
     ttls: u8,
     ids: u8,
     transients: u8,
     acks: u8,
+    projections: u8,
     /// The scale of delays and times to live.
     span_ms: u64,
     has_one_ttl: bool,
@@ -48,6 +49,7 @@ impl WorkloadMix {
         self.favourite = random.choice(favourites.concat());
         [self.delays, self.ttls, self.ids, self.acks] =
             [(); 4].map(|()| pick(random, &[0, 2, 4, 7]));
+        self.projections = pick(random, &[0, 1, 8]);
         self.has_one_ttl = random.u8(..3) == 0;
         self.transients = pick(random, &[0, 0, 1, 4]);
         self.span_ms = pick(random, &[30, 1000, 1000, 100_000, 5 * YEAR_MS]);
@@ -164,7 +166,8 @@ impl World {
                 while self.churn() && self.random.u8(..8) > 0 {}
                 return OperationKind::Request;
             }
-            1120.. => _ = self.store_changes(),
+            1120.. if random.u8(..8) < self.mix.projections => _ = self.project(),
+            1120.. => {}
             0..440 => {
                 self.plan(index);
                 while self.act(index) && self.random.u8(..4) > 0 {}

@@ -8,13 +8,13 @@ use mq_storage::{Budget, CommitNumber, Error, LaneId, Position, Store};
 use super::client::{Action, Client, Role, USER};
 use super::layout::{self, QueuePair};
 use super::model::Model;
-use super::probe;
 use super::workload::{WorkloadMix, YEAR_MS};
+use super::{note, probe};
 use crate::catalog::Catalog;
 use crate::core::step::Tuning;
 use crate::core::{Core, Millis, ReadTask};
 use crate::definitions::Password;
-use crate::driver::manual::ManualDriver;
+use crate::driver::manual::{Alarm, ManualDriver};
 
 /// The longest time that the core waits before it tries something again.
 const BACKOFF_MS: u64 = 100;
@@ -41,6 +41,7 @@ enum ReadState {
 pub(super) struct Process {
     pub driver: ManualDriver,
     pub store: Store,
+    pub alarm: Alarm,
     pub clients: Vec<Client>,
     /// Each task has the queue pair that it redrives, if it is part of a redrive.
     read_tasks: Vec<(ReadState, Option<QueuePair>)>,
@@ -58,20 +59,23 @@ pub(super) struct World {
 impl Process {
     pub(super) fn start(
         store: Store,
+        alarm: Alarm,
         catalog: &Catalog,
         model: &mut Model,
         random: &mut Rng,
     ) -> Self {
         let kept = store.progress().unwrap().reached;
         model.restart(kept);
-        let contents = catalog.contents().unwrap();
-        for id in store.queues().iter().map(|queue| queue.id.number()) {
-            let has_row = contents.queues.contains_key(&id);
-            assert!(
-                has_row || contents.tombstones.contains(&id),
-                "queue {id} is in no catalog"
-            );
+        if store.attachment_bytes() > 0 && kept > CommitNumber::new(1) {
+            note("started", "with unreleased changes");
         }
+        let contents = catalog.verified_contents(&store);
+        let stored = store.queues().into_iter().map(|queue| queue.id.number());
+        assert!(
+            stored.eq(contents.queues.keys().copied()),
+            "the queues differ"
+        );
+        model.churn.check_policies(&contents.policies);
         let mut core =
             Core::restore_with(Tuning::SMALL, store.clone(), contents, model.now).unwrap();
         let password = Password {
@@ -82,8 +86,9 @@ impl Process {
         model.churn.restart(&mut core, kept);
         let clients = ROLES.map(|role| Client::connect(&mut core, role, random.u16(1..12)));
         Self {
-            driver: ManualDriver::new(core, &store),
+            driver: ManualDriver::new(core, alarm.clone()),
             store,
+            alarm,
             clients: clients.into(),
             read_tasks: Vec::new(),
         }
@@ -97,8 +102,12 @@ impl World {
         let mut model = Model::default();
         model.now = Millis(50 * YEAR_MS);
         model.window_ms = pick(&mut random, &[200, 3_600_000, YEAR_MS]);
-        let catalog = layout::catalog(model.window_ms);
-        let process = Process::start(rig.open().unwrap(), &catalog, &mut model, &mut random);
+        let catalog = Catalog::in_memory().unwrap();
+        let store = rig.open().unwrap();
+        store.submit(layout::first_commit(model.window_ms)).unwrap();
+        rig.catch_up(&store).unwrap();
+        let alarm = Alarm::watch(&store);
+        let process = Process::start(store, alarm, &catalog, &mut model, &mut random);
         let mut world = Self {
             mix: WorkloadMix::default(),
             random,
@@ -121,6 +130,7 @@ impl World {
             store,
             clients,
             read_tasks,
+            ..
         } = &mut self.process;
         let model = &mut self.model;
         let synced = store.progress().unwrap().synced;
@@ -153,9 +163,11 @@ impl World {
         result
     }
 
-    /// Has the catalog store one step's changes, and returns whether there were any.
-    pub(super) fn store_changes(&mut self) -> bool {
-        self.process.driver.store_changes(&mut self.catalog, 1)
+    /// Brings the catalog up to date, and returns whether there was anything to do.
+    pub(super) fn project(&mut self) -> bool {
+        self.process
+            .driver
+            .project(&self.catalog, &self.process.store)
     }
 
     /// Lets the churn make its next request, and returns whether it could.
@@ -196,11 +208,11 @@ impl World {
 
     /// Advances the core if the real driver would, and returns whether it has.
     pub(super) fn advance(&mut self) -> bool {
-        let Some(stored) = self.process.driver.poll_advance(self.model.now) else {
-            return false;
-        };
-        self.step(|core, _, _| core.advance(stored));
-        true
+        let is_due = self.process.driver.poll_advance(self.model.now);
+        if is_due {
+            self.step(|core, _, _| core.advance());
+        }
+        is_due
     }
 
     /// Runs or completes a random read task, and returns whether there was one.
@@ -266,8 +278,7 @@ impl World {
     pub(super) fn run_until_idle(&mut self) {
         for _ in 0..100_000 {
             self.rig.catch_up(&self.process.store).unwrap();
-            let mut worked =
-                self.store_changes() | self.advance() | self.run_read_task() | self.churn();
+            let mut worked = self.project() | self.advance() | self.run_read_task() | self.churn();
             for index in 0..ROLES.len() {
                 worked |= self.act(index);
             }

@@ -3,7 +3,9 @@
 
 use std::collections::VecDeque;
 
-use mq_storage::{Admission, Commit, CommitNumber, Error, LaneId, Position, Sequence, Store};
+use mq_storage::{
+    Admission, Commit, CommitNumber, Error, LaneId, Position, QueueId, Sequence, Store,
+};
 
 use crate::core::api::{ChannelKey, QueueKey};
 
@@ -44,10 +46,11 @@ pub(crate) struct Batcher {
     pub commit: Commit,
     /// The sequence of the next append. Nobody else appends to the store.
     pub next_sequence: Sequence,
+    next_transient: QueueId,
     open: BatchId,
     /// What the open batch appends.
     appended_bytes: usize,
-    /// The commits that are not known to be synced.
+    /// The commits that are not known to be applied.
     submitted: VecDeque<(BatchId, CommitNumber)>,
     /// The last of them that has appends.
     last_appended: BatchId,
@@ -56,7 +59,9 @@ pub(crate) struct Batcher {
     /// A deferred commit waits for the driver to have it written.
     has_deferred: bool,
     applied: BatchId,
-    synced: BatchId,
+    /// How many changes to the definitions have been attached, and the batch of each unapplied one.
+    attached: u64,
+    unapplied_attached: VecDeque<BatchId>,
     waiters: VecDeque<(BatchId, Waiter)>,
     failure: Option<Error>,
     /// Changes that have to be in one batch are being made.
@@ -67,6 +72,7 @@ impl Batcher {
     pub(crate) fn new(store: Store) -> Self {
         Self {
             next_sequence: store.next_sequence(),
+            next_transient: store.next_transient_queue_id(),
             store,
             commit: Commit::new(),
             open: BatchId(1),
@@ -76,7 +82,8 @@ impl Batcher {
             may_defer: false,
             has_deferred: false,
             applied: BatchId(0),
-            synced: BatchId(0),
+            attached: 0,
+            unapplied_attached: VecDeque::new(),
             waiters: VecDeque::new(),
             failure: None,
             is_atomic: false,
@@ -88,12 +95,39 @@ impl Batcher {
         self.open
     }
 
+    #[inline]
     pub(crate) fn is_applied(&self, batch: BatchId) -> bool {
         batch <= self.applied
     }
 
-    pub(crate) fn is_synced(&self, batch: BatchId) -> bool {
-        batch <= self.synced
+    /// Adds a change of the definitions to the open batch.
+    pub(super) fn attach(&mut self, change: &[u8]) {
+        self.commit.attach(change);
+        self.attached += 1;
+        self.unapplied_attached.push_back(self.open);
+    }
+
+    /// How many changes to the definitions this core has made.
+    pub(crate) fn attached(&self) -> u64 {
+        self.attached
+    }
+
+    /// How many of those are not applied yet.
+    pub(crate) fn unapplied_attached(&self) -> usize {
+        self.unapplied_attached.len()
+    }
+
+    /// Once this batch is applied, every change to the definitions so far is on disk.
+    pub(crate) fn last_attached(&self) -> BatchId {
+        self.unapplied_attached.back().copied().unwrap_or_default()
+    }
+
+    /// Its id is not the number of the core's queue, since an earlier core may have used that id.
+    pub(crate) fn create_transient_queue(&mut self) -> QueueId {
+        let id = self.next_transient;
+        self.next_transient = QueueId::transient(id.number() + 1);
+        self.commit.create_queue(id, "");
+        id
     }
 
     /// Has a batch written now, which might otherwise wait for a group commit.
@@ -210,16 +244,12 @@ impl Batcher {
             Ok(progress) => progress,
             Err(error) => return self.fail(error),
         };
-        let submitted = &mut self.submitted;
-        let applied = submitted.partition_point(|(_, number)| *number <= progress.reached);
-        if let Some(last) = applied.checked_sub(1) {
-            self.applied = submitted[last].0;
+        let is_applied = |(_, number): &mut (_, CommitNumber)| *number <= progress.reached;
+        while let Some((batch, _)) = self.submitted.pop_front_if(is_applied) {
+            self.applied = batch;
         }
-        while let Some((batch, _)) =
-            submitted.pop_front_if(|(_, number)| *number <= progress.synced)
-        {
-            self.synced = batch;
-        }
+        let attached = &mut self.unapplied_attached;
+        attached.drain(..attached.partition_point(|batch| *batch <= self.applied));
     }
 
     pub(crate) fn next_due(&mut self) -> Option<Waiter> {

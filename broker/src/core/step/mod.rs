@@ -1,7 +1,6 @@
 //! What every part of the core uses within a step.
 
 mod batcher;
-mod catalog_sync;
 mod meter;
 mod outcome;
 mod pool;
@@ -11,9 +10,8 @@ mod tuning;
 pub(crate) mod work;
 
 pub(crate) use batcher::{BatchId, Batcher, Waiter, wait_ms};
-pub(crate) use catalog_sync::AfterCatalog;
 pub(crate) use meter::{Counted, Meter};
-pub(crate) use outcome::{Gate, Outcome};
+pub(crate) use outcome::Outcome;
 pub(crate) use pool::{FREE_BYTES, Pool, Pools, Share, flush_threshold};
 pub(crate) use reader::{LaneReader, READ_RETRY_MS, Reader};
 pub(crate) use timers::{Timer, Uptime};
@@ -24,7 +22,6 @@ use mq_storage::Store;
 
 use crate::catalog::Change;
 use crate::core::api::{ConnectionKey, Millis, QueueKey};
-use catalog_sync::CatalogSync;
 use timers::Timers;
 
 /// The time, and all through which a part of the core acts on the world. Each field guards its own state.
@@ -35,13 +32,14 @@ pub(crate) struct Context {
     pub tuning: Tuning,
     pub work: Work,
     pub batcher: Batcher,
-    pub catalog: CatalogSync,
     pub timers: Timers,
     pub pools: Pools,
     pub effects: Effects,
     pub reads: Vec<reader::QueueRead>,
     /// The connections whose next request waits for the store, the catalog or a queue to catch up.
     stalled: Vec<ConnectionKey>,
+    /// This step has changed the stored definitions.
+    has_recorded: bool,
 }
 
 /// What the driver has to do after a step.
@@ -51,8 +49,6 @@ pub(crate) struct Effects {
     pub output: Vec<ConnectionKey>,
     /// These connections may go on with the requests that they were refused.
     pub input: Vec<ConnectionKey>,
-    /// To be stored together. Progress is reported to the core.
-    pub catalog: Vec<Change>,
 }
 
 impl Context {
@@ -64,12 +60,12 @@ impl Context {
             tuning,
             work: Work::new(&tuning),
             batcher: Batcher::new(store),
-            catalog: CatalogSync::default(),
             timers: Timers::default(),
             pools: Pools::default(),
             effects: Effects::default(),
             reads: Vec::new(),
             stalled: Vec::new(),
+            has_recorded: false,
         }
     }
 
@@ -77,6 +73,14 @@ impl Context {
         self.uptime = self.uptime + now.0.saturating_sub(self.now.0);
         self.now = now;
         self.work = Work::new(&self.tuning);
+        self.has_recorded = false;
+    }
+
+    /// Puts a change to the stored definitions into the open batch, and returns that batch.
+    pub(crate) fn record(&mut self, change: Change) -> BatchId {
+        self.has_recorded = true;
+        self.batcher.attach(&change.to_record().encode());
+        self.batcher.open_batch()
     }
 
     /// Makes changes to the store that have to be in one batch. Submitting a batch in between panics.

@@ -7,6 +7,8 @@ pub(crate) struct Tuning {
     pub step_work: u64,
     /// The fewest units of work that one job in a queue's turn may spend.
     pub min_slice_work: u64,
+    /// New definitions wait while the catalog lacks this many bytes of changes.
+    pub max_catalog_lag_bytes: u64,
     /// How many messages one redrive request examines.
     pub redrive_batch_messages: usize,
     /// How many keys of one map of bindings are in a hash table. Further keys go into a B-tree.
@@ -50,6 +52,7 @@ impl Default for Tuning {
         Self {
             step_work: 20_000,
             min_slice_work: 200,
+            max_catalog_lag_bytes: 4 << 20,
             redrive_batch_messages: 2048,
             max_hashed_keys: 200_000,
             memtable_bytes: 4 << 20,
@@ -75,6 +78,7 @@ impl Tuning {
     pub(crate) const SMALL: Self = Self {
         step_work: 200,
         min_slice_work: 60,
+        max_catalog_lag_bytes: 500,
         redrive_batch_messages: 5,
         max_hashed_keys: 2,
         memtable_bytes: 1500,

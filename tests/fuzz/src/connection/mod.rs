@@ -137,6 +137,7 @@ impl World {
             56 => stage.step_catalog(),
             57..61 => stage.wait(input.pick(&[1, 7, 100, 1001, 70_000, 1 << 22, 1 << 39])),
             61 | 62 => self.bystander.check(stage),
+            _ if choice % 4 == 1 => return self.restart(Stage::replace_core),
             _ if input.flag() => return self.restart(Stage::crash),
             _ => return self.restart(|stage| stage.restart(&[])),
         }

@@ -21,6 +21,9 @@ pub(crate) struct Report {
     pub status: Status,
     pub has_catalog: bool,
     pub stopped_cleanly: bool,
+    pub uncommitted_commits: u64,
+    /// In hexadecimal; `None` if the catalog is unusable.
+    pub digest: Option<String>,
     pub queues: Vec<QueueLine>,
     pub findings: Vec<FindingLine>,
     /// What to run next.
@@ -81,6 +84,8 @@ impl Report {
             status,
             has_catalog: inspection.has_catalog(),
             stopped_cleanly: inspection.stopped_cleanly(),
+            uncommitted_commits: inspection.uncommitted(),
+            digest: inspection.digest().map(|digest| format!("{digest:016x}")),
             queues: queues.into_iter().map(QueueLine::from).collect(),
             findings,
             remedy,
@@ -90,10 +95,11 @@ impl Report {
         }
     }
 
-    /// Keeps the findings, as the list of what was lost, and shows the queues as they are now.
+    /// Keeps the findings, as the list of what was lost, and shows the queues and the digest as they are now.
     pub(crate) fn note_repair(&mut self, after: &Inspection<'_>, quarantine: &Path) {
         let mut after = Self::new(after);
         self.queues = after.queues;
+        self.digest = after.digest;
         self.quarantine = Some(quarantine.display().to_string());
         self.findings.append(&mut after.findings);
         if after.status == Status::Healthy {
@@ -173,7 +179,7 @@ impl FindingLine {
             }
             Cost::Commits(count) => {
                 let cost = format!(
-                    "{count} commit(s): what they published is lost, and what they acknowledged comes back"
+                    "{count} commit(s): what they published is lost, and what they acknowledged comes back; their changes to the definitions may be undone"
                 );
                 (cost, None)
             }

@@ -30,6 +30,15 @@ pub(crate) fn write(report: &Report, out: &mut impl Write) -> io::Result<()> {
     if let Some(quarantine) = &report.quarantine {
         line(format!("The damaged bytes are saved in {quarantine}."))?;
     }
+    if report.uncommitted_commits > 0 {
+        line(format!(
+            "{} commit(s) are not known to be committed, and are not applied.",
+            report.uncommitted_commits
+        ))?;
+    }
+    if let Some(digest) = &report.digest {
+        line(format!("Digest of the queues and definitions: {digest}"))?;
+    }
     let verdict = match report.status {
         Status::Healthy if report.stopped_cleanly => "is healthy.".to_owned(),
         Status::Healthy => {

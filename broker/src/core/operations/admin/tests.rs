@@ -1,5 +1,7 @@
 //! Large administrative changes, stepped by hand: each takes many steps, and others' requests come between.
 
+use std::sync::Arc;
+
 use mq_proto::amqp::Properties;
 use mq_storage::Store;
 use mq_storage::simulation::Rig;
@@ -19,13 +21,16 @@ const MANY: usize = 3000;
 
 struct Fixture {
     core: Core,
+    rig: Rig,
     store: Store,
+    is_catalog_stuck: bool,
     connection: ConnectionKey,
 }
 
 impl Fixture {
     fn new() -> Self {
-        let store = Rig::new(fastrand::Rng::with_seed(1)).open().unwrap();
+        let rig = Rig::new(fastrand::Rng::with_seed(1));
+        let store = rig.open().unwrap();
         let contents = Contents {
             is_new: true,
             next_queue: 1,
@@ -37,7 +42,9 @@ impl Fixture {
         let connection = core.connect(Client::for_test(Dialect::Http, "a"));
         let mut fixture = Self {
             core,
+            rig,
             store,
+            is_catalog_stuck: false,
             connection,
         };
         assert!(fixture.offer(1, Command::OpenChannel { vhost: "/" }));
@@ -75,12 +82,16 @@ impl Fixture {
         ));
     }
 
-    /// Runs one task, with a catalog that keeps up. Returns false if there was none.
+    /// Runs one task, once the store has caught up. Returns false if there was none.
     fn step(&mut self) -> bool {
         self.core.set_time(Millis(1));
         self.core.finish_step();
-        self.core.cx.effects.catalog.clear();
-        self.core.advance(self.core.cx.catalog.latest());
+        self.rig.catch_up(&self.store).unwrap();
+        if !self.is_catalog_stuck {
+            self.store
+                .release_attachments(self.store.progress().unwrap().reached);
+        }
+        self.core.advance();
         let task = self.core.read_tasks.pop();
         task.map(|task| task.run(&self.store)(&mut self.core))
             .is_some()
@@ -190,6 +201,37 @@ fn an_import_and_the_deletion_of_its_vhost_take_many_steps() {
         queue_count(&fixture.core) == 0 && fixture.core.definitions.exchanges().next().is_none()
     );
     assert!(fixture.administer(create()));
+}
+
+#[test]
+fn new_definitions_wait_for_a_catalog_that_lags_far_and_deletes_do_not() {
+    let mut fixture = Fixture::new();
+    fixture.is_catalog_stuck = true;
+    fixture.start_import(json!({ "queues": many(queue) }));
+    assert!(fixture.finish(|_| 0).1.is_empty());
+    assert!((1..MANY / 5).contains(&queue_count(&fixture.core)));
+    fixture.is_catalog_stuck = false;
+    assert!(matches!(
+        fixture.finish(|_| 0).1[..],
+        [EventKind::Answered(..)]
+    ));
+
+    fixture.is_catalog_stuck = true;
+    assert!(fixture.administer(Administration::DeleteVhost("/")));
+    assert!(matches!(
+        fixture.finish(|_| 0).1[..],
+        [.., EventKind::Answered(..)]
+    ));
+    let create =
+        || Administration::PutVhost(serde_json::from_value(json!({ "name": "new" })).unwrap());
+    assert!(!fixture.administer(create()));
+
+    // A catalog whose disk is full will not catch up soon.
+    fixture.core.watch_catalog_space(Arc::new(true.into()));
+    assert!(fixture.administer(create()));
+    assert!(
+        matches!(&fixture.events()[..], [EventKind::Refused(_, error) | EventKind::ConnectionAborted(_, error)] if error.reason.contains("the disk is full"))
+    );
 }
 
 #[test]

@@ -68,6 +68,7 @@ struct Arrival {
 
 pub(crate) struct Backlog {
     key: QueueKey,
+    number: u64,
     durability: Durability,
     /// The store queue for the messages that survive a restart.
     durable: Option<QueueId>,
@@ -129,14 +130,16 @@ impl Backlog {
     pub(crate) fn new(
         key: QueueKey,
         number: u64,
+        transient: QueueId,
         durability: Durability,
         message_ttl_ms: Option<u64>,
     ) -> Self {
         Self {
             key,
+            number,
             durability,
             durable: (durability != Durability::None).then(|| QueueId::durable(number)),
-            transient: QueueId::transient(number),
+            transient,
             ready: 0,
             lanes: Vec::new(),
             message_ttl_ms,
@@ -155,9 +158,13 @@ impl Backlog {
         durable.unwrap_or(self.transient)
     }
 
-    /// The number that the queue's durable and transient store queues share.
+    /// The number of the queue's definition, and of its durable store queue.
     pub(crate) fn number(&self) -> u64 {
-        self.transient.number()
+        self.number
+    }
+
+    pub(crate) fn transient_queue(&self) -> QueueId {
+        self.transient
     }
 
     #[inline]

@@ -173,7 +173,7 @@ impl Queues {
             (message.exchange, message.routing_key) = (&origin.exchange, &origin.routing_key);
             flags.rekeyed = false;
         }
-        match self.admit(&[target], &message, cx) {
+        match cx.batcher.admit(message.envelope_bytes(), 1) {
             Admission::Open => {}
             Admission::Busy => return Ok(None),
             Admission::DiskFull => {

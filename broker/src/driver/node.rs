@@ -1,0 +1,159 @@
+//! The node: all of a broker that outlives a core.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use mq_storage::Store;
+use tokio::sync::Notify;
+
+use super::budget::Budget;
+use super::spool::Spool;
+use crate::catalog::{Catalog, Projector};
+use crate::clock::Clock;
+use crate::core::{BrokerError, Core, Role};
+use crate::definitions::Password;
+use crate::login::{GUEST, Logins};
+use crate::{Administrator, Error, Limits};
+
+thread_local! {
+    /// Set while this thread writes the log. It advances the core right afterwards, so the store
+    /// need not wake another task to do that.
+    static ADVANCES_NEXT: Cell<bool> = const { Cell::new(false) };
+}
+
+pub(crate) struct Node {
+    store: Store,
+    projector: Projector,
+    clock: Clock,
+    started: Instant,
+    limits: Limits,
+    administrator: Option<Administrator>,
+    logins: Logins,
+    budget: Arc<Budget>,
+    spool: Arc<Spool>,
+    alarm: Arc<Notify>,
+}
+
+impl Node {
+    /// Fails if the catalog does not belong to the store.
+    pub(crate) fn new(
+        store: Store,
+        catalog: Catalog,
+        limits: Limits,
+        administrator: Option<Administrator>,
+    ) -> Result<Arc<Self>, Error> {
+        let alarm = Arc::new(Notify::new());
+        let make_waker = || {
+            let alarm = alarm.clone();
+            move || alarm.notify_one()
+        };
+        let wake_for_store = make_waker();
+        store.watch(move || {
+            if !ADVANCES_NEXT.get() {
+                wake_for_store();
+            }
+        });
+        Ok(Arc::new(Self {
+            projector: Projector::start(catalog, store.clone(), make_waker())?,
+            spool: Spool::new(store.clone()).into(),
+            store,
+            clock: Clock::start(),
+            started: Instant::now(),
+            limits,
+            administrator,
+            logins: Logins::new(limits),
+            budget: Budget::new(limits.receive_bytes()).into(),
+            alarm,
+        }))
+    }
+
+    pub(crate) fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub(crate) fn projector(&self) -> &Projector {
+        &self.projector
+    }
+
+    pub(super) fn clock(&self) -> &Clock {
+        &self.clock
+    }
+
+    pub(crate) fn uptime(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    pub(crate) fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    pub(crate) fn logins(&self) -> &Logins {
+        &self.logins
+    }
+
+    pub(crate) fn budget(&self) -> &Arc<Budget> {
+        &self.budget
+    }
+
+    pub(crate) fn spool(&self) -> &Arc<Spool> {
+        &self.spool
+    }
+
+    /// Wakes the task that advances the core. The store and the catalog signal it on any progress.
+    pub(super) fn alarm(&self) -> &Notify {
+        &self.alarm
+    }
+
+    /// Builds a core from the store and the catalog. No earlier core may still exist. It blocks.
+    pub(super) fn restore_core(&self) -> Result<Core, Error> {
+        self.store.wait_until_applied()?;
+        self.store.reset_volatile_state()?;
+        let mut core = self.projector.with_catalog(|catalog| {
+            let contents = catalog.contents(&self.store)?;
+            let core = Core::restore(self.store.clone(), contents, self.clock.now());
+            core.map_err(|error| catalog.unusable(error.reason))
+        })?;
+        core.set_limits(self.limits);
+        core.limit_transactions(self.budget.part_limit());
+        core.watch_catalog_space(self.projector.shortage());
+        add_first_user(&mut core, self.administrator.as_ref())
+            .map_err(|error| Error::Config(error.reason.into()))?;
+        Ok(core)
+    }
+
+    /// Writes the pending commits on this thread, and raises no alarm for them. It blocks.
+    pub(super) fn write_pending(&self) {
+        ADVANCES_NEXT.set(true);
+        // The core learns of a failure when it is advanced.
+        _ = self.store.wait_until_applied();
+        ADVANCES_NEXT.set(false);
+    }
+
+    /// Brings the catalog up to date, and closes it and the store. It blocks.
+    pub(crate) fn close(&self) -> Result<(), Error> {
+        // Closing the store reports any failure of this.
+        _ = self.store.wait_until_applied();
+        let catalog = self.projector.close();
+        self.store.close()?;
+        catalog
+    }
+}
+
+fn add_first_user(
+    core: &mut Core,
+    administrator: Option<&Administrator>,
+) -> Result<(), BrokerError> {
+    let is_administered = core
+        .users()
+        .any(|user| *user.name != *GUEST && Role::Administrator.is_held_by(user));
+    match administrator {
+        Some(Administrator { name, password }) if !is_administered => {
+            core.add_administrator(name, Password::new(password.as_bytes()))
+        }
+        None if core.users().next().is_none() => {
+            core.add_administrator(GUEST, Password::public(GUEST.as_bytes()))
+        }
+        _ => Ok(()),
+    }
+}
