@@ -79,8 +79,7 @@ impl Catalog {
 
     /// The definitions after those of the attachments that the catalog lacks. It writes nothing.
     pub(crate) fn contents_with(&self, attachments: &[Attachment]) -> Result<Contents, Error> {
-        let changes = self.unapplied(attachments)?;
-        let transaction = self.begin(&changes);
+        let transaction = self.begin(self.unapplied(attachments)?);
         let contents = transaction.and_then(|transaction| Contents::read(&transaction));
         contents.map_err(|error| self.read_error(&error))
     }
@@ -88,9 +87,9 @@ impl Catalog {
     /// Stores the changes of all applied commits, and releases their attachments. Returns false if the
     /// disk is too full for that.
     pub(crate) fn project(&self, store: &Store) -> Result<bool, Error> {
-        let changes = self.unapplied(&store.attachments(self.applied()?))?;
-        let committed = self.begin(&changes).and_then(Transaction::commit);
-        let is_committed = self.unless_full(committed)?;
+        let attachments = store.attachments(self.applied()?);
+        let transaction = self.begin(self.unapplied(&attachments)?);
+        let is_committed = self.unless_full(transaction.and_then(Transaction::commit))?;
         // This also follows a failed commit, since it gives back the space of SQLite's log.
         let is_durable = self.unless_full(self.checkpoint())?;
         if is_durable {
@@ -103,20 +102,21 @@ impl Catalog {
         applied(&self.connection).map_err(|error| self.read_error(&error))
     }
 
-    fn unapplied(&self, attachments: &[Attachment]) -> Result<Vec<Changes>, Error> {
+    /// Those of the attachments that the catalog lacks. Fails if any is in an unknown format.
+    fn unapplied<'a>(&self, attachments: &'a [Attachment]) -> Result<&'a [Attachment], Error> {
         let applied = self.applied()?;
-        let newer = attachments.iter().filter(|one| one.commit > applied);
-        newer
-            .map(|one| Ok((one.commit, records_of(one)?)))
-            .collect()
+        let newer = &attachments[attachments.partition_point(|one| one.commit <= applied)..];
+        newer.iter().try_for_each(|one| records_of(one).map(drop))?;
+        Ok(newer)
     }
 
     /// Starts a transaction that holds the changes. Its pages stay in memory until it is committed.
-    fn begin(&self, changes: &[Changes]) -> rusqlite::Result<Transaction<'_>> {
+    fn begin(&self, unapplied: &[Attachment]) -> rusqlite::Result<Transaction<'_>> {
         let transaction = self.connection.unchecked_transaction()?;
         migration::convert(&transaction)?;
-        for (commit, records) in changes {
-            for record in records {
+        for Attachment { commit, bytes, .. } in unapplied {
+            // Records take many times the memory of their encoding, so they are decoded again here.
+            for record in Record::decode_all(bytes).into_iter().flatten() {
                 match record.apply(&transaction) {
                     Err(error) if is_rejection(&error) && self.skips_rejected => {
                         tracing::error!(commit = commit.get(), change = ?record.kind, %error, "skipping a change that the catalog rejects");
@@ -125,8 +125,8 @@ impl Catalog {
                 }
             }
         }
-        if let Some(&(last, _)) = changes.last() {
-            set_applied(&transaction, last)?;
+        if let Some(last) = unapplied.last() {
+            set_applied(&transaction, last.commit)?;
         }
         Ok(transaction)
     }
@@ -160,6 +160,3 @@ impl Catalog {
         }
     }
 }
-
-/// A commit, and the changes that it carries.
-type Changes = (CommitNumber, Vec<Record>);

@@ -46,6 +46,9 @@ impl Core {
         requests: &[Request<'_>],
         bytes: usize,
     ) -> usize {
+        if self.failure().is_some() {
+            return 0;
+        }
         self.cx.batcher.commit.expect_bytes(bytes);
         if let Some(queue) = self.sessions.take_checked_by(key) {
             self.queues.prefetch_ids(queue, ids_in(requests), &self.cx);

@@ -88,7 +88,7 @@ impl Core {
 
     /// Has a queue do all that it has to, within its share of the step's work.
     pub(super) fn take_turn(&mut self, key: QueueKey) {
-        let Some(queue) = self.queues.get(key) else {
+        let Some(queue) = self.queues.get(key).filter(|_| self.failure().is_none()) else {
             return;
         };
         self.cx.batcher.submit_appends();
@@ -137,7 +137,8 @@ impl Core {
         &mut self.read_tasks
     }
 
-    /// Why the store has stopped. From then on nothing is confirmed.
+    /// Why the store has stopped, or is closed to this core. From then on no request is taken, no queue
+    /// has a turn, and nothing is submitted.
     pub(crate) fn failure(&self) -> Option<&mq_storage::Error> {
         self.cx.batcher.failure()
     }
