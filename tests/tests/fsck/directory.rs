@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
 use lapin::ExchangeKind;
-use mq_tests::{Broker, Signal};
+use mq_tests::{Broker, Signal, eventually};
 use serde_json::Value;
 
 /// A stopped broker. `jobs` holds `job-3` to `job-9`, and is bound to `news`; `idle` is empty.
@@ -14,6 +14,10 @@ pub(crate) async fn left_by(signal: Signal) -> Broker {
     client.exchange("news", ExchangeKind::Fanout).await;
     client.bound_queue("jobs", "news", "").await;
     client.queue("idle").await;
+    let catalog = broker.data_dir().join("catalog.sqlite");
+    let is_projected =
+        async || String::from_utf8_lossy(&fs::read(&catalog).unwrap()).contains("idle");
+    eventually("the catalog has every definition", is_projected).await;
     client.publish("news", "", jobs(0..10)).await;
     if signal != Signal::KILL {
         // Moves all ten to a file.
