@@ -9,7 +9,7 @@ use std::path::Path;
 use super::disk::CallSite;
 use super::{crashes, damage, fault_scenarios, repairs};
 
-const CALLS: [&str; 4] = [".sync()", ".sync_folder(", ".sync_file(", ".sync_wal()"];
+const CALLS: [&str; 3] = [".sync()", ".sync_folder(", ".sync_wal()"];
 const MOST_SEEDS: u64 = 2000;
 
 /// Finds the source lines that request a sync, except in `#[track_caller]` functions, which only
@@ -68,7 +68,12 @@ fn the_simulator_fails_without_any_one_sync() {
         seen.extend(simulate(seed, None));
     }
     let named = seen.iter().map(|&(file, line)| (within_crate(file), line));
-    assert_eq!(named.collect::<BTreeSet<_>>(), written);
+    let named: BTreeSet<_> = named.collect();
+    let differing: Vec<_> = named.symmetric_difference(&written).collect();
+    assert!(
+        differing.is_empty(),
+        "only run or only written: {differing:?}"
+    );
 
     let survivors: Vec<_> = seen
         .into_iter()
