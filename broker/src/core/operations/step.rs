@@ -1,7 +1,6 @@
 //! The frame of a step: the time, progress on disk, timers, the queues' turns, and the effects.
 
 use super::{Core, ReadTask};
-use crate::catalog::ChangeNumber;
 use crate::core::api::{ConnectionKey, Millis, QueueKey};
 use crate::core::step::{Effects, Timer, Waiter, work};
 
@@ -20,10 +19,9 @@ impl Core {
 
     /// Called when the store or the catalog has got further, and at the
     /// [next deadline](Self::next_deadline).
-    pub(crate) fn advance(&mut self, catalog: ChangeNumber) {
-        self.cx.follow_catalog(catalog);
-        self.schedule_job();
+    pub(crate) fn advance(&mut self) {
         self.cx.batcher.catch_up();
+        self.schedule_job();
         while let Some(waiter) = self.cx.batcher.next_due() {
             match waiter {
                 Waiter::Confirms(channel) => self.sessions.release_confirms(channel, &mut self.cx),
@@ -90,7 +88,7 @@ impl Core {
 
     /// Has a queue do all that it has to, within its share of the step's work.
     pub(super) fn take_turn(&mut self, key: QueueKey) {
-        let Some(queue) = self.queues.get(key) else {
+        let Some(queue) = self.queues.get(key).filter(|_| self.failure().is_none()) else {
             return;
         };
         self.cx.batcher.submit_appends();
@@ -139,7 +137,8 @@ impl Core {
         &mut self.read_tasks
     }
 
-    /// Why the store has stopped. From then on nothing is confirmed.
+    /// Why the store has stopped, or is closed to this core. From then on no request is taken, no queue
+    /// has a turn, and nothing is submitted.
     pub(crate) fn failure(&self) -> Option<&mq_storage::Error> {
         self.cx.batcher.failure()
     }
