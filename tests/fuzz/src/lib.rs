@@ -16,7 +16,7 @@ use mq_storage::simulation::EventCounts;
 pub use amqp::amqp;
 pub use connection::{connection, records};
 pub use native::native;
-pub use store::{manifest, segment, wal};
+pub use store::{batch, manifest, segment, snapshot, wal};
 
 thread_local! {
     static TALLY: RefCell<EventCounts> = RefCell::default();

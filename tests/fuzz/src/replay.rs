@@ -104,9 +104,13 @@ targets! {
         "delivered message", "request", "headers", "refused message", "bad publish", "received delivery",
         "refused delivery",
     ];
-    wal: (40, 49), <[u8]>::to_vec, &["repaired", "opened", "sound", "refused"];
-    segment: (40, 49), <[u8]>::to_vec, &["repaired", "opened", "sound", "damaged record"];
-    manifest: (40, 49), <[u8]>::to_vec, &["repaired", "opened", "sound", "refused", "damaged record"];
+    wal: (120, 50), <[u8]>::to_vec, &["repaired", "opened", "sound", "refused", "opened a replica"];
+    segment: (40, 50), <[u8]>::to_vec, &["repaired", "opened", "sound", "damaged record"];
+    manifest: (120, 50), <[u8]>::to_vec, &[
+        "repaired", "opened", "sound", "refused", "damaged record", "opened a replica",
+    ];
+    batch: (40, 48), <[u8]>::to_vec, &["applied", "malformed", "diverged"];
+    snapshot: (40, 48), <[u8]>::to_vec, &["installed", "refused"];
     connection: (80, 2000), <[u8]>::to_vec, &[
         "basic.deliver", "basic.get-ok", "basic.return", "tx.select-ok", "channel.close",
         "connection.close", "mq.v1.Deliver", "mq.v1.PullOk", "mq.v1.BrowseOk", "mq.v1.RedriveOk",

@@ -6,6 +6,17 @@ use std::ops::Range;
 /// The contents of each file, with its path within the store's directory.
 pub(super) type Files = Vec<(String, Vec<u8>)>;
 
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum Format {
+    One,
+    #[default]
+    Two,
+    /// Format 2 with a vote, a retained file, a truncated commit and one that is not committed.
+    Replica,
+}
+
+pub(super) const FORMATS: [Format; 3] = [Format::One, Format::Two, Format::Replica];
+
 pub(super) const BLOCK_BYTES: usize = 4096;
 
 /// The queues of the manifest. The log drops the second, and creates a third.
@@ -54,9 +65,14 @@ pub(super) const LANES: [Lane; 3] = [
 pub(super) const GARBAGE_FILE: u64 = 4;
 
 pub(super) const FIRST_COMMIT: u64 = 10;
+/// A replica has truncated this commit from the first log file, and has it again in the second.
+pub(super) const TRUNCATED_COMMIT: u64 = 13;
+pub(super) const TERM: u64 = 2;
 pub(super) const FIRST_SEQUENCE: u64 = 100_000;
 
 pub(super) const LOG_FILES: [u64; 3] = [0, 1, 2];
+/// Holds the commit before `FIRST_COMMIT`.
+pub(super) const RETAINED_FILE: u64 = 3;
 pub(super) const LOG_FILE_BYTES: usize = 4 * BLOCK_BYTES;
 
 pub(super) fn salt(file: u64) -> u64 {

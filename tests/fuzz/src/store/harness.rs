@@ -10,9 +10,10 @@ use mq_storage::{Budget, Commit, Error, LaneId, Position, Record, Store};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::fixture::Files;
+use super::replica::{self, Replica};
 use crate::reached;
 
-type Records = BTreeMap<(LaneId, Position), Bytes>;
+pub(super) type Records = BTreeMap<(LaneId, Position), Bytes>;
 
 /// No target's directory holds this many records, so no lane needs this many reads.
 const MAX_READS: usize = 10_000;
@@ -36,6 +37,7 @@ fn start(files: &Files, is_truthful: bool) -> Option<Records> {
             );
             return None;
         }
+        Err(Error::Replication(_)) => return replica::start(files),
         Err(error) => panic!("cannot open: {error}"),
     };
     reached("opened");
@@ -177,11 +179,28 @@ fn repair(files: &Files, served: Option<Records>, is_truthful: bool) {
         left = check(&closed).expect("a repaired store can be checked");
     }
     assert!(left.findings().is_empty(), "still damaged: {left:?}");
-    let store = rig.open().expect("a repaired store opens");
-    let (records, damaged) = read_all(&store);
+    let (records, damaged) = reopen(&rig).expect("a repaired store opens");
     assert_eq!(damaged, 0);
     same_records(&records, &promised);
-    rig.kill(store);
+}
+
+/// Opens the rig's store, or a copy of it if it is a replica, and calls [`read_all`].
+pub(super) fn reopen(rig: &Rig) -> mq_storage::Result<(Records, usize)> {
+    match rig.open() {
+        Err(Error::Replication(_)) => {
+            let files = rig.files().into_iter().map(|(path, bytes)| {
+                let (_, name) = path.split_once("/store/").expect("it is the store's file");
+                (name.to_owned(), bytes)
+            });
+            Ok(read_all(&Replica::with_files(&files.collect())?.store))
+        }
+        opened => {
+            let store = opened?;
+            let served = read_all(&store);
+            rig.kill(store);
+            Ok(served)
+        }
+    }
 }
 
 fn same_records(served: &Records, promised: &Records) {

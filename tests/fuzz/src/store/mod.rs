@@ -1,14 +1,17 @@
-//! The store's files. Each target changes one kind, under valid checksums, and leaves the others valid.
+//! The store's files, and what a replica gets from its leader. Each target changes one kind, under
+//! valid checksums, and leaves the others valid.
 
 mod fixture;
 mod harness;
 mod log;
 mod manifest;
 mod mutator;
+mod replica;
 mod segment;
 
 use crate::allocation;
-use fixture::Files;
+use crate::input::Input;
+use fixture::{FORMATS, Files, Format};
 use mutator::Mutator;
 
 /// The files are a quarter of a megabyte, and the simulated disk keeps several copies.
@@ -37,31 +40,55 @@ pub fn manifest(input: &[u8]) {
     run(Kind::Manifest, input);
 }
 
-/// The first byte says whether the manifest is missing and the store stopped cleanly. The other
-/// bytes are mutations.
+/// Fuzzes the encoding of a batch, through a replica that appends and commits it.
+pub fn batch(input: &[u8]) {
+    let batch = log::batch(&mut Mutator::new(Format::Two, input, log::batch));
+    let (files, _) = files(Kind::Log, Format::Two, 0, &[]);
+    allocation::within(MAX_MEMORY_BYTES, || replica::append(&files, batch));
+}
+
+/// Fuzzes an exported snapshot, through a replica that receives and installs it.
+pub fn snapshot(input: &[u8]) {
+    let snapshot = export(&mut Mutator::new(Format::Two, input, export));
+    allocation::within(MAX_MEMORY_BYTES, || replica::install(&snapshot));
+}
+
+fn export(mutator: &mut Mutator<'_>) -> Vec<u8> {
+    let mut out = Vec::new();
+    let manifest = manifest::encode(mutator, &[]);
+    mutator.put(&mut out, 4, manifest.len() as u64);
+    out.extend(manifest);
+    let files = segment::write(mutator).into_iter();
+    let segments = files.filter(|(name, _)| name.ends_with(".seg"));
+    out.extend(segments.flat_map(|(_, bytes)| bytes));
+    out
+}
+
+/// The first byte chooses the format. The second says whether the manifest is missing and the store
+/// stopped cleanly. The other bytes are mutations.
 fn run(fuzzed: Kind, input: &[u8]) {
-    let (&state, mutations) = input.split_first().unwrap_or((&0, &[]));
-    let (files, is_truthful) = files(fuzzed, state, mutations);
+    let mut input = Input(input);
+    let format = input.pick(&FORMATS);
+    let state = input.byte();
+    let (files, is_truthful) = files(fuzzed, format, state, input.0);
     allocation::within(MAX_MEMORY_BYTES, || harness::run(&files, is_truthful));
 }
 
 /// Returns the files, and whether they state the location of each record correctly.
-fn files(fuzzed: Kind, state: u8, mutations: &[u8]) -> (Files, bool) {
+fn files(fuzzed: Kind, format: Format, state: u8, mutations: &[u8]) -> (Files, bool) {
     let mut is_truthful = true;
     let mut write = |kind, write: fn(&mut Mutator<'_>) -> Files| {
-        let mut mutator = if kind == fuzzed {
-            Mutator::new(mutations, write)
-        } else {
-            Mutator::default()
-        };
+        let mutations = if kind == fuzzed { mutations } else { &[] };
+        let mut mutator = Mutator::new(format, mutations, write);
         let files = write(&mut mutator);
         is_truthful &= !mutator.misleads();
         files
     };
     let mut files = write(Kind::Log, log::write);
     files.extend(write(Kind::Segment, segment::write));
-    if state % 4 != 3 || fuzzed == Kind::Manifest {
-        files.extend(write(Kind::Manifest, manifest::write));
+    files.extend(write(Kind::Manifest, manifest::write));
+    if state % 4 == 3 && fuzzed != Kind::Manifest {
+        files.retain(|(name, _)| !name.starts_with("manifest"));
     }
     if state / 4 % 4 == 3 {
         files.push(("stopped".to_owned(), Vec::new()));
@@ -77,12 +104,24 @@ mod tests {
 
     #[test]
     fn files_written_from_the_documented_format_make_a_healthy_store() {
-        let rig = Rig::with_files(&files(Kind::Log, 0, &[]).0);
+        FORMATS.into_iter().for_each(assert_healthy);
+    }
+
+    fn assert_healthy(format: Format) {
+        let rig = Rig::with_files(&files(Kind::Log, format, 0, &[]).0);
         let closed = rig.lock().unwrap();
         let checked = closed.check(&()).unwrap();
-        assert!(checked.findings().is_empty(), "{checked:?}");
+        assert!(checked.findings().is_empty(), "{format:?}: {checked:?}");
+        assert_eq!(checked.uncommitted(), u64::from(format == Format::Replica));
+        let attached = checked.attachments().iter().map(|one| one.commit.get());
+        let expected: &[u64] = if format == Format::One {
+            &[]
+        } else {
+            &[6, 8, 11]
+        };
+        assert_eq!(Vec::from_iter(attached), expected);
 
-        let (records, damaged) = harness::read_all(&rig.open().unwrap());
+        let (records, damaged) = harness::reopen(&rig).unwrap();
         let places = records.iter().map(|((lane, position), payload)| {
             assert_eq!(*payload, fixture::payload(position.0));
             (lane.queue.number(), lane.number, position.0)

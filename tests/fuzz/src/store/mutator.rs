@@ -9,6 +9,7 @@ use std::ops::Range;
 
 use bytes::BufMut;
 
+use super::fixture::Format;
 use crate::input::{Input, Splice};
 
 /// Each mutation takes this many input bytes, so that the fuzzer can change one without shifting
@@ -20,6 +21,7 @@ const NEARLY_SPENT: Range<u64> = (1 << 62) - (1 << 34)..1 << 62;
 
 #[derive(Default)]
 pub(super) struct Mutator<'a> {
+    pub format: Format,
     /// Each mutation, with the number of its field.
     mutations: Vec<(usize, &'a [u8])>,
     /// How many fields have been written.
@@ -30,8 +32,15 @@ pub(super) struct Mutator<'a> {
 
 impl<'a> Mutator<'a> {
     /// Makes a mutator for the output of `write`, which is run once to count its fields.
-    pub(super) fn new<T>(input: &'a [u8], write: impl FnOnce(&mut Self) -> T) -> Self {
-        let mut unmutated = Self::default();
+    pub(super) fn new<T>(
+        format: Format,
+        input: &'a [u8],
+        write: impl FnOnce(&mut Self) -> T,
+    ) -> Self {
+        let mut unmutated = Self {
+            format,
+            ..Self::default()
+        };
         write(&mut unmutated);
         let mutations = input.chunks(MUTATION_BYTES).map(|mutation| {
             let mut mutation = Input(mutation);
@@ -41,6 +50,7 @@ impl<'a> Mutator<'a> {
             )
         });
         Self {
+            format,
             mutations: mutations.collect(),
             ..Self::default()
         }
@@ -141,7 +151,8 @@ impl<'a> Mutator<'a> {
     pub(super) fn envelope(&mut self, magic: &[u8; 8], body: Vec<u8>) -> Vec<u8> {
         let mut out = magic.to_vec();
         let body = self.bytes(body);
-        self.put(&mut out, 4, mq_storage::FORMAT_VERSION.into());
+        let version = if self.format == Format::One { 1 } else { 2 };
+        self.put(&mut out, 4, version);
         self.put(&mut out, 4, body.len() as u64);
         out.extend(body);
         out.put_u32_le(crc32fast::hash(&out));
