@@ -88,7 +88,6 @@ impl Broker {
         // runtime.
         let mut driver_tasks = JoinSet::new();
         driver_tasks.spawn(driver.clone().run());
-        driver_tasks.spawn(driver.clone().run_gatherer());
         driver_tasks.spawn(driver.clone().follow_wall_clock());
         let mut outcome = tokio::select! {
             biased;

@@ -2,7 +2,7 @@
 
 use mq_proto::amqp::{ContentHeader, Frame, FrameKind, Properties, ReplyCode};
 
-use crate::core::{BrokerError, Envelope, Message, check_message_size};
+use crate::core::{BrokerError, Envelope, Message, PartialEnvelope, check_message_size};
 
 /// The exchange and routing key of a `basic.publish`.
 #[derive(Clone, Copy)]
@@ -44,15 +44,13 @@ pub(super) enum Partial {
         routing_key: Vec<u8>,
     },
     AwaitsBody {
-        envelope: Envelope,
+        envelope: PartialEnvelope,
         missing: u64,
     },
     /// The publish has the `immediate` flag. It is refused once its header says how much to skip.
     Immediate,
     /// The publish has been refused, and its remaining frames are skipped.
-    Refused {
-        missing: u64,
-    },
+    Refused { missing: u64 },
 }
 
 pub(super) enum Progress {
@@ -101,7 +99,7 @@ impl Partial {
                     check_message_size(size, max_size).map(|()| (message, size))
                 });
                 match checked {
-                    Ok((message, missing)) => (Envelope::new(&message), missing),
+                    Ok((message, missing)) => (PartialEnvelope::new(&message), missing),
                     Err(error) => return refuse_header(error),
                 }
             }
@@ -141,7 +139,7 @@ impl Partial {
             }
         };
         Ok(if missing == 0 {
-            Progress::Complete(envelope)
+            Progress::Complete(envelope.finish())
         } else {
             Progress::Incomplete(Self::AwaitsBody { envelope, missing })
         })

@@ -299,7 +299,11 @@ impl<'a> Pass<'a> {
             }
             Progress::Complete(envelope) => {
                 let feedback = self.note_publish(channel, mandatory);
-                self.push(channel, Command::PublishEnvelope(envelope, feedback), true);
+                self.push(
+                    channel,
+                    Command::PublishEnvelope(envelope.into(), feedback),
+                    true,
+                );
                 return Ok(true);
             }
             Progress::Skipped => return Ok(true),

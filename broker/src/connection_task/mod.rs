@@ -31,7 +31,7 @@ pub(crate) use socket::{LINGER, PendingConnection, Socket};
 use crate::core::{BrokerError, Client, Command, Request, Token};
 use crate::driver::{ConnectionHandle, Driver};
 use reader::Reader;
-use submitter::Submitter;
+use submitter::submit;
 use writer::{Ending, Writer};
 
 /// How long the outstanding answers may take, once the client has shut down its sending side.
@@ -115,6 +115,6 @@ async fn end_quietly(connection: &ConnectionHandle) -> io::Result<()> {
         quiet: true,
         command: Command::Abort(BrokerError::new(ReplyCode::Success, "")),
     };
-    Submitter::default().submit(connection, &[request], 0).await;
+    submit(connection, &[request], 0).await;
     Ok(())
 }

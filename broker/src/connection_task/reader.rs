@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::codec::{Decoded, Decoder};
 use super::heartbeat::{IDLE, silence_limit};
-use super::submitter::Submitter;
+use super::submitter::submit;
 use crate::core::{Command, Token};
 use crate::driver::{ConnectionHandle, Usage};
 
@@ -65,7 +65,6 @@ impl<S: AsyncRead + Unpin> Reader<S> {
         let driver = connection.driver();
         let mut share = driver.node().budget().share();
         let mut decoded = driver.node().budget().charge(Usage::Incoming);
-        let mut submitter = Submitter::default();
         // While the connection overcommits: when it last made progress, and the bytes that it held
         // then.
         let mut progress = None::<(Instant, usize)>;
@@ -82,7 +81,7 @@ impl<S: AsyncRead + Unpin> Reader<S> {
             let started = progress.map(|_| Instant::now());
             tokio::select! {
                 biased;
-                () = submitter.submit(connection, &requests, bytes) => {}
+                () = submit(connection, &requests, bytes) => {}
                 error = output_stalled(connection), if share.may_overcommit() => return Err(error),
             }
             if let Some(((since, _), started)) = progress.as_mut().zip(started) {

@@ -8,7 +8,6 @@
 //! too.
 
 mod budget;
-mod gather;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) mod manual;
 mod node;
@@ -24,14 +23,13 @@ use parking_lot::Mutex;
 use slotmap::SecondaryMap;
 use tokio::sync::futures::Notified;
 use tokio::sync::{Notify, watch};
-use tokio::task::{block_in_place, yield_now};
+use tokio::task::yield_now;
 
 use crate::Error;
 use crate::clock::{self, StepDetector};
 use crate::core::{BrokerError, Client, ConnectionKey, Core, Millis, ReadTask};
 use crate::definitions::UserDefinition;
 pub(crate) use budget::{Charge, Usage};
-use gather::{Gatherer, GroupWriter};
 pub(crate) use node::Node;
 use read_pool::ReadPool;
 pub(crate) use spool::Extent;
@@ -44,7 +42,6 @@ const FREE_EVENT_BYTES: usize = 1 << 20;
 pub(crate) struct Driver {
     inner: Mutex<Inner>,
     node: Arc<Node>,
-    gatherer: Gatherer,
     stopping: Notify,
     /// Its sender belongs to the read pool, and is dropped with it.
     dropped: watch::Receiver<()>,
@@ -62,8 +59,6 @@ struct Inner {
     /// The memory of the events that connections have yet to take. A connection counts the events
     /// that it has taken by itself.
     events: Charge,
-    /// How many steps have run.
-    steps: u64,
 }
 
 /// Wakes the two halves of a connection's task.
@@ -123,7 +118,6 @@ impl Driver {
             deadline: None,
             transactions: budget.charge(Usage::Incoming),
             events: budget.charge(Usage::Output),
-            steps: 0,
         });
         let (alive, dropped) = watch::channel(());
         let driver = Arc::new_cyclic(|driver: &Weak<Self>| {
@@ -137,7 +131,6 @@ impl Driver {
                 inner,
                 read_pool: ReadPool::new(node.store().clone(), budget, complete),
                 node,
-                gatherer: Gatherer::default(),
                 stopping: Notify::new(),
                 dropped,
             }
@@ -195,7 +188,6 @@ impl Driver {
     ) -> U {
         let mut guard = self.inner.lock();
         let inner = &mut *guard;
-        inner.steps += 1;
         let mut host = TokioHost {
             driver: self,
             signals: &inner.signals,
@@ -215,23 +207,6 @@ impl Driver {
                 result
             },
         )
-    }
-
-    /// A step has deferred a commit, which is to share a sync with the commits that follow at once.
-    pub(crate) fn gather_commit(&self) {
-        self.gatherer.add_commit();
-    }
-
-    /// Writes the commits of [`gather_commit`](Self::gather_commit). It blocks, and so needs
-    /// a task of its own. It never returns.
-    pub(crate) async fn run_gatherer(self: Arc<Self>) -> Error {
-        loop {
-            let count_steps = || self.inner.lock().steps;
-            match self.gatherer.next_group(count_steps).await {
-                GroupWriter::ThisThread => block_in_place(|| self.write_pending()),
-                GroupWriter::StoreThread => self.node.store().request_wal_flush(),
-            }
-        }
     }
 
     /// Writes the pending commits on this thread, and then advances the core. It blocks.

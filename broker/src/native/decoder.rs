@@ -13,7 +13,9 @@ use mq_proto::native::{
 use super::commands;
 use super::tokens::{Origin, Tokens};
 use crate::connection_task::{self, Decoded};
-use crate::core::{BrokerError, Command, ConsumeMode, Feedback, Message, Request, Token};
+use crate::core::{
+    BrokerError, Command, ConsumeMode, Envelope, Feedback, Message, Request, SHARED_BYTES, Token,
+};
 
 /// Scratch space that a burst has grown beyond this many items is not kept.
 const KEPT_ITEMS: usize = 256 << 10;
@@ -30,6 +32,8 @@ pub(crate) struct Decoder {
     properties: Vec<u8>,
     /// The length of each property list.
     property_lens: Vec<u32>,
+    /// The size of this pass's large messages.
+    copied_bytes: usize,
     /// This pass's other frames, each with the index of its request.
     frames: Vec<(usize, native::Request)>,
     /// After a fault in the framing, nothing more can be understood.
@@ -65,10 +69,10 @@ impl connection_task::Decoder for Decoder {
         let consumed = input.len() - if self.broken { 0 } else { rest.len() };
         self.fill_in(&mut requests);
         Decoded {
-            bytes: consumed + requests.len() * STORED_EXTRA_BYTES,
+            bytes: consumed.saturating_sub(self.copied_bytes) + requests.len() * STORED_EXTRA_BYTES,
             requests,
             consumed,
-            scratch_bytes: self.properties.len(),
+            scratch_bytes: self.properties.len() + self.copied_bytes,
             finished: false,
         }
     }
@@ -78,6 +82,7 @@ impl connection_task::Decoder for Decoder {
         self.properties.shrink_to(KEPT_ITEMS);
         self.property_lens.clear();
         self.property_lens.shrink_to(KEPT_ITEMS / size_of::<u32>());
+        self.copied_bytes = 0;
         self.frames = Vec::new();
     }
 }
@@ -143,6 +148,16 @@ impl Decoder {
         publish.each_message(|bytes| {
             let start = self.properties.len();
             let command = match native::to_amqp(bytes, &mut self.properties) {
+                // Copied here, so that the core can share it and copies nothing under its lock.
+                Ok(message) if message.body.len() >= SHARED_BYTES => {
+                    let envelope = Envelope::new(&Message {
+                        properties: &self.properties[start..],
+                        ..without_properties(publish.exchange, &message)
+                    });
+                    self.properties.truncate(start);
+                    self.copied_bytes += envelope.len();
+                    Command::PublishEnvelope(envelope.into(), FEEDBACK)
+                }
                 Ok(message) => {
                     let len = self.properties.len() - start;
                     self.property_lens.push(len as u32);
@@ -194,6 +209,7 @@ fn without_properties<'a>(exchange: &'a str, message: &MessageRef<'a>) -> Messag
         properties: &[],
         body: message.body,
         delay_ms: message.delay_ms,
+        source: None,
         persistent: matches!(message.delivery_mode, None | Some(2)),
         consume_mode: match message.mechanism {
             native::Mechanism::Both => ConsumeMode::Both,

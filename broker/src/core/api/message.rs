@@ -8,7 +8,7 @@
 //! Integers are little-endian. Properties stay in AMQP's encoding, whatever the publisher's
 //! protocol, so that a typical message is delivered without being parsed.
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use mq_proto::amqp::{Properties, RawTable, Table, Value};
 
 use crate::core::api::Millis;
@@ -20,6 +20,9 @@ pub(crate) const MAX_BODY_BYTES: u64 = mq_proto::native::MAX_MESSAGE_BYTES as u6
 pub(crate) const OVERHEAD_BYTES: usize = 64;
 
 const HEADER_BYTES: usize = 15;
+
+/// The store keeps an [`Envelope`] of at least this size, instead of copying it.
+pub(crate) const SHARED_BYTES: usize = 128 << 10;
 
 /// The envelope's flags. Bits 0 and 1 hold the consume mode.
 const PERSISTENT: u8 = 1 << 2;
@@ -64,6 +67,8 @@ pub(crate) struct Message<'a> {
     pub consume_mode: ConsumeMode,
     /// The delay that the publisher asked for. It is not part of the envelope.
     pub delay_ms: u64,
+    /// The large [`Envelope`] that the message was parsed from, if any.
+    pub source: Option<&'a Bytes>,
 }
 
 /// What a queue needs to know about a message's properties, so that it need not parse them.
@@ -106,7 +111,7 @@ impl<'a> Message<'a> {
                 body: rest,
                 persistent: flags & PERSISTENT != 0,
                 consume_mode: ConsumeMode::from_bits(flags),
-                delay_ms: 0,
+                ..Self::default()
             })
         };
         parse().unwrap_or(Self {
@@ -149,9 +154,31 @@ impl<'a> Message<'a> {
         ])
     }
 
+    /// The message's source, if that is exactly the envelope that it would be given.
+    #[inline]
+    pub(crate) fn shared_envelope(
+        &self,
+        flags: MessageFlags,
+        published: Millis,
+    ) -> Option<&'a Bytes> {
+        self.source.filter(|source| {
+            self.with_envelope(flags, published, |parts| {
+                let mut rest = &source[..];
+                let is_next = |part: &&[u8]| {
+                    let next = rest.split_off(..part.len());
+                    next.is_some_and(|next| std::ptr::eq(next, *part) || next == *part)
+                };
+                parts.iter().all(is_next) && rest.is_empty()
+            })
+        })
+    }
+
     /// The envelope for a message that goes directly to a client, through no queue.
     pub(crate) fn to_delivery(self, flags: MessageFlags) -> Bytes {
-        EnvelopeRef::for_delivery(Envelope::with_flags(&self, flags).into_bytes(), 0)
+        EnvelopeRef::for_delivery(
+            Envelope::with_flags(&self, flags, Millis::default()).into_bytes(),
+            0,
+        )
     }
 
     /// The envelope for a client of a copy whose headers `edit` has changed.
@@ -261,17 +288,12 @@ impl<'a> EnvelopeRef<'a> {
     }
 }
 
-/// A message that owns its bytes.
-#[derive(Clone, Debug)]
-pub(crate) struct Envelope(Vec<u8>);
+/// The envelope of a message whose body is still arriving.
+pub(crate) struct PartialEnvelope(Vec<u8>);
 
-impl Envelope {
+impl PartialEnvelope {
     pub(crate) fn new(message: &Message<'_>) -> Self {
-        Self::with_flags(message, MessageFlags::default())
-    }
-
-    pub(crate) fn with_flags(message: &Message<'_>, flags: MessageFlags) -> Self {
-        Self(message.with_envelope(flags, Millis::default(), |parts| parts.concat()))
+        Self(Envelope::new(message).bytes.into())
     }
 
     /// Appends `bytes` to the body, which still lacks `missing` bytes. Memory is allocated as bytes
@@ -284,15 +306,72 @@ impl Envelope {
         self.0.extend_from_slice(bytes);
     }
 
-    pub(crate) fn message(&self) -> Message<'_> {
-        Message::from_envelope(&self.0)
-    }
-
     pub(crate) fn len(&self) -> usize {
         self.0.len()
     }
 
+    pub(crate) fn finish(self) -> Envelope {
+        Envelope {
+            bytes: self.0.into(),
+            delay_ms: 0,
+        }
+    }
+}
+
+/// A message that owns its bytes.
+#[derive(Debug)]
+pub(crate) struct Envelope {
+    bytes: Bytes,
+    delay_ms: u64,
+}
+
+impl Envelope {
+    pub(crate) fn new(message: &Message<'_>) -> Self {
+        Self::with_flags(message, MessageFlags::default(), Millis::default())
+    }
+
+    /// It shares the message's source if it can.
+    pub(crate) fn with_flags(
+        message: &Message<'_>,
+        flags: MessageFlags,
+        published: Millis,
+    ) -> Self {
+        let copy = || message.with_envelope(flags, published, |parts| parts.concat().into());
+        Self {
+            bytes: message
+                .shared_envelope(flags, published)
+                .map_or_else(copy, Bytes::clone),
+            delay_ms: message.delay_ms,
+        }
+    }
+
+    /// Gives a large envelope the header with which it will most likely be stored, so that the store
+    /// can share it. It does nothing while the bytes have another owner.
+    pub(crate) fn stamp(&mut self, published: Millis) {
+        if self.len() < SHARED_BYTES || !self.bytes.is_unique() {
+            return;
+        }
+        let message = self.message();
+        let flags = MessageFlags::of(&Properties::decode(message.properties).unwrap_or_default());
+        let header = message.with_envelope(flags, published, |parts| parts[0].to_vec());
+        let mut bytes = BytesMut::from(std::mem::take(&mut self.bytes));
+        bytes[..HEADER_BYTES].copy_from_slice(&header);
+        self.bytes = bytes.freeze();
+    }
+
+    pub(crate) fn message(&self) -> Message<'_> {
+        Message {
+            delay_ms: self.delay_ms,
+            source: Some(&self.bytes).filter(|bytes| bytes.len() >= SHARED_BYTES),
+            ..Message::from_envelope(&self.bytes)
+        }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.bytes.len()
+    }
+
     pub(crate) fn into_bytes(self) -> Bytes {
-        self.0.into()
+        self.bytes
     }
 }

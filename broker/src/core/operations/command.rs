@@ -1,5 +1,7 @@
 //! Everything that a client can ask of the core, whatever its protocol.
 
+use parking_lot::Mutex;
+
 use super::admin::Administration;
 use crate::core::api::*;
 
@@ -54,8 +56,8 @@ pub(crate) enum Command<'a> {
     UnbindExisting(Box<Bind<'a>>),
 
     Publish(Message<'a>, Feedback),
-    /// A message that did not arrive in one piece.
-    PublishEnvelope(Envelope, Feedback),
+    /// A message that did not arrive in one piece, or is large. The core stamps it in place.
+    PublishEnvelope(Mutex<Envelope>, Feedback),
     /// Counts as a publish that was refused.
     RefusePublish(BrokerError),
     /// Asks for the outcomes of the channel's publishes since the last such request. The answer comes

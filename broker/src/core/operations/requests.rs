@@ -154,6 +154,8 @@ impl Core {
         match command {
             Command::Publish(message, feedback) => self.publish(key, message, *feedback),
             Command::PublishEnvelope(envelope, feedback) => {
+                let mut envelope = envelope.lock();
+                envelope.stamp(cx.now);
                 self.publish(key, &envelope.message(), *feedback)
             }
             Command::RefusePublish(error) => sessions.refuse_publish(key, error.clone()),

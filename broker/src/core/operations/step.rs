@@ -143,13 +143,7 @@ impl Core {
         self.cx.batcher.failure()
     }
 
-    /// Whether nobody else has published since this connection last did, and that has been confirmed.
-    pub(crate) fn publishes_alone(&self, key: ConnectionKey) -> bool {
-        let published = self.sessions[key].published();
-        self.cx.batcher.was_last_to_append(published)
-    }
-
-    /// Says whether the driver will see to it that this step's appends are written.
+    /// Says whether the driver is willing to write this step's commits itself.
     pub(crate) fn start_deferring(&mut self, defers: bool) {
         self.cx.batcher.start_deferring(defers);
     }

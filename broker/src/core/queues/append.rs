@@ -105,8 +105,12 @@ impl Queues {
             }
         }
         cx.work.add(targets.len() as u64 * work::MESSAGE);
-        cx.work.add_bytes(message.body.len());
-        message.with_envelope(flags, cx.now, |parts| cx.batcher.append(&self.lanes, parts));
+        if let Some(envelope) = message.shared_envelope(flags, cx.now) {
+            cx.batcher.append_shared(&self.lanes, envelope);
+        } else {
+            cx.work.add_bytes(message.body.len());
+            message.with_envelope(flags, cx.now, |parts| cx.batcher.append(&self.lanes, parts));
+        }
         if flags.has_own_ttl {
             self.note_expiration(targets, message, cx);
         }

@@ -10,7 +10,7 @@ use super::backlog::{Depth, Obstacle, Reason};
 use super::death::XDeath;
 use super::features::Overflow;
 use super::{Forwarder, Queue, Queues, Routed};
-use crate::core::api::{Envelope, EnvelopeRef, Message, MessageFlags, QueueKey};
+use crate::core::api::{Envelope, EnvelopeRef, Message, MessageFlags, Millis, QueueKey};
 use crate::core::definitions::{Origin, Route};
 use crate::core::step::{BatchId, Context, Uptime, wait_ms, work};
 
@@ -140,7 +140,8 @@ impl Forwarder<'_> {
             limits.is_some_and(|limits| limits.overflow == Overflow::RejectAndDeadLetter)
         });
         if !full.is_empty() {
-            let envelope = Envelope::with_flags(&refused.message, refused.flags).into_bytes();
+            let envelope = Envelope::with_flags(&refused.message, refused.flags, Millis::default())
+                .into_bytes();
             for key in full.into_iter().take(MAX_REFUSED_COPIES) {
                 let dead = EnvelopeRef(&envelope);
                 cx.atomically(|cx| {

@@ -37,7 +37,7 @@ impl Sessions {
             self.connections[connection].checked_by = routed.route.queues.first().copied();
         }
         if self.channels[key].transaction.is_some() {
-            self.hold_publish(key, routed, feedback)?;
+            self.hold_publish(key, routed, feedback, cx.now)?;
             self.channels[key].add_to_confirm(feedback, None);
             return Ok((Outcome::Pending, full));
         }

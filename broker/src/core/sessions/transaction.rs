@@ -12,8 +12,8 @@ use mq_storage::Admission;
 use super::unacked::DeliveryRange;
 use super::{Channel, Sessions};
 use crate::core::api::{
-    Answer, BrokerError, ChannelKey, ConnectionKey, Envelope, Feedback, MessageFlags, QueueKey,
-    Result, Settlement, Transact, ensure,
+    Answer, BrokerError, ChannelKey, ConnectionKey, Envelope, Feedback, MessageFlags, Millis,
+    QueueKey, Result, Settlement, Transact, ensure,
 };
 use crate::core::definitions::Route;
 use crate::core::queues::{Depth, Id, Queues, Routed};
@@ -186,6 +186,7 @@ impl Sessions {
         key: ChannelKey,
         routed: &Routed<'_>,
         feedback: Feedback,
+        now: Millis,
     ) -> Result {
         let connection = self.channels[key].connection;
         let transaction = self.channels[key].open_transaction();
@@ -221,7 +222,7 @@ impl Sessions {
         let transaction = self.channels[key].open_transaction();
         if !transaction.is_evicted {
             transaction.publishes.push(Publish {
-                envelope: Envelope::new(&routed.message),
+                envelope: Envelope::with_flags(&routed.message, routed.flags, now),
                 flags: routed.flags,
                 id: routed.id,
                 route: route.clone(),
@@ -323,6 +324,7 @@ impl Sessions {
         cx.work.add(transaction.operations / 2);
         cx.atomically(|cx| {
             for publish in &mut transaction.publishes {
+                publish.envelope.stamp(cx.now);
                 let mut routed = Routed {
                     message: publish.envelope.message(),
                     flags: publish.flags,
@@ -413,7 +415,8 @@ impl Transaction {
                 let stored = self.publishes.iter().filter(|one| {
                     let message = one.envelope.message();
                     let mut targets = one.route.queues.iter();
-                    targets.any(|&key| queues[key].stores(&message) == durable)
+                    message.source.is_none()
+                        && targets.any(|&key| queues[key].stores(&message) == durable)
                 });
                 stored.map(|one| one.envelope.len() + PUBLISH_BYTES).sum()
             });

@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 
 use mq_storage::{
-    Admission, Commit, CommitNumber, Error, LaneId, Position, QueueId, Sequence, Store,
+    Admission, Bytes, Commit, CommitNumber, Error, LaneId, Position, QueueId, Sequence, Store,
 };
 
 use crate::core::api::{ChannelKey, QueueKey};
@@ -52,11 +52,9 @@ pub(crate) struct Batcher {
     appended_bytes: usize,
     /// The commits that are not known to be applied.
     submitted: VecDeque<(BatchId, CommitNumber)>,
-    /// The last of them that has appends.
-    last_appended: BatchId,
-    /// The driver has offered to have this step's appends written, so the store's thread need not.
+    /// The driver has offered to write this step's commits, so the store's thread need not.
     may_defer: bool,
-    /// A deferred commit waits for the driver to have it written.
+    /// The store has left it to the driver to write the last commit.
     has_deferred: bool,
     applied: BatchId,
     /// How many changes to the definitions have been attached, and the batch of each unapplied one.
@@ -78,7 +76,6 @@ impl Batcher {
             open: BatchId(1),
             appended_bytes: 0,
             submitted: VecDeque::new(),
-            last_appended: BatchId(0),
             may_defer: false,
             has_deferred: false,
             applied: BatchId(0),
@@ -162,9 +159,18 @@ impl Batcher {
 
     #[inline]
     pub(crate) fn append(&mut self, lanes: &[LaneId], parts: &[&[u8]]) {
-        self.appended_bytes +=
-            parts.iter().map(|part| part.len()).sum::<usize>() + lanes.len() * COPY_BYTES;
+        self.count_append(lanes, parts.iter().map(|part| part.len()).sum());
         self.commit.append(lanes, parts);
+    }
+
+    pub(crate) fn append_shared(&mut self, lanes: &[LaneId], payload: &Bytes) {
+        self.count_append(lanes, payload.len());
+        self.commit.append_shared(lanes, payload);
+    }
+
+    #[inline]
+    fn count_append(&mut self, lanes: &[LaneId], bytes: usize) {
+        self.appended_bytes += bytes + lanes.len() * COPY_BYTES;
         self.next_sequence.0 += 1;
     }
 
@@ -186,11 +192,6 @@ impl Batcher {
     #[inline]
     pub(super) fn end_atomic(&mut self) {
         self.is_atomic = false;
-    }
-
-    /// Whether `batch` is the last with appends, and is applied.
-    pub(crate) fn was_last_to_append(&self, batch: BatchId) -> bool {
-        batch != BatchId::default() && batch == self.last_appended && self.is_applied(batch)
     }
 
     pub(crate) fn start_deferring(&mut self, defers: bool) {
@@ -217,8 +218,9 @@ impl Batcher {
         if commit.is_empty() || self.failure.is_some() {
             return;
         }
-        let defers = appends && self.may_defer;
-        let receipt = if defers {
+        let receipt = if self.may_defer
+            && (appends || self.has_deferred || self.last_attached() == self.open)
+        {
             self.store.submit_deferred(commit)
         } else {
             self.store.submit(commit)
@@ -228,10 +230,7 @@ impl Batcher {
             Ok(receipt) if receipt.number() == CommitNumber::default() => {}
             Ok(receipt) => {
                 self.submitted.push_back((self.open, receipt.number()));
-                self.has_deferred |= defers;
-                if appends {
-                    self.last_appended = self.open;
-                }
+                self.has_deferred = receipt.is_left_to_caller();
                 self.open.0 += 1;
             }
             Err(error) => self.fail(error),
