@@ -160,11 +160,6 @@ impl Engine {
                     self.progress.wait_for(&mut state, STALL_RETRY);
                 }
                 WriteOutcome::Stalled if replenished_at == Some(state.ring.logged_bytes()) => {
-                    // Uncommitted entries can fill the WAL. Those after them have not been
-                    // acknowledged, so they need not be written.
-                    if state.commits.applied() < state.commits.written() {
-                        break;
-                    }
                     return Err(Error::DiskFull(self.layout.root.path().to_owned()));
                 }
                 WriteOutcome::Stalled => {

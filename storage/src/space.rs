@@ -50,6 +50,10 @@ impl Engine {
         let grant = |state: &State| state.pressure.grant(wanted, wal_file_bytes);
         grant(state).or_else(|| {
             self.update_usable_bytes(state, self.layout.root.free_bytes().ok()?);
+            // A checkpoint gives up the retained files that no longer fit their budget.
+            if state.ring.has_retained() {
+                state.index.mark_reclaimable();
+            }
             self.wake_maintenance(state);
             grant(state)
         })

@@ -24,7 +24,7 @@ pub struct Statistics {
 
     /// The memory that records take.
     pub memory_bytes: u64,
-    /// The size of the WAL's files.
+    /// The size of the WAL's ring of files, without those that are retained for followers.
     pub log_bytes: u64,
     /// How many segments there are, including those of transient queues.
     pub queue_files: u64,

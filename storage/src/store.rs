@@ -282,6 +282,7 @@ impl Store {
         transient.for_each(|(id, _)| commit.drop_queue(id));
         self.engine.submit(&mut state, commit)?;
         state.reset_overlay();
+        state.index.forget_damage();
         Ok(())
     }
 

@@ -61,9 +61,13 @@ impl Catalog {
     /// Checks that the catalog belongs to a store that has just been opened, and prepares both for
     /// [`project`](Self::project). It needs no disk space.
     pub(crate) fn pair_with(&self, store: &Store) -> Result<(), Error> {
-        let last_commit = store.progress()?.reached;
+        let last_commit = store.progress()?.submitted;
         if let Some(problem) = self.mismatch(store.last_released_attachment(), last_commit)? {
             return Err(self.unusable(problem));
+        }
+        // A power cut can cost a replica the record that those commits are committed.
+        if let Ok(log) = store.log() {
+            log.commit(self.applied()?)?;
         }
         // After a kill, the end of SQLite's log may be in the page cache alone.
         self.unless_full(self.checkpoint())?;

@@ -130,10 +130,8 @@ impl Node {
         ADVANCES_NEXT.set(false);
     }
 
-    /// Brings the catalog up to date, and closes it and the store. It blocks.
+    /// Closes the catalog and the store. It blocks.
     pub(crate) fn close(&self) -> Result<(), Error> {
-        // Closing the store reports any failure of this.
-        _ = self.store.wait_until_applied();
         let catalog = self.projector.close();
         self.store.close()?;
         catalog

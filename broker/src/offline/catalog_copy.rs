@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use mq_storage::Attachment;
+use mq_storage::CommitNumber;
 use mq_storage::offline::{CheckedStore, Cost};
 use rusqlite::OptionalExtension;
 use rustix::fs::{FlockOperation, fcntl_lock};
@@ -67,7 +68,8 @@ impl CatalogCopy {
         let Some((catalog, _)) = &self.opened else {
             return Ok(());
         };
-        let mismatch = catalog.mismatch(store.last_released_attachment(), store.last_commit())?;
+        let last_entry = CommitNumber::new(store.last_commit().get() + store.uncommitted());
+        let mismatch = catalog.mismatch(store.last_released_attachment(), last_entry)?;
         self.contents = match (mismatch, catalog.usable_contents(store.attachments())) {
             (_, Err(error)) => Err(as_damage(error)?),
             (Some(problem), _) => {

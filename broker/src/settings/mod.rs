@@ -88,7 +88,7 @@ pub(crate) struct Settings {
     #[arg(long, value_name = "SIZE", default_value = mebibytes(Options::default().memory_bytes), value_parser = size_within(MIB..=MIB << 20), help_heading = "Storage")]
     store_memory: u64,
 
-    /// The size of a file of the write-ahead log, which has 3 at rest and up to 12 under load
+    /// The size of each of the up to 11 files that the write-ahead log adds under load. At rest it has 3 files of a quarter of this size
     #[arg(long, value_name = "SIZE", default_value = mebibytes(Options::default().wal_file_bytes), value_parser = size_within(MIB..=MIB << 10), help_heading = "Storage")]
     wal_file_size: u64,
 

@@ -138,6 +138,11 @@ impl GroupCommit {
         self.flushed == self.log.last().index
     }
 
+    /// Whether commits wait to be written behind some that are synced and not committed.
+    pub(crate) fn is_behind_uncommitted(&self) -> bool {
+        self.marks.committed < self.flushed && self.written < self.log.last().index
+    }
+
     /// Whether a thread runs one of the stages.
     pub(crate) fn is_busy(&self) -> bool {
         self.writer.is_none() || self.is_syncing

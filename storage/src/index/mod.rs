@@ -107,6 +107,12 @@ impl Index {
         self.queues.get_mut(&id)
     }
 
+    /// Has reads report again the damaged records that are still live.
+    pub(crate) fn forget_damage(&mut self) {
+        let lanes = self.queues.values_mut().flat_map(|queue| &mut queue.lanes);
+        lanes.for_each(|lane| lane.damaged = None);
+    }
+
     pub(crate) fn into_queues(self) -> HashMap<QueueId, Queue> {
         self.queues
     }
@@ -170,18 +176,22 @@ impl Index {
     fn create(&mut self, id: QueueId, name: &Arc<str>) -> &mut Queue {
         let next = &mut self.next_queue[usize::from(id.is_durable())];
         *next = (*next).max(id.number() + 1);
-        self.queues.entry(id).or_insert_with(|| {
-            if id.is_durable() {
+        let queue = self.queues.entry(id).or_insert_with(|| Queue {
+            name: name.clone(),
+            is_applied: false,
+            dropping: false,
+            listing: dirty::Listing::Clean,
+            lanes: Vec::new(),
+        });
+        // A deposed leader may have prepared another queue under this id.
+        if !queue.is_applied && id.is_durable() {
+            let prepared = std::mem::replace(&mut queue.name, name.clone());
+            self.names.remove(&(prepared, id));
+            if !queue.dropping {
                 self.names.insert((name.clone(), id));
             }
-            Queue {
-                name: name.clone(),
-                is_applied: false,
-                dropping: false,
-                listing: dirty::Listing::Clean,
-                lanes: Vec::new(),
-            }
-        })
+        }
+        queue
     }
 
     fn start_dropping(&mut self, id: QueueId) {

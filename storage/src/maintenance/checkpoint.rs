@@ -180,14 +180,39 @@ impl Maintenance {
         let manifest = &mut self.manifest;
         manifest.applied = applied;
         manifest.synced = manifest.synced.max(applied.index);
-        let bounds = |all: &Attachments| (all.last_released(), all.last());
-        self.unpublished |= bounds(&manifest.attachments) != bounds(&attachments);
-        manifest.attachments = attachments;
-        self.advance_wal(engine, oldest_needed, scope.trim_wal)?;
+        self.publish_attachments(engine, attachments, oldest_needed, scope.trim_wal)?;
         if scope.trim_wal && self.leave_large_file(engine)? {
             self.advance_wal(engine, oldest_needed, true)?;
         }
         shortage.map_or(Ok(written), Err)
+    }
+
+    /// Publishes the manifest. New attachments that it has no space for stay in the WAL, since freeing
+    /// any space needs a new manifest.
+    fn publish_attachments(
+        &mut self,
+        engine: &Engine,
+        attachments: Attachments,
+        oldest_needed: CommitNumber,
+        trim_wal: bool,
+    ) -> Result<()> {
+        let mut published = std::mem::replace(&mut self.manifest.attachments, attachments);
+        let attachments = &self.manifest.attachments;
+        let last_released = attachments.last_released();
+        let first_new = attachments
+            .after(published.last())
+            .next()
+            .map(|new| new.commit);
+        self.unpublished |= first_new.is_some() || last_released != published.last_released();
+        match (self.advance_wal(engine, oldest_needed, trim_wal), first_new) {
+            (Err(error), Some(first_new)) if error.is_shortage() && self.unpublished => {
+                published.release(last_released);
+                self.manifest.attachments = published;
+                self.advance_wal(engine, oldest_needed.min(first_new), trim_wal)?;
+                Err(error)
+            }
+            (outcome, _) => outcome,
+        }
     }
 
     /// Adds a queue to the manifest, or removes a dropped one. Returns the queue's lanes.

@@ -196,7 +196,14 @@ impl Maintenance {
                 return Ok(true);
             }
         }
-        Ok(false)
+        // Uncommitted entries can fill the ring, and may only be committed by a later entry.
+        let state = engine.state.lock();
+        let is_stuck = !state.ring.has_spare() && state.commits.is_behind_uncommitted();
+        drop(state);
+        if is_stuck {
+            self.add_wal_file(engine)?;
+        }
+        Ok(is_stuck)
     }
 
     fn flush_memory(&mut self, engine: &Engine) -> Result<bool> {

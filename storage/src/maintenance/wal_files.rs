@@ -118,10 +118,14 @@ impl Maintenance {
         if self.wal_files.len() >= MAX_WAL_FILES || !self.may_grow(engine) {
             return Ok(false);
         }
+        self.add_wal_file(engine).map(|()| true)
+    }
+
+    pub(super) fn add_wal_file(&mut self, engine: &Engine) -> Result<()> {
         let extent = self.create_wal_file(engine, engine.options.wal_file_bytes)?;
         let added = self.publish_wal(engine, self.wal_layout(), &[extent])?;
         self.add_spares(engine, added);
-        Ok(true)
+        Ok(())
     }
 
     /// The file is deleted again unless the next manifest lists it.

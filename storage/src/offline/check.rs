@@ -260,7 +260,7 @@ impl CheckedStore<'_> {
     }
 
     /// How many later commits a [replicated log](crate::replication) holds. They are not known to be
-    /// committed, so the check does not apply them. A repair quarantines and drops them.
+    /// committed, so the check does not apply them. A repair that has findings quarantines and drops them.
     pub fn uncommitted(&self) -> u64 {
         self.uncommitted
     }

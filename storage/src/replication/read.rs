@@ -56,9 +56,11 @@ impl Log {
                 break;
             }
             let found = state.ring.find(first);
+            // Later entries may be truncated while the file is read.
+            let unapplied = state.commits.applied().next();
             drop(state);
             if let Some((start, end)) = found {
-                self.read_extent(start, end, &mut reading)?;
+                self.read_extent(start, end.min(unapplied), &mut reading)?;
             }
             match reading.entries.last() {
                 None => return Err(Error::NotRetained(first)),

@@ -64,6 +64,10 @@ impl Ring {
         !self.spares.is_empty()
     }
 
+    pub(crate) fn has_retained(&self) -> bool {
+        !self.retained.is_empty()
+    }
+
     /// Queues extents for the writer.
     pub(crate) fn add_spares(&mut self, spares: impl IntoIterator<Item = OpenExtent>) {
         self.spares.extend(spares);

@@ -188,3 +188,23 @@ fn a_program_that_seeds_its_random_numbers_does_not_fix_the_salts() {
     };
     assert!(manifest() != manifest());
 }
+
+#[test]
+fn attachments_that_the_manifest_has_no_space_for_do_not_keep_a_full_disk_from_draining() {
+    let mut fixture = Fixture::new();
+    fixture.options.wal_file_bytes = 1024 * KIB;
+    let store = fixture.open();
+    let jobs = store.queue("jobs").unwrap();
+    jobs.push_all((0..100).map(numbered)).unwrap();
+    store.checkpoint().unwrap();
+    *fixture.disk.quota.lock() = Some(0);
+    let mut commit = Commit::new();
+    commit.attach(&[7; 50_000]);
+    commit.drop_queue(jobs.lane().queue);
+    store.commit(commit).unwrap();
+    assert!(store.checkpoint().is_err());
+    assert_eq!(fixture.bytes_in("queues"), 0);
+    store.close().unwrap();
+    let attachments = fixture.open().attachments(Default::default());
+    assert_eq!(attachments[0].bytes, [7; 50_000][..]);
+}

@@ -235,6 +235,9 @@ fn a_replica_changes_only_through_its_log_even_when_it_finds_damage() {
     let read = replica.store.read(JOBS, Position::MIN, Budget::records(9));
     assert!(matches!(read, Err(Error::Damaged(_))));
     assert_numbered(&read_all(&replica.store, JOBS), 1..20);
+    replica.store.reset_volatile_state().unwrap();
+    let read = replica.store.read(JOBS, Position::MIN, Budget::records(9));
+    assert!(matches!(read, Err(Error::Damaged(_))));
     assert_eq!(replica.store.digest(), digest);
 }
 
@@ -303,4 +306,38 @@ fn shared_payloads_are_not_copied_and_come_back_from_the_wal_at_any_alignment() 
     replica.log.commit(CommitNumber::MAX).unwrap();
     let read = read_all(&replica.store, JOBS);
     assert!(read.into_iter().map(|record| record.payload).eq(expected));
+}
+
+#[test]
+fn the_wal_grows_for_a_new_term_when_uncommitted_entries_fill_it() {
+    let replica = Replica::leader(Fixture::new(), 0);
+    for first in (0..4000).step_by(20) {
+        replica.propose(1, appending(first..first + 20));
+    }
+    let last = replica.propose(2, appending(4000..4001));
+    wait_until(|| replica.store.progress().unwrap().synced == last.id.index);
+}
+
+#[test]
+fn a_queue_that_a_deposed_leader_only_prepared_leaves_no_trace() {
+    let [deposed, leader] = [(); 2].map(|()| Replica::leader(Fixture::new(), 1));
+    let creating = |name| {
+        let mut commit = Commit::new();
+        commit.create_queue(QueueId::durable(7), name);
+        commit
+    };
+    deposed.log.prepare(creating("lost")).unwrap();
+    leader.commit(leader.propose(2, creating("kept")));
+    deposed.catch_up_with(&leader).unwrap();
+    assert_eq!(deposed.store.digest(), leader.store.digest());
+}
+
+#[test]
+fn an_idle_replica_gives_up_retained_files_when_its_disk_fills() {
+    let fixture = Replica::leader(Fixture::new(), 200).stop();
+    let replica = Replica::open(fixture);
+    std::thread::sleep(std::time::Duration::from_millis(1500));
+    *replica.fixture.disk.quota.lock() = Some(replica.fixture.bytes_in(""));
+    replica.store.admit(&mut Commit::new(), 1 << 40, 1);
+    wait_until(|| replica.fixture.bytes_in("wal") < 2000 * KIB);
 }

@@ -41,6 +41,7 @@ impl Core {
             if lanes.is_none() {
                 // A broker of format 1 stopped between storing the row and creating the queue.
                 let queue = core.definitions.queue_resource(key);
+                tracing::warn!(%queue, "creating a queue that the store lacks");
                 let label = store_label(queue.vhost, queue.name);
                 core.cx.batcher.commit.create_queue(id, &label);
             }

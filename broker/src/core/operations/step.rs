@@ -1,7 +1,7 @@
 //! The frame of a step: the time, progress on disk, timers, the queues' turns, and the effects.
 
 use super::{Core, ReadTask};
-use crate::core::api::{ConnectionKey, Millis, QueueKey};
+use crate::core::api::{Millis, QueueKey};
 use crate::core::step::{Effects, Timer, Waiter, work};
 
 impl Core {
