@@ -97,6 +97,9 @@ pub(crate) struct Load {
     /// Consuming connections, over which the queues are spread
     #[arg(long, value_name = "N", default_value_t = 1)]
     pub(crate) consumers: u16,
+    /// Consume at most this many a second, over all consumers [default: as fast as they come]
+    #[arg(long, value_name = "N")]
+    pub(crate) consume_rate: Option<NonZeroU32>,
     /// Unacknowledged deliveries for each consumer of a queue; 0 turns acks off
     #[arg(long, value_name = "N", default_value_t = 1000)]
     pub(crate) prefetch: u16,

@@ -1,6 +1,9 @@
 //! A client that verifies every delivery, and settles each one separately.
 
 use std::pin::pin;
+use std::time::Duration;
+
+use tokio::time::sleep;
 
 use super::shared_stats::SharedStats;
 use crate::error::Result;
@@ -15,6 +18,10 @@ pub(super) async fn run<L: Transport>(shared: &SharedStats, id: u16) -> Result<(
     let mut complete = pin!(shared.complete.wait());
     loop {
         take_deliveries(shared, &mut transport, &mut order, &mut held)?;
+        if let Some(rate) = shared.plan.load.consume_rate {
+            let due_us = shared.count.received.get() * 1_000_000 / u64::from(rate.get());
+            sleep(Duration::from_micros(due_us.saturating_sub(shared.now_us()))).await;
+        }
         tokio::select! {
             biased;
             woken = transport.wait() => woken?,
