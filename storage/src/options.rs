@@ -42,7 +42,7 @@ pub struct Options {
     /// When a commit is applied. Default: [`Fsync::Always`].
     pub fsync: Fsync,
     /// The memory limit for records. It grows to four times this value while records are removed
-    /// about as fast as they arrive, or while commits are larger than half of it. Such records then
+    /// about as fast as they arrive, or while commits are larger than half of it, and to eight times if both hold. Such records then
     /// never have to be written to segments. Default: 16 MiB.
     pub memory_bytes: u64,
     /// The size of each file that the WAL adds under load, of which there are up to 11. An idle WAL

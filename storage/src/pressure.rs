@@ -170,7 +170,9 @@ impl Pressure {
         // A commit that appends much of what it removes only moves records, which may still be a
         // backlog. Such a commit grows the limit less.
         let most = if appended < freed / 4 {
-            self.memory_bytes.saturating_mul(3)
+            // A handful of large records in flight take more than a multitude of small ones.
+            let [usual, most] = [3, 7].map(|times| self.memory_bytes.saturating_mul(times));
+            self.headroom_bytes.saturating_mul(3).clamp(usual, most)
         } else {
             self.growth_bytes.max(self.memory_bytes / 2)
         };

@@ -125,7 +125,7 @@ impl Store {
 
     /// Like [`submit`](Self::submit), for a caller that can write the commit itself.
     ///
-    /// If a write is due at once and is likely to take under a millisecond, the store
+    /// If no other caller is committing, and a write is due at once and is likely to take under a millisecond, the store
     /// [leaves it to the caller](Receipt::is_left_to_caller). The caller then waits for the commit,
     /// with [`Receipt::wait`] or [`wait_until_applied`](Self::wait_until_applied), which writes it
     /// and saves two context switches. If nobody waits and nobody calls

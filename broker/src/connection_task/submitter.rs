@@ -2,7 +2,7 @@
 //!
 //! A client that waits for each confirm would spend a third of its time on two wake-ups: of the
 //! store's thread, and of its own task after the sync. So its task offers to write the commit. The
-//! store accepts that offer if a small group is due at once, and the disk is fast.
+//! store accepts that offer if the client is alone, and the disk is fast.
 
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::task::{block_in_place, yield_now};

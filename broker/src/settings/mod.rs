@@ -84,7 +84,7 @@ pub(crate) struct Settings {
     fsync: Fsync,
 
     /// How much of a backlog stays in memory. Messages that are consumed as fast as they come may
-    /// take four times this
+    /// take four times this, or eight times if they are large
     #[arg(long, value_name = "SIZE", default_value = mebibytes(Options::default().memory_bytes), value_parser = size_within(MIB..=MIB << 20), help_heading = "Storage")]
     store_memory: u64,
 

@@ -6,7 +6,7 @@
 //! | Wait behind a sync | After that sync, by the rules below |
 //! | Are large, or a caller has asked for a flush | At once |
 //! | Include as many awaited commits as the last sync found callers | At once |
-//! | Include fewer | After the *commit delay*: the usual time of a sync, and at most 1 ms |
+//! | Include fewer | After the *commit delay*: the usual time of a sync for each 16 callers, and at most 1 ms |
 //! | Only remove records | After 20 ms |
 //!
 //! The callers that a sync has just answered are likely to commit again. The commit delay lets them
@@ -19,6 +19,8 @@ use crate::wal::Entry;
 /// How long commits wait that no caller is likely to wait for.
 pub(super) const LONGEST_DELAY: Duration = Duration::from_millis(20);
 const LONGEST_COMMIT_DELAY: Duration = Duration::from_millis(1);
+/// About this many callers can commit again in the time of a fast sync.
+const CALLERS_PER_SYNC_TIME: usize = 16;
 /// A group of this size costs more than its sync, so waiting for further commits gains little.
 const LARGE_BYTES: usize = 64 << 10;
 /// A group of this size takes long enough to prepare for a second thread to be worth waking.
@@ -84,15 +86,18 @@ impl Batching {
             Some(_) if pending.awaited >= self.callers => since,
             Some(first) => {
                 let start = self.last_sync_end.map_or(first, |end| end.max(first));
-                start + self.sync_time.min(LONGEST_COMMIT_DELAY)
+                let syncs = self.callers.div_ceil(CALLERS_PER_SYNC_TIME) as u32;
+                start + (self.sync_time * syncs).min(LONGEST_COMMIT_DELAY)
             }
             None => since + LONGEST_DELAY,
         })
     }
 
-    /// Whether the next group is likely to be written and synced within the longest commit delay.
+    /// Whether one caller is alone, and its group is likely to be synced within the longest commit delay.
     pub(super) fn is_quick(&self) -> bool {
-        self.pending.bytes < LARGE_BYTES && self.sync_time < LONGEST_COMMIT_DELAY
+        self.callers <= 1
+            && self.pending.bytes < LARGE_BYTES
+            && self.sync_time < LONGEST_COMMIT_DELAY
     }
 
     /// A group begins. `rest` are the commits that stay pending, because they do not fit.

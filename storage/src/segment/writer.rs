@@ -115,6 +115,8 @@ impl Writer {
             &mut [IoSlice::new(&self.buffer), IoSlice::new(payload)],
         )?;
         self.buffer.clear();
+        // A flush keeps its CPU for milliseconds. The threads that confirm must not wait that long.
+        std::thread::yield_now();
         if self
             .sent
             .is_some_and(|sent| sent + SENT_BYTES <= self.length())

@@ -1,4 +1,4 @@
-//! Reads everything back from the directory of format version 1.
+//! Reads everything back from the directory of each format version.
 
 use std::fs;
 use std::path::Path;
@@ -11,11 +11,6 @@ use serde_json::{Value as Json, json};
 use tempfile::TempDir;
 
 use crate::fixture::*;
-
-/// To the day.
-fn written() -> SystemTime {
-    SystemTime::UNIX_EPOCH + Duration::from_secs(1_798_848_000)
-}
 
 fn copy(from: &Path, to: &Path) {
     if !from.is_dir() {
@@ -30,9 +25,11 @@ fn copy(from: &Path, to: &Path) {
     }
 }
 
-fn sample() -> TempDir {
+fn sample(name: &str) -> TempDir {
     let directory = TempDir::new().unwrap();
-    let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("data/format-1");
+    let sample = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("data")
+        .join(name);
     copy(&sample, directory.path());
     directory
 }
@@ -67,18 +64,29 @@ async fn browse(channel: &Channel, browse: Browse) -> Vec<Browsed> {
 }
 
 #[tokio::test]
-async fn all_of_it_is_there_and_stays_sound() {
-    let directory = sample();
+async fn all_of_format_1_is_there_and_stays_sound() {
+    read_back("format-1", 1_798_848_000).await;
+}
+
+#[tokio::test]
+async fn all_of_format_2_is_there_and_stays_sound() {
+    read_back("format-2", 1_799_020_800).await;
+}
+
+/// `day` is the Unix time of the day on which the sample was written.
+async fn read_back(name: &str, day: u64) {
+    let written = SystemTime::UNIX_EPOCH + Duration::from_secs(day);
+    let directory = sample(name);
     assert_healthy(directory.path());
     let mut fixture = Fixture::start(directory.path()).await;
     let channel = fixture.channel().await;
     users_and_policies(&fixture).await;
     messages(&channel).await;
-    waiting_messages(&channel).await;
+    waiting_messages(&channel, written).await;
     dead_letters(&channel).await;
     routes(&channel).await;
     // The longest wait and the longest window there are.
-    if written().elapsed().unwrap_or_default() < 9 * YEAR {
+    if written.elapsed().unwrap_or_default() < 9 * YEAR {
         waits_and_ids(&channel).await;
     }
     channel.close().await.unwrap();
@@ -143,9 +151,9 @@ async fn messages(channel: &Channel) {
     expect_all(channel, "new", &["log rich"]).await;
 }
 
-async fn waiting_messages(channel: &Channel) {
+async fn waiting_messages(channel: &Channel, written: SystemTime) {
     let years = |messages: Vec<Browsed>| {
-        let wait = |one: &Browsed| one.due().unwrap().duration_since(written()).unwrap();
+        let wait = |one: &Browsed| one.due().unwrap().duration_since(written).unwrap();
         let line = |one: &Browsed| {
             format!(
                 "{} {}",

@@ -20,7 +20,10 @@ pub(super) async fn run<L: Transport>(shared: &SharedStats, id: u16) -> Result<(
         take_deliveries(shared, &mut transport, &mut order, &mut held)?;
         if let Some(rate) = shared.plan.load.consume_rate {
             let due_us = shared.count.received.get() * 1_000_000 / u64::from(rate.get());
-            sleep(Duration::from_micros(due_us.saturating_sub(shared.now_us()))).await;
+            sleep(Duration::from_micros(
+                due_us.saturating_sub(shared.now_us()),
+            ))
+            .await;
         }
         tokio::select! {
             biased;
