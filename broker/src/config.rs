@@ -1,12 +1,17 @@
 //! How a broker is set up, as plain values.
 
+use std::collections::BTreeMap;
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 
 use mq_storage::Options;
 
-use crate::{Limits, Protocol, Tls};
+use crate::{Error, Limits, Protocol, Tls};
+
+const MAX_NODES: usize = 9;
+const MAX_NAME_BYTES: usize = 63;
+const MIN_SECRET_BYTES: usize = 16;
 
 /// How a broker is set up.
 #[derive(Clone, Debug)]
@@ -24,6 +29,8 @@ pub struct Config {
     /// Created if the broker has no administrator but `guest`. A broker that starts with no user at
     /// all, and without this, gets the user `guest`.
     pub administrator: Option<Administrator>,
+    /// Set if the broker is one node of a cluster.
+    pub cluster: Option<ClusterConfig>,
 }
 
 impl Default for Config {
@@ -36,6 +43,7 @@ impl Default for Config {
             tls: None,
             limits: Limits::default(),
             administrator: None,
+            cluster: None,
         }
     }
 }
@@ -53,6 +61,62 @@ impl fmt::Debug for Administrator {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Administrator")
             .field(&self.name)
+            .finish_non_exhaustive()
+    }
+}
+
+/// How a node finds the others of its cluster.
+#[derive(Clone)]
+pub struct ClusterConfig {
+    /// This node's name.
+    pub node: String,
+    /// Each node's `HOST:PORT`, by name. It includes this node.
+    pub peers: BTreeMap<String, String>,
+    /// Where to listen for the others, if not at this node's own entry.
+    pub listen: Option<SocketAddr>,
+    /// What every node derives its keys from.
+    pub secret: String,
+}
+
+impl ClusterConfig {
+    /// Returns the address to listen on.
+    pub(crate) fn check(&self) -> Result<SocketAddr, Error> {
+        let wrong = |problem: String| Err(Error::Config(problem));
+        let node = &self.node;
+        let is_name = |name: &str| {
+            let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+            (1..=MAX_NAME_BYTES).contains(&name.len()) && name.bytes().all(is_allowed)
+        };
+        if self.secret.len() < MIN_SECRET_BYTES {
+            return wrong(format!(
+                "a cluster needs MQ_CLUSTER_SECRET, of at least {MIN_SECRET_BYTES} characters; `openssl rand -hex 32` makes one"
+            ));
+        }
+        if !(2..=MAX_NODES).contains(&self.peers.len()) {
+            return wrong(format!("peers must list 2 to {MAX_NODES} nodes"));
+        }
+        if let Some(name) = self.peers.keys().find(|name| !is_name(name)) {
+            return wrong(format!(
+                "{name:?} is no name for a node: use 1 to {MAX_NAME_BYTES} letters, digits, '-', '_' or '.'"
+            ));
+        }
+        let Some(own) = self.peers.get(node) else {
+            return wrong(format!("peers does not list this node, {node:?}"));
+        };
+        match self.listen.or_else(|| own.to_socket_addrs().ok()?.next()) {
+            Some(address) => Ok(address),
+            None => wrong(format!(
+                "cannot resolve {own:?}, the address of this node; `cluster` can say where to listen"
+            )),
+        }
+    }
+}
+
+impl fmt::Debug for ClusterConfig {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ClusterConfig")
+            .field(&self.node)
+            .field(&self.peers)
             .finish_non_exhaustive()
     }
 }

@@ -20,6 +20,10 @@ pub enum Error {
     #[error("{0}")]
     Config(String),
 
+    /// The node cannot take part in its cluster.
+    #[error("{0}")]
+    Cluster(String),
+
     /// The catalog is missing or damaged, or does not belong to the store. It is untouched.
     #[error("cannot use the catalog {}: {problem}; run `mq-fsck repair {}`", path.display(), directory.display())]
     Catalog {

@@ -13,10 +13,12 @@
 //! # }
 //! ```
 
+mod acceptor;
 mod amqp;
 mod blocking;
 mod catalog;
 mod clock;
+mod cluster;
 pub mod command_line;
 mod config;
 mod connection_task;
@@ -32,12 +34,13 @@ mod http;
 mod limits;
 mod listener;
 mod login;
+mod member;
 mod native;
 pub mod offline;
 mod server;
 mod tls;
 
-pub use config::{Administrator, Config};
+pub use config::{Administrator, ClusterConfig, Config};
 pub use error::Error;
 pub use limits::{Limits, size_within};
 pub use listener::Protocol;

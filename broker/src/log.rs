@@ -10,6 +10,9 @@ use mq_broker::Error;
 use parking_lot::{Condvar, Mutex};
 use rustix::fs::{FileType, fstat};
 
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
+
 use crate::settings::LogFormat;
 
 /// While this much is unwritten, further lines are dropped.
@@ -77,12 +80,22 @@ impl Log {
             // The subscriber would write its internal errors straight to stderr.
             .log_internal_errors(false)
             .with_writer(move || log.clone());
+        // openraft logs each failed request as an error. The cluster says what matters by itself.
+        let targets = Targets::new()
+            .with_default(level)
+            .with_target("openraft", LevelFilter::OFF);
         match self.0.format.get_or_init(|| format) {
-            LogFormat::Text => events.with_ansi(stderr().is_terminal()).init(),
+            LogFormat::Text => events
+                .with_ansi(stderr().is_terminal())
+                .finish()
+                .with(targets)
+                .init(),
             LogFormat::Json => events
                 .json()
                 .flatten_event(true)
                 .with_span_list(false)
+                .finish()
+                .with(targets)
                 .init(),
         }
     }

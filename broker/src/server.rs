@@ -1,28 +1,40 @@
-//! A running broker: its data directory, its listeners, and how it stops.
+//! A running broker: its data directory, its listeners, its cores, and how it stops.
 
 use std::net::SocketAddr;
 use std::panic::resume_unwind;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 
-use mq_storage::Fsync;
-use tokio::sync::{Notify, SetOnce};
 use tokio::task::JoinSet;
 
+use crate::acceptor::{Acceptor, Ending};
 use crate::blocking::blocking;
-use crate::driver::Driver;
+use crate::cluster::{Cluster, Exit};
+use crate::driver::{Driver, Node};
 use crate::http::Http;
-use crate::listener::{Acceptor, Ending, Listener};
+use crate::listener::Listener;
+use crate::member::{Member, MemberSetup};
 use crate::{Config, Error, Tls, data_directory};
 
 /// A broker that has opened its data directory and its ports.
 pub struct Broker {
-    driver: Arc<Driver>,
+    role: Role,
     listeners: Vec<Listener>,
+    front: Front,
+}
+
+enum Role {
+    /// It has one core for as long as it runs.
+    Alone(Arc<Driver>),
+    /// It has a core whenever it leads.
+    Member(Member),
+}
+
+/// What the HTTP API says about the broker.
+struct Front {
     /// Each listener's protocol and address.
     endpoints: Vec<(&'static str, SocketAddr)>,
-    fsync: Fsync,
-    restart: Arc<Notify>,
+    fsync: mq_storage::Fsync,
 }
 
 impl Broker {
@@ -33,22 +45,19 @@ impl Broker {
         let open = |&(protocol, address)| Listener::open(protocol, address, tls.as_ref());
         let listeners = config.listeners.iter().map(open);
         let listeners: Vec<_> = listeners.collect::<Result<_, Error>>()?;
+        let role = match &config.cluster {
+            Some(cluster) => Role::Member(MemberSetup::new(config, cluster)?.start()?),
+            None => Role::Alone(start_alone(config)?),
+        };
+        let endpoints = listeners.iter().map(Listener::endpoint).collect();
         Ok(Self {
-            driver: Driver::start(data_directory::open(config)?)?,
-            endpoints: listeners.iter().map(Listener::endpoint).collect(),
+            role,
             listeners,
-            fsync: config.storage.fsync,
-            restart: Arc::default(),
+            front: Front {
+                endpoints,
+                fsync: config.storage.fsync,
+            },
         })
-    }
-
-    /// Returns a function that has the broker replace its core with a new one, on the same open store.
-    ///
-    /// To clients that is like a crash and a restart: every connection is closed without a word, and all
-    /// transient state is gone. The ports stay open. The function returns at once.
-    pub fn core_restarter(&self) -> impl Fn() + Send + Sync + use<> {
-        let restart = self.restart.clone();
-        move || restart.notify_one()
     }
 
     /// Serves clients until `stop` completes, then closes their connections and the data directory.
@@ -56,85 +65,163 @@ impl Broker {
     /// # Errors
     ///
     /// If a write or a sync fails. Nothing is confirmed from then on, and it returns at once.
-    pub async fn run(mut self, stop: impl Future<Output = ()>) -> Result<(), Error> {
-        for (protocol, address) in &self.endpoints {
+    pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), Error> {
+        let Self {
+            role,
+            mut listeners,
+            front,
+        } = self;
+        for (protocol, address) in &front.endpoints {
             tracing::info!(protocol, %address, "listening");
         }
         let mut stop = pin!(stop);
-        let outcome = loop {
-            match self.serve_term(stop.as_mut()).await {
-                Ok(Ending::NewCore) => self = self.start_next_term().await?,
-                outcome => break outcome,
+        let mut member = match role {
+            Role::Member(member) => member,
+            Role::Alone(driver) => {
+                let acceptor = Acceptor::new(driver.node().clone(), None);
+                front.offer(&acceptor, &driver);
+                let core = async { Exit::Failure(drive(&driver).await) };
+                let exit = serve(&acceptor, None, &mut listeners, core, stop).await;
+                let closed = blocking(move || driver.close()).await;
+                return exit.map_or(Ok(()), Exit::into_result).and(closed);
             }
         };
-        let closed = blocking(move || self.driver.close()).await;
-        outcome.and(closed)
-    }
-
-    /// Serves clients with the current core, until that core and its connections have ended.
-    async fn serve_term(
-        &mut self,
-        stop: Pin<&mut impl Future<Output = ()>>,
-    ) -> Result<Ending, Error> {
-        let driver = &self.driver;
-        let http = Http::new(driver.clone(), self.endpoints.clone(), self.fsync);
-        let acceptor = Arc::new(Acceptor::new(driver.clone(), http));
-        let announced = Arc::new(SetOnce::new());
-        let mut accept_loops = JoinSet::new();
-        for listener in self.listeners.drain(..) {
-            accept_loops.spawn(listener.run(acceptor.clone(), announced.clone()));
-        }
-        // These run as tasks of their own, since the caller's thread may not be a worker of the
-        // runtime.
-        let mut driver_tasks = JoinSet::new();
-        driver_tasks.spawn(driver.clone().run());
-        driver_tasks.spawn(driver.clone().follow_wall_clock());
-        let mut outcome = tokio::select! {
-            biased;
-            failure = first_failure(&mut driver_tasks) => Err(failure),
-            () = stop => Ok(Ending::Stop),
-            () = self.restart.notified() => Ok(Ending::NewCore),
-        };
-        // The core must know of the ending before the connections are dropped, or it would delete their
-        // auto-delete queues.
-        match outcome {
-            Ok(Ending::Stop) => {
-                tracing::info!("stopping");
-                driver.stop();
-                _ = announced.set(Ending::Stop);
+        loop {
+            let cluster = member.cluster();
+            let acceptor = Acceptor::new(member.node().clone(), Some(cluster.clone()));
+            let cores = async {
                 tokio::select! {
-                    _ = accept_loops.join_all() => {}
-                    failure = first_failure(&mut driver_tasks) => outcome = Err(failure),
+                    exit = member.exited() => exit,
+                    error = lead(member.node(), cluster, &acceptor, &front) => Exit::Failure(error),
                 }
-            }
-            Ok(Ending::NewCore) => {
-                tracing::info!("replacing the core");
-                driver.end();
-                _ = announced.set(Ending::NewCore);
-                self.listeners
-                    .extend(accept_loops.join_all().await.into_iter().flatten());
-            }
-            Err(_) => driver.stop(),
+            };
+            let exit = serve(
+                &acceptor,
+                Some(cluster),
+                &mut listeners,
+                cores,
+                stop.as_mut(),
+            )
+            .await;
+            let (setup, closed) = member.close(acceptor.driver()).await;
+            let Some(Exit::Rebuild(reason)) = exit else {
+                return exit.map_or(Ok(()), Exit::into_result).and(closed);
+            };
+            member = blocking(move || setup.rebuild(&reason)).await?;
         }
-        driver_tasks.shutdown().await;
-        outcome
-    }
-
-    /// Waits until nothing is left of the ended core, and starts the next one.
-    async fn start_next_term(self) -> Result<Self, Error> {
-        let node = self.driver.node().clone();
-        self.driver.wait_until_dropped().await;
-        let driver = blocking(move || Driver::start(node)).await?;
-        Ok(Self { driver, ..self })
     }
 }
 
-async fn first_failure(driver_tasks: &mut JoinSet<Error>) -> Error {
-    let ended = driver_tasks
-        .join_next()
-        .await
-        .expect("the driver has tasks");
+impl Front {
+    fn offer(&self, acceptor: &Acceptor, driver: &Arc<Driver>) {
+        acceptor.offer(
+            driver.clone(),
+            Http::new(driver.clone(), self.endpoints.clone(), self.fsync),
+        );
+    }
+}
+
+fn start_alone(config: &Config) -> Result<Arc<Driver>, Error> {
+    let node = data_directory::open(config, uuid::Uuid::new_v4().into_bytes())?;
+    node.store().wait_until_applied()?;
+    Driver::start(node.clone(), Arc::new(node.store().clone()))
+}
+
+/// Accepts connections while `cores` runs, and then ends them. Returns `None` after a clean stop.
+async fn serve(
+    acceptor: &Arc<Acceptor>,
+    cluster: Option<&Arc<Cluster>>,
+    listeners: &mut Vec<Listener>,
+    cores: impl Future<Output = Exit>,
+    stop: Pin<&mut impl Future<Output = ()>>,
+) -> Option<Exit> {
+    let mut accept_loops: JoinSet<_> = listeners
+        .drain(..)
+        .map(|listener| acceptor.clone().listen(listener))
+        .collect();
+    if let Some(cluster) = cluster {
+        let relayed = acceptor.clone().take_relayed(cluster.clone());
+        accept_loops.spawn(async {
+            relayed.await;
+            None
+        });
+    }
+    let mut cores = pin!(cores);
+    let exit = tokio::select! {
+        biased;
+        exit = &mut cores => Some(exit),
+        () = stop => None,
+    };
+    // The core must know of the ending before the connections are dropped, or it would delete their
+    // auto-delete queues.
+    acceptor.driver().inspect(|driver| driver.stop());
+    match exit {
+        None => {
+            tracing::info!("stopping");
+            acceptor.end(Ending::Stop);
+            let hand_over = futures_util::future::OptionFuture::from(
+                cluster.map(|cluster| cluster.hand_over()),
+            );
+            tokio::select! {
+                _ = async { tokio::join!(accept_loops.join_all(), hand_over) } => None,
+                exit = cores => Some(exit),
+            }
+        }
+        Some(Exit::Rebuild(_)) => {
+            acceptor.end(Ending::Reopen);
+            listeners.extend(accept_loops.join_all().await.into_iter().flatten());
+            exit
+        }
+        Some(Exit::Failure(_)) => exit,
+    }
+}
+
+/// Runs a driver until its core fails or is ended.
+async fn drive(driver: &Arc<Driver>) -> Error {
+    // These run as tasks of their own, since the caller's thread may not be a worker of the runtime.
+    let mut tasks = JoinSet::new();
+    tasks.spawn(driver.clone().run());
+    tasks.spawn(driver.clone().follow_wall_clock());
+    let ended = tasks.join_next().await.expect("the driver has tasks");
     ended.unwrap_or_else(|task| resume_unwind(task.into_panic()))
+}
+
+/// Runs a new core for each leadership of this node. Returns only if one fails for another reason than
+/// the end of its leadership.
+async fn lead(node: &Arc<Node>, cluster: &Cluster, acceptor: &Acceptor, front: &Front) -> Error {
+    loop {
+        let leadership = cluster.lead().await;
+        let store = node.store();
+        let node = node.clone();
+        let log = leadership.clone();
+        let error = match blocking(|| Driver::start(node, log)).await {
+            Err(error) => error,
+            Ok(driver) => {
+                front.offer(acceptor, &driver);
+                cluster.announce(&leadership);
+                let error = tokio::select! {
+                    biased;
+                    () = leadership.ended() => mq_storage::Error::Closed.into(),
+                    error = drive(&driver) => error,
+                };
+                leadership.end();
+                if driver.view(|core| core.is_stopping()) {
+                    // Its clients are still being told.
+                    return std::future::pending().await;
+                }
+                driver.end();
+                acceptor.withdraw();
+                driver.wait_until_dropped().await;
+                error
+            }
+        };
+        leadership.end();
+        match error {
+            // This frees the memory of the transient queues.
+            Error::Storage(mq_storage::Error::Closed) => _ = store.reset_volatile_state(),
+            error => return error,
+        }
+    }
 }
 
 #[cfg(test)]
@@ -153,7 +240,7 @@ mod tests {
             ..Config::default()
         };
         config.storage.reserve_bytes = 1 << 60;
-        let driver = Driver::start(data_directory::open(&config).unwrap()).unwrap();
+        let driver = start_alone(&config).unwrap();
         let connection = driver.connect(Client::for_test(Dialect::Native, "guest"));
         let offer = |command| {
             let request = Request {

@@ -21,6 +21,8 @@ pub struct Batch {
     pub(crate) footprint: u64,
     /// This store has found disk space for the records.
     pub(crate) is_admitted: bool,
+    /// The batch's number among those that this store has prepared; 0 if another store has.
+    pub(crate) serial: u64,
 }
 
 impl Batch {
@@ -30,13 +32,32 @@ impl Batch {
             footprint: changes.footprint(),
             changes,
             payloads,
-            is_admitted: false,
+            ..Self::default()
         }
+    }
+
+    /// A batch that changes no queue, and is therefore valid anywhere.
+    pub fn from_attachment(attachment: Vec<u8>) -> Self {
+        let changes = Changes {
+            attachment,
+            ..Changes::default()
+        };
+        Self::new(changes, Payloads::default())
+    }
+
+    /// Whether it does no more than remove records, which callers seldom wait for.
+    pub fn only_removes(&self) -> bool {
+        self.changes.only_removes()
     }
 
     /// The commit's [attachment](crate::Attachment); empty if it has none.
     pub fn attachment(&self) -> &[u8] {
         &self.changes.attachment
+    }
+
+    /// The disk space that its records take in segments.
+    pub fn footprint(&self) -> u64 {
+        self.footprint
     }
 
     /// The size of the batch's encoding.

@@ -210,6 +210,7 @@ impl Commit {
             payloads: draft.payloads.finish(),
             footprint: draft.footprint,
             is_admitted: true,
+            serial: 0,
         })
     }
 

@@ -13,6 +13,7 @@ use crate::index::{Index, Strictness};
 use crate::layout::Layout;
 use crate::maintenance::Maintenance;
 use crate::pressure::{ChargedPayloads, Pressure};
+use crate::replication::ReplicaState;
 use crate::vote::VoteFile;
 use crate::wal::Ring;
 use crate::{CommitNumber, Error, Options, Result, Statistics};
@@ -33,6 +34,7 @@ pub(crate) struct Engine {
     pub second_writer_wakeup: Condvar,
     pub maintenance_wakeup: Condvar,
     pub watcher: OnceLock<Box<dyn Fn() + Send + Sync>>,
+    pub log_watcher: OnceLock<Box<dyn Fn() + Send + Sync>>,
     pub attachment_watcher: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
@@ -41,8 +43,7 @@ pub(crate) struct State {
     pub commits: GroupCommit,
     pub ring: Ring,
     pub pressure: Pressure,
-    /// The oldest commit that a follower still needs; `None` unless the store is replicated.
-    pub retain_from: Option<CommitNumber>,
+    pub replica: ReplicaState,
     /// Only the cumulative fields are kept here. The gauges are computed on request.
     pub statistics: Statistics,
     /// Increases with every change, so that maintenance and waiting readers can tell that there was one.
@@ -129,8 +130,8 @@ impl Engine {
     /// the state lock.
     pub(crate) fn notify_progress(&self) {
         self.progress.notify_all();
-        if let Some(watcher) = self.watcher.get() {
-            watcher();
+        for watcher in [&self.log_watcher, &self.watcher] {
+            watcher.get().inspect(|watcher| watcher());
         }
     }
 

@@ -212,6 +212,12 @@ impl Pressure {
         self.memory() > self.memory_bytes.saturating_add(self.extra_bytes())
     }
 
+    /// Whether the applied records alone exceed the limit.
+    pub(crate) fn is_over_memory_when_applied(&self) -> bool {
+        self.memory().saturating_sub(self.unapplied_bytes)
+            > self.memory_bytes.saturating_add(self.extra_bytes())
+    }
+
     /// The footprint to grant to a commit; `None` if less than `wanted` is available.
     pub(crate) fn grant(&self, wanted: u64, wal_file_bytes: u64) -> Option<u64> {
         // A commit that is larger than a WAL file also needs new space in the WAL, so it may use

@@ -249,6 +249,18 @@ impl Engine {
         if !is_current(&self.state.lock().index)? {
             return Ok(());
         }
+        if self.options.replicated {
+            let replica = &mut self.state.lock().replica;
+            if !replica.given_up.remove(&(lane, positions.start)) {
+                replica.suspects.insert((lane, positions.start));
+                let name = segment.id.file_name(FileKind::Records);
+                return Err(Error::replication(format_args!(
+                    "the segment {name} is damaged, and waits to be healed from another node"
+                )));
+            }
+            let all = positions.start.0..positions.end.0;
+            all.for_each(|position| _ = replica.given_up.remove(&(lane, Position(position))));
+        }
         let saved_copy = match file {
             Some(file) => self.layout.quarantine(file, segment.salt, bytes.clone())?,
             None => None,
@@ -262,9 +274,10 @@ impl Engine {
         state.statistics.damaged_records += records;
         let mut removal = Commit::new();
         removal.remove(lane, positions.clone());
-        // A store that is replicated refuses this, since another replica may hold the records intact.
-        // So does one that is stopping, or is dropping the queue.
-        if self.submit(&mut state, removal).is_ok() {
+        if self.options.replicated {
+            state.replica.removals.push((lane, positions.clone()));
+        } else if self.submit(&mut state, removal).is_ok() {
+            // A store that is stopping, or is dropping the queue, refuses the removal.
             self.request_wal_flush(&mut state);
         }
         let dir = self.layout.segments_of(lane.queue);

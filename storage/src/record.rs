@@ -17,6 +17,17 @@ pub struct Record {
     pub payload: Bytes,
 }
 
+impl Record {
+    /// A record that another replica has read.
+    pub fn new(position: Position, sequence: Sequence, payload: Bytes) -> Self {
+        Self {
+            position,
+            sequence,
+            payload,
+        }
+    }
+}
+
 /// The limits on one read. A read returns its first record even if that is larger than `bytes`.
 #[derive(Clone, Copy, Debug)]
 pub struct Budget {

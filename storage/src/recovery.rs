@@ -19,11 +19,12 @@ use crate::lock::Lock;
 use crate::maintenance::{MIN_WAL_FILES, Maintenance};
 use crate::manifest::{Manifest, ManifestWriter};
 use crate::replay::{Holdback, Replay};
+use crate::replication::ReplicaState;
 use crate::segment::{FileKind, SegmentId};
 use crate::space::RESERVE_FILE;
 use crate::vote::{self, Vote, VoteFile};
 use crate::wal::{self, Boundary, Entry, Extent, OpenExtent, Replayed, Ring, WalFileId, Writer};
-use crate::{CommitNumber, Error, Options, Result};
+use crate::{Error, Options, Result};
 
 pub(crate) fn open(layout: Layout, options: Options, lock: &Lock) -> Result<Engine> {
     let (mut manifest, manifest_bytes) = match Manifest::load(&layout)? {
@@ -38,6 +39,7 @@ pub(crate) fn open(layout: Layout, options: Options, lock: &Lock) -> Result<Engi
     let mut holdback = Holdback::new(&manifest, |id, batch| replay.apply(id, batch));
     let replayed = wal::replay(&layout, &manifest, Access::Write, &mut holdback)?;
     let held = holdback.into_held();
+    let had_torn_write = !replayed.torn.is_empty();
     replay.check(&layout)?;
     let Replay {
         index,
@@ -96,7 +98,10 @@ pub(crate) fn open(layout: Layout, options: Options, lock: &Lock) -> Result<Engi
         commits: GroupCommit::new(writer, log, &options),
         ring,
         pressure,
-        retain_from: options.replicated.then(CommitNumber::default),
+        replica: ReplicaState {
+            had_torn_write,
+            ..ReplicaState::default()
+        },
         statistics: Default::default(),
         activity: 0,
         maintenance_asleep: false,
@@ -118,6 +123,7 @@ pub(crate) fn open(layout: Layout, options: Options, lock: &Lock) -> Result<Engi
         second_writer_wakeup: Default::default(),
         maintenance_wakeup: Default::default(),
         watcher: Default::default(),
+        log_watcher: Default::default(),
         attachment_watcher: Default::default(),
     };
     let released_reserve = engine.adjust_reserve(false)?;

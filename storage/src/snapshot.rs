@@ -6,6 +6,7 @@
 
 use std::fmt;
 use std::io::{self, Read};
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::disk::{Access, File};
@@ -13,7 +14,7 @@ use crate::engine::Engine;
 use crate::maintenance::{Pin, Scope};
 use crate::manifest::FILE_NAMES;
 use crate::segment::{FileKind, SegmentId};
-use crate::{LogId, Result, Store};
+use crate::{Bytes, LogId, Result, Store};
 
 /// The durable queues of a store as of one commit; see [`Store::snapshot`].
 pub struct Snapshot {
@@ -116,7 +117,22 @@ impl Snapshot {
         segments.chain(manifests)
     }
 
-    pub(crate) fn open(&self, id: SegmentId, length: u64) -> Result<Option<SnapshotFile<'_>>> {
+    /// Reads a part of a segment; `None` if its file lacks that part.
+    pub(crate) fn read(&self, id: SegmentId, bytes: Range<u64>) -> Result<Option<Bytes>> {
+        let engine = &*self.pinned.engine;
+        let length = (bytes.end - bytes.start) as usize;
+        let file = engine
+            .layout
+            .queues
+            .open(&id.file_name(FileKind::Records), Access::Read)?;
+        let read = file
+            .map(|file| file.read(bytes.start, length))
+            .transpose()?;
+        check_pinned(engine)?;
+        Ok(read.filter(|read| read.len() == length).map(Bytes::from))
+    }
+
+    fn open(&self, id: SegmentId, length: u64) -> Result<Option<SnapshotFile<'_>>> {
         let engine = &*self.pinned.engine;
         let name = id.file_name(FileKind::Records);
         let Some(file) = engine.layout.queues.open(&name, Access::Read)? else {

@@ -4,16 +4,19 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::engine::Engine;
+use parking_lot::MutexGuard;
+
+use crate::engine::{Engine, State};
 use crate::layout::Layout;
 use crate::lifecycle::Lifecycle;
 use crate::lock::Lock;
 use crate::maintenance::{Maintenance, Scope, Sweep};
 use crate::queue::Cursors;
+use crate::replication::ReplicaState;
 use crate::segment::footprint;
 use crate::{
-    Admission, Attachment, Budget, Commit, CommitNumber, LaneId, LaneStatus, Options, Position,
-    Progress, QueueId, Receipt, Record, Result, Sequence,
+    Admission, Attachment, Budget, Commit, CommitNumber, Error, LaneId, LaneStatus, Options,
+    Position, Progress, QueueId, Receipt, Record, Result, Sequence,
 };
 use crate::{read, recovery};
 
@@ -53,9 +56,9 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// [`Locked`](crate::Error::Locked) if the directory is in use,
-    /// [`NeedsRepair`](crate::Error::NeedsRepair) if commits may have been damaged, and
-    /// [`UnknownVersion`](crate::Error::UnknownVersion) if a newer release wrote it. In these cases
+    /// [`Locked`](Error::Locked) if the directory is in use,
+    /// [`NeedsRepair`](Error::NeedsRepair) if commits may have been damaged, and
+    /// [`UnknownVersion`](Error::UnknownVersion) if a newer release wrote it. In these cases
     /// the directory is left untouched.
     pub fn open(dir: impl AsRef<Path>) -> Result<Self> {
         Self::open_with(dir, Options::default())
@@ -91,8 +94,8 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// After [`Poisoned`](crate::Error::Poisoned) the commit may or may not be on disk. After any
-    /// other error, such as [`DiskFull`](crate::Error::DiskFull), nothing of it has happened.
+    /// After [`Poisoned`](Error::Poisoned) the commit may or may not be on disk. After any
+    /// other error, such as [`DiskFull`](Error::DiskFull), nothing of it has happened.
     pub fn commit(&self, mut commit: Commit) -> Result<Receipt> {
         let mut state = self.engine.state.lock();
         let wanted = commit.footprint();
@@ -187,7 +190,7 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// [`Poisoned`](crate::Error::Poisoned) once the disk has failed.
+    /// [`Poisoned`](Error::Poisoned) once the disk has failed.
     pub fn progress(&self) -> Result<Progress> {
         let state = self.engine.state.lock();
         state.check_health().map(|()| state.commits.progress())
@@ -211,9 +214,10 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// [`Damaged`](crate::Error::Damaged), once, if the first record is damaged. Read again to
-    /// continue. The store submits the removal of the damaged records, unless it is
-    /// [replicated](crate::replication).
+    /// [`Damaged`](Error::Damaged), once, if the first record is damaged. Read again to
+    /// continue. The store submits the removal of the damaged records. A replica fails with
+    /// [`Replication`](Error::Replication) instead, until they are
+    /// [healed or given up](crate::replication::Log::next_damage).
     pub fn read(&self, lane: LaneId, from: Position, budget: Budget) -> Result<Vec<Record>> {
         self.read_limited(lane, from, budget, true)
     }
@@ -372,20 +376,35 @@ impl Store {
         self.lifecycle.while_open(|| self.engine.maintain(job))
     }
 
-    /// Blocks until every commit submitted so far is applied, so that a read sees it. If no other
+    /// Blocks until every commit submitted or prepared so far is applied, so that a read sees it. If no other
     /// thread is writing the WAL, the calling thread does so.
     ///
     /// # Errors
     ///
-    /// [`Closed`](crate::Error::Closed) or [`Poisoned`](crate::Error::Poisoned) if the store has
+    /// [`Closed`](Error::Closed) or [`Poisoned`](Error::Poisoned) if the store has
     /// stopped.
     pub fn wait_until_applied(&self) -> Result<()> {
         let mut state = self.engine.state.lock();
+        let ReplicaState {
+            prepared,
+            abandonments,
+            ..
+        } = state.replica;
+        let wait = |state: &mut MutexGuard<'_, State>| {
+            state.check_open()?;
+            if state.replica.abandonments != abandonments {
+                return Err(Error::replication("the replica no longer leads"));
+            }
+            self.engine.progress.wait(state);
+            Ok(())
+        };
+        while state.replica.appended < prepared {
+            wait(&mut state)?;
+        }
         let submitted = state.commits.progress().submitted;
         self.engine.flush(&mut state)?;
         while state.commits.applied() < submitted.min(state.commits.progress().submitted) {
-            state.check_open()?;
-            self.engine.progress.wait(&mut state);
+            wait(&mut state)?;
         }
         Ok(())
     }

@@ -18,7 +18,7 @@ use super::methods::text;
 use super::negotiated::Negotiated;
 use crate::connection_task::{ConnectionTask, LINGER, PendingConnection, Socket};
 use crate::core::{BrokerError, Client, Dialect};
-use crate::driver::Driver;
+use crate::driver::Node;
 
 const FRAME_MAX: u32 = 128 << 10;
 const HEARTBEAT_SECONDS: u16 = 60;
@@ -59,7 +59,7 @@ impl From<io::Error> for HandshakeError {
 
 /// Runs the handshake. Returns `None` if the client was refused, or has closed the connection.
 pub(crate) async fn open(
-    driver: &Driver,
+    node: &Node,
     socket: &mut impl Socket,
     pending: &PendingConnection,
 ) -> io::Result<Option<ConnectionTask<Decoder, Encoder>>> {
@@ -68,7 +68,7 @@ pub(crate) async fn open(
         input: BytesMut::new(),
     };
     let mut reply = BytesMut::new();
-    let negotiating = negotiate(driver, &mut framed, pending);
+    let negotiating = negotiate(node, &mut framed, pending);
     match pending.before_deadline(negotiating).await? {
         Ok((client, negotiated)) => {
             return Ok(Some(ConnectionTask {
@@ -83,7 +83,7 @@ pub(crate) async fn open(
         Err(HandshakeError::ClosedByClient) => Method::ConnectionCloseOk {}.encode(0, &mut reply),
         Err(HandshakeError::Refused(error, method)) => {
             let address = pending.peer().remote.ip();
-            driver.node().logins().log_refusal(address, &error);
+            node.logins().log_refusal(address, &error);
             let Some(method) = method else {
                 return Ok(None);
             };
@@ -97,12 +97,12 @@ pub(crate) async fn open(
 }
 
 async fn negotiate(
-    driver: &Driver,
+    node: &Node,
     framed: &mut FramedSocket<'_, impl Socket>,
     pending: &PendingConnection,
 ) -> Result<(Client, Negotiated), HandshakeError> {
     let peer = pending.peer();
-    let limits = driver.node().limits();
+    let limits = node.limits();
     while framed.input.len() < PROTOCOL_HEADER.len() {
         framed.fill().await?;
     }
@@ -143,8 +143,8 @@ async fn negotiate(
             )))
         })
         .await?;
-    pending
-        .check_accepted()
+    let driver = pending
+        .driver()
         .map_err(|error| HandshakeError::Refused(error, Some(MethodId::default())))?;
     let capabilities = properties.get("capabilities").and_then(Value::as_table);
     let can = |name| capabilities.and_then(|all| all.get(name)?.as_bool()) == Some(true);
@@ -152,11 +152,7 @@ async fn negotiate(
     let login = async {
         match credentials {
             Ok((user, password)) => driver.log_in(&user, &password, address).await,
-            Err(error) => Err(driver
-                .node()
-                .logins()
-                .refuse_login(b"", address, error)
-                .await),
+            Err(error) => Err(node.logins().refuse_login(b"", address, error).await),
         }
     };
     let login = framed

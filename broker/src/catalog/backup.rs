@@ -5,9 +5,11 @@
 
 use std::io::{self, Read};
 
+use mq_storage::replication::Export;
 use mq_storage::{Snapshot, Store};
 use rusqlite::MAIN_DB;
 
+use super::record::{Kind, Record, members_record};
 use super::{BROKER_MARKER, FILE_NAME, Projector};
 use crate::Error;
 
@@ -47,4 +49,21 @@ impl Backup {
         }
         copy(FILE_NAME, self.catalog.len() as u64, &mut &*self.catalog)
     }
+}
+
+/// A snapshot of the store for another node. Its attachment replaces that node's definitions and members.
+/// It blocks for one checkpoint.
+pub(crate) fn export(projector: &Projector, store: &Store) -> Result<Export, Error> {
+    projector.with_catalog(|catalog| {
+        let snapshot = store.snapshot()?;
+        let contents = catalog.contents_with(&snapshot.attachments()?)?;
+        let mut attachment = members_record(contents.members.clone());
+        attachment.extend(Record::new(Kind::Clear, []).encode());
+        attachment.extend(
+            contents
+                .changes()
+                .flat_map(|change| change.to_record().encode()),
+        );
+        Ok(snapshot.export(attachment.into())?)
+    })
 }

@@ -28,6 +28,8 @@ pub(crate) struct Contents {
     /// By id.
     pub queues: BTreeMap<u64, QueueDefinition>,
     pub bindings: Vec<BindingRow>,
+    /// Empty outside a cluster.
+    pub members: Vec<u8>,
 }
 
 impl Contents {
@@ -53,7 +55,13 @@ impl Contents {
             "t.name, kind, auto_delete, internal, arguments",
         );
         let queues = in_vhost("queues", "t.name, t.id, auto_delete, arguments");
+        let mut members = Vec::new();
+        // A catalog of format 1 has no such table.
+        if catalog.table_exists(None, "members")? {
+            members = rows(catalog, "SELECT encoded FROM members", |row| row.get(0))?;
+        }
         Ok(Self {
+            members: members.pop().unwrap_or_default(),
             is_new: last_id("vhosts")?.is_none(),
             next_queue: last_id("queues")?.map_or(1, |last| last + 1),
             users: rows(catalog, users, |row| {
@@ -132,24 +140,33 @@ impl Contents {
 
     /// A hash of all definitions, which does not depend on their order.
     pub(crate) fn digest(&self) -> u64 {
-        fn sum<T>(rows: impl IntoIterator<Item = T>, change: impl Fn(T) -> Change) -> u64 {
-            let hash = |row| xxh3_64(&change(row).to_record().encode());
-            rows.into_iter().map(hash).fold(0, u64::wrapping_add)
-        }
-        let sums = [
-            sum(self.users.iter().cloned(), Change::PutUser),
-            sum(self.vhosts.iter().cloned(), Change::PutVhost),
-            sum(self.permissions.iter().cloned(), Change::PutPermission),
-            sum(&self.policies, |row| Change::PutPolicy(row.clone().into())),
-            sum(self.exchanges.iter().cloned(), Change::AddExchange),
-            sum(&self.queues, |(&id, row)| Change::AddQueue(id, row.clone())),
-            sum(self.bindings.iter().cloned(), Change::AddBinding),
-        ];
-        sums.into_iter().fold(0, u64::wrapping_add)
+        let hashes = self
+            .changes()
+            .map(|change| xxh3_64(&change.to_record().encode()));
+        hashes.fold(0, u64::wrapping_add)
+    }
+
+    /// The changes that give an empty catalog these definitions.
+    pub(super) fn changes(&self) -> impl Iterator<Item = Change> {
+        let users = self.users.iter().cloned().map(Change::PutUser);
+        users
+            .chain(self.vhosts.iter().cloned().map(Change::PutVhost))
+            .chain(self.permissions.iter().cloned().map(Change::PutPermission))
+            .chain(
+                self.policies
+                    .iter()
+                    .map(|row| Change::PutPolicy(row.clone().into())),
+            )
+            .chain(self.exchanges.iter().cloned().map(Change::AddExchange))
+            .chain(
+                self.queues
+                    .iter()
+                    .map(|(&id, row)| Change::AddQueue(id, row.clone())),
+            )
+            .chain(self.bindings.iter().cloned().map(Change::AddBinding))
     }
 }
 
-/// Reads the rows themselves, which have checksums, and not the index that covers them.
 const BINDINGS: &str = "
     SELECT v.name, source.name, b.queue_id, destination.name, b.key, b.arguments
     FROM bindings b NOT INDEXED

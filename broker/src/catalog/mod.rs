@@ -26,11 +26,11 @@ use std::path::{Path, PathBuf};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, ffi};
 
-pub(crate) use backup::Backup;
+pub(crate) use backup::{Backup, export};
 pub(crate) use change::{BindingRow, Change, DestinationRow, row_bytes};
 pub(crate) use contents::{Contents, rows};
 pub(crate) use projector::Projector;
-pub(crate) use record::is_rejection;
+pub(crate) use record::{is_rejection, members_in, members_record};
 
 use crate::error::{Error, file_error};
 use schema::{APPLICATION_ID, FORMAT_VERSION};

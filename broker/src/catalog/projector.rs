@@ -47,16 +47,7 @@ impl Projector {
         store: Store,
         announce: impl Fn() + Send + 'static,
     ) -> Result<Self, Error> {
-        catalog.pair_with(&store)?;
-        catalog.keep_log_file()?;
-        let shared = Arc::new(Shared {
-            catalog: Mutex::new(Some(catalog)),
-            store,
-            is_short: Arc::default(),
-            is_closing: AtomicBool::new(false),
-            failure: Mutex::default(),
-        });
-        shared.project()?;
+        let shared = Shared::new(catalog, store)?;
         // The store's watcher must not own the store, so this is apart from the shared state.
         let has_changes = Arc::new(AtomicBool::new(false));
         let run = {
@@ -79,6 +70,15 @@ impl Projector {
         Ok(Self {
             shared,
             thread: Mutex::new(Some(thread)),
+        })
+    }
+
+    /// One with no thread, for the simulator.
+    #[cfg(any(test, feature = "fuzzing"))]
+    pub(crate) fn manual(catalog: Catalog, store: Store) -> Result<Self, Error> {
+        Ok(Self {
+            shared: Shared::new(catalog, store)?,
+            thread: Mutex::default(),
         })
     }
 
@@ -122,6 +122,19 @@ impl Drop for Projector {
 }
 
 impl Shared {
+    fn new(catalog: Catalog, store: Store) -> Result<Arc<Self>, Error> {
+        catalog.pair_with(&store)?;
+        catalog.keep_log_file()?;
+        let shared = Self {
+            catalog: Mutex::new(Some(catalog)),
+            store,
+            is_short: Arc::default(),
+            is_closing: AtomicBool::new(false),
+            failure: Mutex::default(),
+        };
+        shared.project().map(|()| shared.into())
+    }
+
     fn run(&self, has_changes: &AtomicBool, announce: impl Fn()) -> Result<(), Error> {
         loop {
             let is_short = self.is_short.load(SeqCst);

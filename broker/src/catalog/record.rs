@@ -24,6 +24,9 @@ pub(super) enum Kind {
     RemoveQueue = 12,
     AddBinding = 13,
     RemoveBinding = 14,
+    PutMembers = 15,
+    /// Removes all definitions. A snapshot then adds its own.
+    Clear = 16,
 }
 
 /// One change to the definitions, as the log holds it.
@@ -111,15 +114,37 @@ impl Record {
     /// The virtual host that the change names, if any.
     pub(crate) fn vhost(&self) -> Option<&str> {
         match self.kind {
-            Kind::PutUser | Kind::RemoveUser | Kind::RemoveQueue => None,
+            Kind::PutUser
+            | Kind::RemoveUser
+            | Kind::RemoveQueue
+            | Kind::PutMembers
+            | Kind::Clear => None,
             _ => self.values.first()?.text.as_deref(),
         }
     }
 
     pub(crate) fn apply(&self, catalog: &Connection) -> Result<()> {
+        if self.kind == Kind::Clear {
+            return catalog.execute_batch(&self.kind.statement());
+        }
         let mut statement = catalog.prepare_cached(&self.kind.statement())?;
         statement.execute(params_from_iter(&self.values)).map(drop)
     }
+}
+
+/// An attachment that only sets a cluster's members, in the cluster's own encoding.
+pub(crate) fn members_record(members: Vec<u8>) -> Vec<u8> {
+    Record::new(Kind::PutMembers, [Value::from_blob(members)]).encode()
+}
+
+/// The members, if the attachment starts by setting them.
+pub(crate) fn members_in(attachment: &[u8]) -> Option<Vec<u8>> {
+    let mut first = Encoded::decode_length_delimited(attachment).ok()?;
+    first
+        .values
+        .pop()?
+        .blob
+        .filter(|_| first.kind == Kind::PutMembers as i32)
 }
 
 /// Whether a statement has failed because of its values. It has then had no effect, and the open
@@ -156,6 +181,8 @@ impl Kind {
             Self::RemoveExchange => format!("DELETE FROM exchanges WHERE id = {}", exchange_id("?2")),
             // The id is taken only in a repair, which knows a queue's name before it knows the rest.
             Self::AddQueue => format!("INSERT INTO queues VALUES (?2, {VHOST}, ?3, ?4, ?5) ON CONFLICT (id) DO UPDATE SET vhost_id = {VHOST}, name = ?3, auto_delete = ?4, arguments = ?5"),
+            Self::PutMembers => "REPLACE INTO members VALUES (1, ?1)".into(),
+            Self::Clear => "DELETE FROM queues; DELETE FROM vhosts; DELETE FROM users".into(),
             Self::RemoveQueue => "DELETE FROM queues WHERE id = ?1".into(),
             Self::AddBinding => format!("INSERT INTO bindings VALUES ({}, ?3, {}, ?5, ?6)", exchange_id("?2"), exchange_id("?4")),
             Self::RemoveBinding => format!("DELETE FROM bindings WHERE source_id = {} AND queue_id IS ?3 AND exchange_id IS {} AND key = ?5 AND arguments = ?6", exchange_id("?2"), exchange_id("?4")),

@@ -8,6 +8,13 @@ CREATE TABLE IF NOT EXISTS projection (
     checksum INTEGER AS (row_checksum(id, applied)) STORED
 ) STRICT;
 
+-- In a cluster: its members, as cluster/wire.rs encodes them.
+CREATE TABLE IF NOT EXISTS members (
+    id       INTEGER PRIMARY KEY CHECK (id = 1),
+    encoded  BLOB NOT NULL,
+    checksum INTEGER AS (row_checksum(id, encoded)) STORED
+) STRICT;
+
 CREATE TABLE IF NOT EXISTS vhosts (
     id                 INTEGER PRIMARY KEY AUTOINCREMENT,
     name               TEXT NOT NULL UNIQUE,

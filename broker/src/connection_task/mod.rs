@@ -26,7 +26,7 @@ use tokio::time::timeout;
 
 pub(crate) use codec::{Decoded, Decoder, Encoder};
 pub(crate) use output::Output;
-pub(crate) use socket::{LINGER, PendingConnection, Socket};
+pub(crate) use socket::{LINGER, PendingConnection, Socket, before_deadline};
 
 use crate::core::{BrokerError, Client, Command, Request, Token};
 use crate::driver::{ConnectionHandle, Driver};

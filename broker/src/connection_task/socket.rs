@@ -1,15 +1,17 @@
 //! A connection's socket, plain or TLS, and the connection's state until it has logged in.
 
 use std::io::{self, ErrorKind};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BytesMut;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_rustls::server::TlsStream;
 
 use crate::core::{BrokerError, Peer};
+use crate::driver::Driver;
 
 /// How long a client has to hang up after the broker's last frame. Closing a socket with unread
 /// input resets the connection, and the client could then lose that frame.
@@ -85,9 +87,9 @@ impl Socket for Box<TlsStream<TcpStream>> {}
 /// A connection that has yet to log in.
 pub(crate) struct PendingConnection {
     peer: Peer,
-    /// Set if the connection is to be refused whatever its credentials are.
-    rejection: Option<BrokerError>,
-    /// The deadline for the TLS handshake and the login together.
+    /// The driver that serves it, or why it is to be refused whatever its credentials are.
+    driver: Result<Arc<Driver>, BrokerError>,
+    /// The deadline for the login.
     deadline: Instant,
 }
 
@@ -95,11 +97,11 @@ impl PendingConnection {
     pub(crate) fn now(
         peer: Peer,
         handshake_time: Duration,
-        rejection: Option<BrokerError>,
+        driver: Result<Arc<Driver>, BrokerError>,
     ) -> Self {
         Self {
             peer,
-            rejection,
+            driver,
             deadline: Instant::now() + handshake_time,
         }
     }
@@ -108,15 +110,26 @@ impl PendingConnection {
         self.peer
     }
 
-    pub(crate) fn check_accepted(&self) -> Result<(), BrokerError> {
-        self.rejection.clone().map_or(Ok(()), Err)
+    pub(crate) fn driver(&self) -> Result<&Arc<Driver>, BrokerError> {
+        self.driver.as_ref().map_err(Clone::clone)
     }
 
     pub(crate) async fn before_deadline<T>(
         &self,
         handshake: impl Future<Output = T>,
     ) -> io::Result<T> {
-        let late = |_| io::Error::new(ErrorKind::TimedOut, "no login in time (handshake-time)");
-        timeout_at(self.deadline, handshake).await.map_err(late)
+        before_deadline(
+            self.deadline.saturating_duration_since(Instant::now()),
+            handshake,
+        )
+        .await
     }
+}
+
+pub(crate) async fn before_deadline<T>(
+    time: Duration,
+    handshake: impl Future<Output = T>,
+) -> io::Result<T> {
+    let late = |_| io::Error::new(ErrorKind::TimedOut, "no login in time (handshake-time)");
+    timeout(time, handshake).await.map_err(late)
 }

@@ -34,4 +34,4 @@ pub(crate) use operations::{
     Administration, Command, Completion, Core, ExchangeView, QueueView, ReadTask, Request, Scope,
 };
 pub(crate) use sessions::{ChannelView, ConnectionView, ConsumerView, Unsent};
-pub(crate) use step::{Counted, FREE_BYTES, Meter, Work};
+pub(crate) use step::{CommitLog, Counted, FREE_BYTES, Meter, Submitted, Tuning, Work};

@@ -27,7 +27,7 @@ use tokio::task::yield_now;
 
 use crate::Error;
 use crate::clock::{self, StepDetector};
-use crate::core::{BrokerError, Client, ConnectionKey, Core, Millis, ReadTask};
+use crate::core::{BrokerError, Client, CommitLog, ConnectionKey, Core, Millis, ReadTask};
 use crate::definitions::UserDefinition;
 pub(crate) use budget::{Charge, Usage};
 pub(crate) use node::Node;
@@ -110,10 +110,10 @@ impl Drop for ConnectionHandle {
 
 impl Driver {
     /// Starts a term, with a new core. The node's previous driver must be [dropped](Self::wait_until_dropped). It blocks.
-    pub(crate) fn start(node: Arc<Node>) -> Result<Arc<Self>, Error> {
+    pub(crate) fn start(node: Arc<Node>, log: Arc<dyn CommitLog>) -> Result<Arc<Self>, Error> {
         let budget = node.budget().clone();
         let inner = Mutex::new(Inner {
-            core: node.restore_core()?,
+            core: node.restore_core(log)?,
             signals: SecondaryMap::new(),
             deadline: None,
             transactions: budget.charge(Usage::Incoming),

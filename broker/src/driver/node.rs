@@ -11,7 +11,8 @@ use super::budget::Budget;
 use super::spool::Spool;
 use crate::catalog::{Catalog, Projector};
 use crate::clock::Clock;
-use crate::core::{BrokerError, Core, Role};
+use crate::cluster::Replica;
+use crate::core::{BrokerError, CommitLog, Core, Role, Tuning};
 use crate::definitions::Password;
 use crate::login::{GUEST, Logins};
 use crate::{Administrator, Error, Limits};
@@ -24,12 +25,12 @@ thread_local! {
 
 pub(crate) struct Node {
     store: Store,
-    projector: Projector,
+    projector: Arc<Projector>,
     clock: Clock,
     started: Instant,
     limits: Limits,
     administrator: Option<Administrator>,
-    logins: Logins,
+    logins: Arc<Logins>,
     budget: Arc<Budget>,
     spool: Arc<Spool>,
     alarm: Arc<Notify>,
@@ -42,6 +43,7 @@ impl Node {
         catalog: Catalog,
         limits: Limits,
         administrator: Option<Administrator>,
+        login_key: [u8; 16],
     ) -> Result<Arc<Self>, Error> {
         let alarm = Arc::new(Notify::new());
         let make_waker = || {
@@ -55,17 +57,29 @@ impl Node {
             }
         });
         Ok(Arc::new(Self {
-            projector: Projector::start(catalog, store.clone(), make_waker())?,
+            projector: Projector::start(catalog, store.clone(), make_waker())?.into(),
             spool: Spool::new(store.clone()).into(),
             store,
             clock: Clock::start(),
             started: Instant::now(),
             limits,
             administrator,
-            logins: Logins::new(limits),
+            logins: Logins::new(limits, login_key).into(),
             budget: Budget::new(limits.receive_bytes()).into(),
             alarm,
         }))
+    }
+
+    /// The parts that the cluster works with.
+    pub(crate) fn replica(&self, is_rebuilding: bool) -> Replica {
+        let alarm = self.alarm.clone();
+        Replica {
+            store: self.store.clone(),
+            projector: self.projector.clone(),
+            logins: self.logins.clone(),
+            wake_core: Arc::new(move || alarm.notify_one()),
+            is_rebuilding,
+        }
     }
 
     pub(crate) fn store(&self) -> &Store {
@@ -105,13 +119,18 @@ impl Node {
         &self.alarm
     }
 
-    /// Builds a core from the store and the catalog. No earlier core may still exist. It blocks.
-    pub(super) fn restore_core(&self) -> Result<Core, Error> {
-        self.store.wait_until_applied()?;
+    /// Builds a core from the store and the catalog. All commits of earlier cores must be applied. It blocks.
+    pub(super) fn restore_core(&self, log: Arc<dyn CommitLog>) -> Result<Core, Error> {
         self.store.reset_volatile_state()?;
         let mut core = self.projector.with_catalog(|catalog| {
             let contents = catalog.contents(&self.store)?;
-            let core = Core::restore(self.store.clone(), contents, self.clock.now());
+            let core = Core::restore(
+                Tuning::default(),
+                self.store.clone(),
+                log,
+                contents,
+                self.clock.now(),
+            );
             core.map_err(|error| catalog.unusable(error.reason))
         })?;
         core.set_limits(self.limits);

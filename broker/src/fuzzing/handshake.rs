@@ -38,7 +38,10 @@ impl Harness {
         let runtime = Builder::new_current_thread().enable_time().build()?;
         let catalog = Catalog::in_memory()?;
         let store = Rig::with_files(&[]).open()?;
-        let driver = Driver::start(Node::new(store, catalog, *LIMITS, None)?)?;
+        let driver = Driver::start(
+            Node::new(store.clone(), catalog, *LIMITS, None, [0; 16])?,
+            Arc::new(store),
+        )?;
         // An unknown user would cost a slow hash. This hash never releases its permits, so no other
         // hash can start.
         let mut hashing = Box::pin(driver.node().logins().hash_password(String::new()));
@@ -69,13 +72,13 @@ pub(super) fn run(
         local: address,
         tls: false,
     };
-    let pending = PendingConnection::now(peer, Duration::from_secs(3600), None);
+    let pending = PendingConnection::now(peer, Duration::from_secs(3600), Ok(driver.clone()));
     let mut socket: Script = tokio::io::join(Cursor::new(greeting.to_vec()), Vec::new());
     let connection = match wire {
-        Wire::Amqp => amqp::open(driver, &mut socket, &pending)
+        Wire::Amqp => amqp::open(driver.node(), &mut socket, &pending)
             .now_or_never()
             .and_then(|opened| Some(Connection::new(opened.ok()??, target))),
-        Wire::Native => native::open(driver, &mut socket, &pending)
+        Wire::Native => native::open(driver.node(), &mut socket, &pending)
             .now_or_never()
             .and_then(|opened| Some(Connection::new(opened.ok()??, target))),
     };

@@ -68,7 +68,14 @@ struct Process {
 
 fn restore(store: &Store, catalog: &Catalog, now: Millis) -> Core {
     let contents = catalog.verified_contents(store);
-    let mut core = Core::restore(store.clone(), contents, now).expect("the catalog makes sense");
+    let mut core = Core::restore(
+        Default::default(),
+        store.clone(),
+        std::sync::Arc::new(store.clone()),
+        contents,
+        now,
+    )
+    .expect("the catalog makes sense");
     core.set_limits(*LIMITS);
     if core.users().next().is_none() {
         core.add_administrator(GUEST, Password::public(GUEST.as_bytes()))

@@ -33,6 +33,7 @@ mod upload;
 mod users;
 mod vhosts;
 
+use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -40,7 +41,7 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::http::{HeaderValue, StatusCode, header};
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use futures_util::FutureExt;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
@@ -148,16 +149,40 @@ impl Http {
             // The parsed body counts against the budget until the handler is done.
             router.call(request).inspect(move |_| drop(reservation))
         });
-        let mut connection = http1::Builder::new();
-        connection
-            .timer(TokioTimer::new())
-            .max_buf_size(BUFFER_BYTES)
-            .header_read_timeout(HEAD_TIME);
-        connection
-            .serve_connection(TokioIo::new(socket), service)
-            .await
-            .map_err(io::Error::other)
+        serve_with(socket, service).await
     }
+
+    /// Answers a connection's first request with the reason why no request can be served.
+    pub(crate) async fn refuse(
+        socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        reason: &str,
+    ) -> io::Result<()> {
+        let refusal = || {
+            (
+                [(header::CONNECTION, "close")],
+                ApiError::unavailable(reason),
+            )
+        };
+        let refuse = |_| std::future::ready(Ok(refusal().into_response()));
+        serve_with(socket, service_fn(refuse)).await
+    }
+}
+
+async fn serve_with(
+    socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    service: impl Service<
+        hyper::Request<hyper::body::Incoming>,
+        Response = Response,
+        Error = Infallible,
+    >,
+) -> io::Result<()> {
+    let mut connection = http1::Builder::new();
+    connection
+        .timer(TokioTimer::new())
+        .max_buf_size(BUFFER_BYTES)
+        .header_read_timeout(HEAD_TIME);
+    let served = connection.serve_connection(TokioIo::new(socket), service);
+    served.await.map_err(io::Error::other)
 }
 
 async fn keep_private(mut response: Response) -> Response {

@@ -39,6 +39,7 @@ const MAX_LOGGED_NAME_BYTES: usize = 255;
 
 pub(crate) struct Logins {
     limits: Limits,
+    key: [u8; 16],
     /// Made on first use.
     verifier: OnceLock<Arc<Verifier>>,
     throttle: Throttle,
@@ -68,8 +69,9 @@ impl Drop for Attempt<'_> {
 }
 
 impl Logins {
-    pub(crate) fn new(limits: Limits) -> Self {
+    pub(crate) fn new(limits: Limits, key: [u8; 16]) -> Self {
         Self {
+            key,
             limits,
             verifier: OnceLock::new(),
             throttle: Throttle::default(),
@@ -203,8 +205,18 @@ impl Logins {
         Verdict::Right
     }
 
+    /// The logins that have been verified, unless `version` is still current. A node with the same key
+    /// can [import](Self::import) them, and then needs no slow hash for them after a failover.
+    pub(crate) fn export(&self, version: &mut u64) -> Option<Vec<u8>> {
+        self.verifier().export(version)
+    }
+
+    pub(crate) fn import(&self, logins: &[u8]) {
+        self.verifier().import(logins);
+    }
+
     fn verifier(&self) -> &Arc<Verifier> {
-        let new = || Verifier::new(self.limits.receive_bytes());
+        let new = || Verifier::new(self.limits.receive_bytes(), self.key);
         self.verifier.get_or_init(new)
     }
 

@@ -19,6 +19,7 @@ use crate::definitions::Password;
 /// The sizes of the caches of right and wrong passwords. The least recently used are evicted.
 const MAX_RIGHT: usize = 1 << 20;
 const MAX_WRONG: usize = 1 << 16;
+const MAX_EXPORTED: usize = 4096;
 
 type Digest = [u8; 32];
 
@@ -39,7 +40,7 @@ pub(super) struct Candidate {
 
 pub(super) struct Verifier {
     /// Keys the digests, so that nobody can make two collide.
-    secret: uuid::Uuid,
+    secret: [u8; 16],
     threads: Arc<PrioritySemaphore<Rank>>,
     /// The memory for hashes, in KiB. An imported hash may need as much as several of the broker's
     /// own.
@@ -56,17 +57,19 @@ struct Results {
     right: LruCache<Digest, Digest>,
     wrong: LruCache<Digest, ()>,
     running: HashSet<Digest>,
+    /// How many right passwords have been added.
+    added: u64,
 }
 
 impl Verifier {
     /// Allows one hash at a time on each CPU core, as far as `memory_bytes` allows.
-    pub(super) fn new(memory_bytes: usize) -> Arc<Self> {
+    pub(super) fn new(memory_bytes: usize, secret: [u8; 16]) -> Arc<Self> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let affordable = (memory_bytes >> 10) / Password::MEMORY_KIB as usize;
         let threads = cores.min(affordable).clamp(1, MAX_HASHES);
         let memory_kib = threads as u32 * Password::MEMORY_KIB;
         Arc::new(Self {
-            secret: uuid::Uuid::new_v4(),
+            secret,
             threads: PrioritySemaphore::new(threads),
             memory: Semaphore::new(memory_kib as usize).into(),
             memory_kib,
@@ -75,6 +78,7 @@ impl Verifier {
                 right: LruCache::new(MAX_RIGHT),
                 wrong: LruCache::new(MAX_WRONG),
                 running: HashSet::default(),
+                added: 0,
             }),
             finished: Notify::new(),
         })
@@ -190,6 +194,22 @@ impl Verifier {
         .await
     }
 
+    /// The digests of the most recently used right passwords, unless `version` is still current.
+    pub(super) fn export(&self, version: &mut u64) -> Option<Vec<u8>> {
+        let results = self.results.lock();
+        let recent = results.right.iter().rev().take(MAX_EXPORTED);
+        let bytes = recent.flat_map(|(subject, digest)| subject.iter().chain(digest));
+        (std::mem::replace(version, results.added) != results.added)
+            .then(|| bytes.copied().collect())
+    }
+
+    /// Adds what a verifier with the same secret has exported.
+    pub(super) fn import(&self, bytes: &[u8]) {
+        for &[subject, digest] in bytes.as_chunks().0.as_chunks().0.iter().rev() {
+            self.results.lock().add_right(subject, digest);
+        }
+    }
+
     fn spare_memory(&self) -> Arc<SpareMemory> {
         let mut weak = self.spare.lock();
         let spare = weak.upgrade().unwrap_or_default();
@@ -220,10 +240,14 @@ impl Results {
         Some(is_right)
     }
 
+    fn add_right(&mut self, subject: Digest, digest: Digest) {
+        self.added += u64::from(self.right.insert(subject, digest).is_none());
+    }
+
     fn record(&mut self, candidate: &Candidate, is_right: bool) {
         self.running.remove(&candidate.digest);
         if is_right {
-            self.right.insert(candidate.subject, candidate.digest);
+            self.add_right(candidate.subject, candidate.digest);
         } else {
             self.wrong.insert(candidate.digest, ());
         }
@@ -238,7 +262,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_hash_keeps_its_thread_and_records_its_result_when_its_caller_is_dropped() {
-        let verifier = Verifier::new(0);
+        let verifier = Verifier::new(0, [0; 16]);
         let stored = Password::new(b"right");
         let candidate = |password| verifier.candidate(b"ann", Some(stored.clone()), password);
         for (password, is_right) in [(b"wrong", false), (b"right", true)] {
@@ -253,7 +277,7 @@ mod tests {
 
     #[tokio::test]
     async fn what_was_found_for_one_stored_hash_does_not_hold_for_the_next() {
-        let verifier = Verifier::new(0);
+        let verifier = Verifier::new(0, [0; 16]);
         let check = |stored, password: &str| {
             verifier.check_quickly(&verifier.candidate(b"ann", stored, password.as_bytes()))
         };

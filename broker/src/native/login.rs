@@ -16,14 +16,14 @@ use super::encoder::{Encoder, closing, failure};
 use super::tokens::{Origin, Tokens};
 use crate::connection_task::{ConnectionTask, LINGER, PendingConnection, Socket};
 use crate::core::{BrokerError, Client, Dialect};
-use crate::driver::Driver;
+use crate::driver::Node;
 
 /// With a shorter interval, an ordinary pause would look like a dead peer.
 const MIN_HEARTBEAT_MS: u32 = 100;
 
 /// Runs the handshake. Returns `None` if the client was refused.
 pub(crate) async fn open(
-    driver: &Driver,
+    node: &Node,
     socket: &mut impl Socket,
     pending: &PendingConnection,
 ) -> io::Result<Option<ConnectionTask<Decoder, Encoder>>> {
@@ -31,16 +31,16 @@ pub(crate) async fn open(
     let reading = first_frame(socket, &mut input);
     let login = match pending.before_deadline(reading).await?? {
         Ok(login) => login,
-        Err(error) => return reject(driver, socket, pending, error, closing).await,
+        Err(error) => return reject(node, socket, pending, error, closing).await,
     };
     let request_id = login.request_id;
     let channel_id = login.channel_id;
-    let admitting = socket.unless_hung_up(&mut input, admit(driver, &login, pending));
+    let admitting = socket.unless_hung_up(&mut input, admit(node, &login, pending));
     let client = match pending.before_deadline(admitting).await?? {
         Ok(client) => client,
         Err(error) => {
             let answer = |error| failure(Origin::new(request_id, channel_id), error);
-            return reject(driver, socket, pending, error, answer).await;
+            return reject(node, socket, pending, error, answer).await;
         }
     };
     let login_ok = LoginOk {
@@ -49,7 +49,7 @@ pub(crate) async fn open(
         broker_version: env!("CARGO_PKG_VERSION").into(),
         heartbeat_ms: client.heartbeat.unwrap_or_default().as_millis() as u32,
         max_frame_bytes: MAX_FRAME_BYTES as u32,
-        max_message_bytes: driver.node().limits().max_message_size as u32,
+        max_message_bytes: node.limits().max_message_size as u32,
         max_channels: client.max_channels.into(),
     };
     send(socket, login_ok.into()).await?;
@@ -84,11 +84,11 @@ async fn first_frame(
 }
 
 async fn admit(
-    driver: &Driver,
+    node: &Node,
     login: &Login,
     pending: &PendingConnection,
 ) -> Result<Client, BrokerError> {
-    pending.check_accepted()?;
+    let driver = pending.driver()?;
     let peer = pending.peer();
     if login.protocol_version != PROTOCOL_VERSION {
         return Err(BrokerError::not_implemented(format_args!(
@@ -106,19 +106,19 @@ async fn admit(
         vhost: None,
         heartbeat: heartbeat_ms.map(|millis| Duration::from_millis(millis.into())),
         properties: Table::from_iter([("connection_name", login.client_name.as_str())]),
-        max_channels: driver.node().limits().max_channels,
+        max_channels: node.limits().max_channels,
     })
 }
 
 async fn reject(
-    driver: &Driver,
+    node: &Node,
     socket: &mut impl Socket,
     pending: &PendingConnection,
     error: BrokerError,
     reply: impl FnOnce(BrokerError) -> Response,
 ) -> io::Result<Option<ConnectionTask<Decoder, Encoder>>> {
     let address = pending.peer().remote.ip();
-    driver.node().logins().log_refusal(address, &error);
+    node.logins().log_refusal(address, &error);
     send(socket, reply(error)).await?;
     socket.shutdown().await?;
     let _ = timeout(LINGER, tokio::io::copy(socket, &mut tokio::io::sink())).await;

@@ -186,7 +186,7 @@ impl<'a> Inspection<'a> {
     }
 
     /// Repairs every finding. It may be killed, and run again.
-    pub fn repair(self) -> Result<(), Error> {
+    pub fn repair(mut self) -> Result<(), Error> {
         let successor = match &self.catalog {
             Some(catalog) if !self.catalog_faults().is_empty() => {
                 let new = catalog.salvage()?;
@@ -213,6 +213,7 @@ impl<'a> Inspection<'a> {
         // The catalog comes first, since repairing the store empties the log that it is rebuilt from.
         let is_replaced = successor.is_some();
         if let Some((catalog, (_, new))) = self.catalog.zip(successor) {
+            self.checked.clear_vote()?;
             catalog.replace(new, self.store.quarantine_path())?;
         }
         self.checked.repair(&missing, &owner)?;

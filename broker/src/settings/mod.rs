@@ -3,13 +3,14 @@
 
 mod file;
 
+use std::collections::BTreeMap;
 use std::env::{self, VarError};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 
 use clap::{Command, CommandFactory, FromArgMatches, Parser, ValueEnum};
 use mq_broker::command_line::with_completions;
-use mq_broker::{Administrator, Config, Error, Limits, Protocol, Tls, size_within};
+use mq_broker::{Administrator, ClusterConfig, Config, Error, Limits, Protocol, Tls, size_within};
 use mq_storage::{Fsync, Options};
 
 const MIB: u64 = 1 << 20;
@@ -21,8 +22,8 @@ const MIB: u64 = 1 << 20;
     version,
     after_help = "\
 A flag overrides its variable, and that overrides the file. MQ_ADMIN_USER and MQ_ADMIN_PASSWORD
-create the first administrator. The broker stops cleanly on SIGTERM, SIGQUIT and Ctrl-C, and
-ignores SIGHUP."
+create the first administrator. MQ_CLUSTER_SECRET, the same on every node, protects the links of a
+cluster. The broker stops cleanly on SIGTERM, SIGQUIT and Ctrl-C, and ignores SIGHUP."
 )]
 pub(crate) struct Settings {
     /// A TOML file of settings, whose keys are the names of these flags
@@ -69,6 +70,18 @@ pub(crate) struct Settings {
     #[arg(long, value_name = "FILE", help_heading = "TLS")]
     tls_key: Option<PathBuf>,
 
+    /// This node's name in `peers`
+    #[arg(long, value_name = "NAME", help_heading = "Cluster")]
+    node: Option<String>,
+
+    /// Every node of the cluster, this one included, and where it listens for the others
+    #[arg(long, value_name = "NAME=HOST:PORT,...", value_parser = peers, help_heading = "Cluster")]
+    peers: Option<Peers>,
+
+    /// Where to listen for the other nodes, if not at this node's entry in `peers`
+    #[arg(long, value_name = "ADDR", value_parser = address, help_heading = "Cluster")]
+    cluster: Option<SocketAddr>,
+
     /// Where messages and definitions are kept
     #[arg(
         long,
@@ -113,6 +126,8 @@ pub(crate) enum LogFormat {
 #[derive(Clone)]
 struct Listen(Option<SocketAddr>);
 
+type Peers = BTreeMap<String, String>;
+
 impl Settings {
     /// Reads the flags, the variables and the file. A wrong flag, or `--help`, ends the process.
     pub(crate) fn load() -> Result<Self, Error> {
@@ -143,7 +158,18 @@ impl Settings {
         let tls = both(("tls-cert", self.tls_cert), ("tls-key", self.tls_key))?;
         // Not flags, which anyone could read in the list of processes.
         let administrator = both(variable("MQ_ADMIN_USER")?, variable("MQ_ADMIN_PASSWORD")?)?;
+        let secret = variable("MQ_CLUSTER_SECRET")?.1.unwrap_or_default();
+        let cluster = both(("node", self.node), ("peers", self.peers))?;
+        if cluster.is_none() {
+            both(("cluster", self.cluster), ("peers", None::<()>))?;
+        }
         Ok(Config {
+            cluster: cluster.map(|(node, peers)| ClusterConfig {
+                node,
+                peers,
+                listen: self.cluster,
+                secret,
+            }),
             data_dir: self.data_dir,
             storage,
             listeners: listeners.collect(),
@@ -164,13 +190,13 @@ fn command() -> Command {
 /// A setting's name, and its value if it has one.
 type Named<T> = (&'static str, Option<T>);
 
-fn both<T>(first: Named<T>, second: Named<T>) -> Result<Option<(T, T)>, Error> {
-    match (first, second) {
-        ((set, Some(_)), (unset, None)) | ((unset, None), (set, Some(_))) => {
-            Err(Error::Config(format!("{set} is set, but {unset} is not")))
-        }
-        ((_, first), (_, second)) => Ok(first.zip(second)),
-    }
+fn both<A, B>(first: Named<A>, second: Named<B>) -> Result<Option<(A, B)>, Error> {
+    let (set, unset) = match (first.1, second.1) {
+        (Some(_), None) => (first.0, second.0),
+        (None, Some(_)) => (second.0, first.0),
+        (first, second) => return Ok(first.zip(second)),
+    };
+    Err(Error::Config(format!("{set} is set, but {unset} is not")))
 }
 
 fn variable(name: &'static str) -> Result<Named<String>, Error> {
@@ -188,13 +214,38 @@ fn listen_on(text: &str) -> Result<Listen, String> {
     if text == "off" {
         return Ok(Listen(None));
     }
-    let mut addresses = text
-        .to_socket_addrs()
-        .map_err(|error| format!("{error}; expected HOST:PORT or off"))?;
-    addresses
-        .next()
-        .map(|address| Listen(Some(address)))
-        .ok_or_else(|| "the host has no address".to_owned())
+    let address = address(text).map_err(|problem| format!("{problem} or off"))?;
+    Ok(Listen(Some(address)))
+}
+
+fn address(text: &str) -> Result<SocketAddr, String> {
+    let problem = match text.to_socket_addrs().map(|mut all| all.next()) {
+        Ok(Some(address)) => return Ok(address),
+        Ok(None) => "the host has no address".to_owned(),
+        Err(error) => error.to_string(),
+    };
+    Err(format!("{problem}; expected HOST:PORT"))
+}
+
+fn peers(text: &str) -> Result<Peers, String> {
+    let mut peers = Peers::new();
+    for entry in text.split(',').map(str::trim) {
+        let has_port = |(_, address): &(&str, &str)| {
+            address
+                .rsplit_once(':')
+                .is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok())
+        };
+        let (name, address) = entry
+            .split_once('=')
+            .filter(has_port)
+            .ok_or_else(|| format!("expected NAME=HOST:PORT, not {entry:?}"))?;
+        if peers.values().any(|other| other == address)
+            || peers.insert(name.to_owned(), address.to_owned()).is_some()
+        {
+            return Err(format!("{entry:?} repeats a name or an address"));
+        }
+    }
+    Ok(peers)
 }
 
 fn fsync(text: &str) -> Result<Fsync, String> {

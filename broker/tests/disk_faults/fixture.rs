@@ -1,7 +1,7 @@
 //! A data directory on a faulty disk, and the brokers that run on it in this process.
 
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::{fs, mem, thread};
 
 use lapin::Connection;
@@ -28,13 +28,9 @@ pub(crate) struct Fixture {
     pub protocol: Protocol,
 }
 
-/// It is set before the broker listens.
-type Restarter = OnceLock<Box<dyn Fn() + Send + Sync>>;
-
 /// A broker on a thread of its own. Dropping it asks it to stop.
 pub(crate) struct Running {
     log: NamedTempFile,
-    restarter: Arc<Restarter>,
     stop: oneshot::Sender<()>,
     outcome: oneshot::Receiver<Result<(), Error>>,
 }
@@ -72,15 +68,8 @@ impl Fixture {
         let logger = Dispatch::new(logger.with_writer(writer).finish());
         let (stop, stopped) = oneshot::channel();
         let (ended, outcome) = oneshot::channel();
-        let restarter = Arc::<Restarter>::default();
-        let shared = restarter.clone();
-        thread::spawn(move || ended.send(serve(&config, logger, &shared, stopped)));
-        Running {
-            log,
-            restarter,
-            stop,
-            outcome,
-        }
+        thread::spawn(move || ended.send(serve(&config, logger, stopped)));
+        Running { log, stop, outcome }
     }
 
     /// Starts a broker, and connects to it.
@@ -102,12 +91,7 @@ impl Fixture {
     }
 }
 
-fn serve(
-    config: &Config,
-    logger: Dispatch,
-    restarter: &Restarter,
-    stopped: oneshot::Receiver<()>,
-) -> Result<(), Error> {
+fn serve(config: &Config, logger: Dispatch, stopped: oneshot::Receiver<()>) -> Result<(), Error> {
     // Tests share the process, so each broker's threads get a logger of their own for life.
     let adopt_logger = move || mem::forget(tracing::dispatcher::set_default(&logger));
     adopt_logger();
@@ -116,11 +100,7 @@ fn serve(
         .on_thread_start(adopt_logger)
         .enable_all()
         .build();
-    let serving = async {
-        let broker = Broker::open(config)?;
-        restarter.get_or_init(|| Box::new(broker.core_restarter()));
-        broker.run(async { _ = stopped.await }).await
-    };
+    let serving = async { Broker::open(config)?.run(async { _ = stopped.await }).await };
     runtime.expect("a runtime").block_on(serving)
 }
 
@@ -159,10 +139,6 @@ impl Running {
             channel,
             connection,
         }
-    }
-
-    pub(crate) fn restart_core(&self) {
-        self.restarter.get().expect("the broker listens")();
     }
 
     /// Stops the broker, which must go well.

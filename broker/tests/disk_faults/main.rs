@@ -1,5 +1,4 @@
 //! Runs the broker as a library on a disk that fills, stalls, fails and damages what it holds.
-//! Only the library can replace its core, so that is tested here too.
 
 mod damage;
 mod definitions;
@@ -9,6 +8,5 @@ mod fixture;
 mod fsync;
 mod full;
 mod messages;
-mod new_core;
 mod reclaim;
 mod slow;

@@ -15,6 +15,11 @@ use crate::{Error, LaneId, Position, QueueId, Result};
 pub(crate) type Appended = Vec<(LaneId, Range<Position>)>;
 
 impl Index {
+    /// Whether a queue exists, and no commit that drops it has been submitted.
+    pub(crate) fn accepts_changes(&self, id: QueueId) -> bool {
+        self.queues.get(&id).is_some_and(|queue| !queue.dropping)
+    }
+
     /// Fails if the changes reuse a queue id, or name a queue that does not exist.
     pub(crate) fn check(&self, changes: &Changes) -> Result<()> {
         let mut created = HashSet::default();
@@ -25,11 +30,7 @@ impl Index {
                 return Err(Error::QueueIdUsed(queue));
             }
         }
-        let exists = |id: &QueueId| {
-            self.queues
-                .get(id)
-                .map_or_else(|| created.contains(id), |queue| !queue.dropping)
-        };
+        let exists = |id: &QueueId| self.accepts_changes(*id) || created.contains(id);
         let changed = changes.lanes.iter().map(|change| change.lane.queue);
         changed
             .chain(changes.drops.iter().copied())

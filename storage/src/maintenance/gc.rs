@@ -4,6 +4,7 @@
 //! renamed. The originals are unlinked only after a manifest that names the new segment is durable.
 //! A crash at any point therefore leaves either all of the old segments or the new one.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::Maintenance;
@@ -12,7 +13,10 @@ use crate::disk::Access;
 use crate::engine::Engine;
 use crate::manifest::StoredLane;
 use crate::segment::{FileKind, Lookup, Reader, Segment, Writer};
-use crate::{LaneId, Result};
+use crate::{LaneId, Position, Record, Result};
+
+/// Intact copies of damaged records, from another replica.
+type Copies = BTreeMap<Position, Record>;
 
 impl Maintenance {
     /// Returns false if a live record is damaged. The segment then stays, so that a read can report
@@ -22,8 +26,33 @@ impl Maintenance {
             return Ok(false);
         };
         let indices = with_neighbours(stored, index, engine.options.segment_bytes / 4);
+        self.replace(engine, lane, indices, None)
+    }
+
+    /// Rewrites the segment that has lost the records of which these are copies.
+    pub(crate) fn heal(&mut self, engine: &Engine, lane: LaneId, copies: &Copies) -> Result<()> {
+        let segments = self
+            .manifest
+            .lane_mut(lane)
+            .map_or(&[][..], |stored| &stored.segments);
+        let has_lost = |segment: &Segment| copies.range(segment.positions.clone()).next().is_some();
+        if let Some(index) = segments.iter().position(has_lost) {
+            self.replace(engine, lane, index..index + 1, Some(copies))?;
+            self.publish(engine)?;
+        }
+        Ok(())
+    }
+
+    /// With `copies`, a damaged record is replaced by its copy, or else left out.
+    fn replace(
+        &mut self,
+        engine: &Engine,
+        lane: LaneId,
+        indices: Range<usize>,
+        copies: Option<&Copies>,
+    ) -> Result<bool> {
         let id = self.manifest.next_segment;
-        let merged = match self.copy_live(engine, lane, indices.clone()) {
+        let merged = match self.copy_live(engine, lane, indices.clone(), copies) {
             Ok(Some(merged)) => merged,
             failed => {
                 self.discard(lane.queue, id);
@@ -56,18 +85,23 @@ impl Maintenance {
         engine: &Engine,
         lane: LaneId,
         indices: Range<usize>,
+        copies: Option<&Copies>,
     ) -> Result<Option<Segment>> {
         let dir = engine.layout.segments_of(lane.queue);
         let mut writer = self.start_segment(engine, lane, FileKind::Temporary)?;
         let Some(stored) = self.manifest.lane_mut(lane) else {
             return Ok(None);
         };
-        for segment in &stored.segments[indices] {
-            if !copy_segment(engine, lane, stored, segment, &mut writer)? {
+        for segment in &stored.segments[indices.clone()] {
+            if !copy_segment(engine, lane, stored, segment, copies, &mut writer)? {
                 return Ok(None);
             }
         }
-        let (merged, file) = writer.finish()?;
+        let (mut merged, file) = writer.finish()?;
+        if copies.is_some() {
+            // A read must still find the segment of a record that was left out.
+            merged.positions = stored.segments[indices.start].positions.clone();
+        }
         if lane.queue.is_durable() {
             file.sync()?;
         }
@@ -84,18 +118,33 @@ fn copy_segment(
     lane: LaneId,
     stored: &StoredLane,
     segment: &Segment,
+    copies: Option<&Copies>,
     writer: &mut Writer,
 ) -> Result<bool> {
     let dir = engine.layout.segments_of(lane.queue);
-    let Some(file) = segment.open(dir, Access::Read)? else {
-        return Ok(false);
-    };
-    let mut reader = Reader::new(dir, &file, segment, segment.record_bytes())?;
+    let file = segment.open(dir, Access::Read)?;
+    let reader = file
+        .as_ref()
+        .map(|file| Reader::new(dir, file, segment, segment.record_bytes()));
+    let mut reader = reader.transpose()?;
     for position in stored.live.each(segment.positions.clone()) {
-        let Lookup::Found((record, payload_crc)) = reader.record(position)? else {
-            return Ok(false);
-        };
-        writer.push(position, record.sequence, &record.payload, payload_crc)?;
+        let found = reader
+            .as_mut()
+            .map(|reader| reader.record(position))
+            .transpose()?;
+        match (found, copies.map(|copies| copies.get(&position))) {
+            (Some(Lookup::Found((record, crc))), _) => {
+                writer.push(position, record.sequence, &record.payload, crc)?
+            }
+            (_, Some(Some(copy))) => writer.push(
+                position,
+                copy.sequence,
+                &copy.payload,
+                crc32fast::hash(&copy.payload),
+            )?,
+            (_, Some(None)) => {}
+            (_, None) => return Ok(false),
+        }
     }
     Ok(true)
 }

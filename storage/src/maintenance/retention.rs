@@ -16,9 +16,15 @@ impl Maintenance {
         engine: &Engine,
         start: Boundary,
     ) -> Result<Vec<Retained>> {
-        let state = engine.state.lock();
-        let Some(needed) = state.retain_from else {
+        if !engine.options.replicated {
             return Ok(Vec::new());
+        }
+        let state = engine.state.lock();
+        let needed = state.replica.retain_from;
+        let budget = if state.replica.is_pinned {
+            u64::MAX
+        } else {
+            engine.options.retention_bytes
         };
         let passed = state.ring.extents_before(start);
         let usable_bytes = state.pressure.usable_bytes();
@@ -36,10 +42,7 @@ impl Maintenance {
             }
         }
         // On a disk that fills, records need the space more.
-        let budget = engine
-            .options
-            .retention_bytes
-            .min((usable_bytes + held_bytes) / 4);
+        let budget = budget.min((usable_bytes + held_bytes) / 4);
         let mut bytes = 0;
         let mut following = start;
         let kept = retained.iter().rev().take_while(|extent| {

@@ -17,6 +17,17 @@ use crate::vote::{Vote, VoteFile};
 use crate::{LaneId, Position, QueueId, Result};
 
 impl CheckedStore<'_> {
+    /// Empties the data of a replica's [`Vote`], as a repair does. Call it before repairing state that
+    /// follows the log and is kept outside the store.
+    pub fn clear_vote(&mut self) -> Result<()> {
+        if let Some(vote) = &mut self.vote {
+            let mut file = VoteFile::restore(&self.store.layout, vote.clone())?;
+            vote.data.clear();
+            file.save(vote.clone())?;
+        }
+        Ok(())
+    }
+
     /// Repairs every finding, and creates the `missing` queues empty, even if their ids have been
     /// used before. If there is nothing to repair or create, it only makes the manifest durable.
     ///

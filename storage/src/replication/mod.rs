@@ -29,17 +29,23 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod export;
+mod heal;
 mod read;
-mod transfer;
+mod receive;
+mod state;
 
 pub use crate::batch::Batch;
 pub use crate::vote::{MAX_VOTE_BYTES, Vote};
-pub use transfer::ReceivedSnapshot;
+pub use export::Export;
+pub use heal::DamagedSegment;
+pub use receive::{IncomingSnapshot, ReceivedSnapshot};
+pub(crate) use state::ReplicaState;
 
 use parking_lot::Mutex;
 
 use crate::vote::VoteFile;
-use crate::{Commit, CommitNumber, Error, LogId, Result, Store};
+use crate::{Admission, Commit, CommitNumber, Error, LogId, Result, Store};
 
 /// One entry of the log, which is one commit.
 #[derive(Clone, Debug)]
@@ -65,7 +71,7 @@ pub struct Bounds {
 /// The log of a replicated store. [`Store::watch`] and [`Store::progress`] tell when its entries are
 /// synced and applied.
 ///
-/// Calls of `append`, `commit`, `truncate` and [`install`](ReceivedSnapshot::install) must not overlap.
+/// No call of `append` or `commit` may overlap with `truncate` or [`install`](ReceivedSnapshot::install).
 #[derive(Clone, Debug)]
 pub struct Log {
     store: Store,
@@ -88,17 +94,76 @@ impl Log {
     ///
     /// Batches must be appended in the order in which they were prepared. If one is not appended, call
     /// [`Store::reset_volatile_state`] before preparing another.
-    pub fn prepare(&self, commit: Commit) -> Result<Option<Batch>> {
+    pub fn prepare(&self, mut commit: Commit) -> Result<Option<Batch>> {
         let engine = &self.store.engine;
-        Ok(engine.prepare(&mut engine.state.lock(), commit)?.0)
+        let mut state = engine.state.lock();
+        for (lane, positions) in std::mem::take(&mut state.replica.removals) {
+            if state.index.accepts_changes(lane.queue) {
+                commit.remove(lane, positions);
+            }
+        }
+        let (mut batch, _) = engine.prepare(&mut state, commit)?;
+        if let Some(batch) = &mut batch {
+            state.replica.prepared += 1;
+            batch.serial = state.replica.prepared;
+        }
+        Ok(batch)
+    }
+
+    /// Says that the prepared batches may never be applied, because this replica no longer leads. The
+    /// calls of [`Store::wait_until_applied`] that are under way then fail.
+    pub fn abandon_prepared(&self) {
+        let engine = &self.store.engine;
+        let replica = &mut engine.state.lock().replica;
+        replica.appended = replica.prepared;
+        replica.abandonments += 1;
+        engine.progress.notify_all();
+    }
+
+    /// Asks whether a batch from another replica may be appended now. Uncommitted entries never make
+    /// the store [`Busy`](Admission::Busy), since it may take a later entry to commit them.
+    pub fn admit(&self, batch: &mut Batch) -> Admission {
+        let engine = &self.store.engine;
+        let mut state = engine.state.lock();
+        if batch.footprint > 0 && engine.require_space(&mut state, batch.footprint).is_err() {
+            return Admission::DiskFull;
+        }
+        if state.pressure.is_over_memory_when_applied() {
+            return Admission::Busy;
+        }
+        batch.is_admitted = true;
+        Admission::Open
+    }
+
+    /// The disk space that new records may use. It is measured again if it is below `enough`.
+    pub fn room_bytes(&self, enough: u64) -> u64 {
+        let engine = &self.store.engine;
+        let known = engine.state.lock().pressure.usable_bytes();
+        if known < enough
+            && let Ok(free_bytes) = engine.layout.root.free_bytes()
+        {
+            engine.update_usable_bytes(&mut engine.state.lock(), free_bytes);
+        }
+        known
+    }
+
+    /// Like [`Store::watch`], for the consensus layer's own watcher.
+    pub fn watch(&self, watcher: impl Fn() + Send + Sync + 'static) -> bool {
+        self.store.engine.log_watcher.set(Box::new(watcher)).is_ok()
+    }
+
+    /// Whether recovery has dropped an incomplete end of the log. That is normal after a crash. But
+    /// damage to the last entries looks the same, so the replica may have acknowledged them.
+    pub fn had_torn_write(&self) -> bool {
+        self.store.engine.state.lock().replica.had_torn_write
     }
 
     /// Adds an entry to the end of the log, and returns without blocking.
     ///
     /// # Errors
     ///
-    /// [`DiskFull`](Error::DiskFull) if another replica has prepared the batch, and this one has no
-    /// space for its records.
+    /// [`DiskFull`](Error::DiskFull) if the batch was neither prepared nor
+    /// [admitted](Self::admit) here, and there is no space for its records.
     pub fn append(&self, Entry { id, batch }: Entry) -> Result<()> {
         let engine = &self.store.engine;
         let mut state = engine.state.lock();
@@ -112,6 +177,7 @@ impl Log {
         if !batch.is_admitted && batch.footprint > 0 {
             engine.require_space(&mut state, batch.footprint)?;
         }
+        state.replica.appended = state.replica.appended.max(batch.serial);
         state.index.reserve(&batch.changes);
         engine.append(&mut state, id, batch);
         engine.wake_writer(&mut state);
@@ -161,11 +227,13 @@ impl Log {
 
     /// Says that no follower needs an entry before this one. Later ones stay readable, as far as
     /// [`retention_bytes`](crate::Options::retention_bytes) and the free space allow. Until the first
-    /// call, all entries count as needed.
-    pub fn retain_from(&self, first: CommitNumber) {
+    /// call, all entries count as needed. With `is_pinned`, only the free space limits them.
+    pub fn retain_from(&self, first: CommitNumber, is_pinned: bool) {
         let engine = &self.store.engine;
         let mut state = engine.state.lock();
-        if state.retain_from.replace(first) < Some(first) {
+        let was_pinned = std::mem::replace(&mut state.replica.is_pinned, is_pinned);
+        let has_advanced = std::mem::replace(&mut state.replica.retain_from, first) < first;
+        if has_advanced || was_pinned && !is_pinned {
             state.activity += 1;
             engine.wake_maintenance(&state);
         }

@@ -121,7 +121,7 @@ impl Driver {
                 )
             }
             46..49 => {
-                log.retain_from(CommitNumber(self.random.u64(..=last.0)));
+                log.retain_from(CommitNumber(self.random.u64(..=last.0)), false);
                 ("retain", Ok(()))
             }
             49..65 => ("read log", self.read_log(store)),
@@ -203,14 +203,15 @@ impl Driver {
         other
             .snapshot()
             .unwrap()
-            .export(attachment.clone(), &mut stream)
-            .unwrap();
+            .export(attachment.clone())
+            .unwrap()
+            .for_each(|chunk| stream.extend(chunk.unwrap()));
         let mut model = peer.history.submitted.clone();
         model.attachments = [(last.index, attachment)].into();
 
-        let received = match store.log()?.receive(&mut &stream[..]) {
+        let received = match store.log()?.receive().write(&stream) {
             Err(Error::DiskFull(_)) => return Ok(()),
-            received => received?,
+            received => received?.finish()?,
         };
         self.replica().installing = Some(Installation {
             last,

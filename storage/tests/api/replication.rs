@@ -3,7 +3,7 @@
 use std::fs;
 
 use mq_storage::offline::ClosedStore;
-use mq_storage::replication::{Batch, Entry, Log, Vote};
+use mq_storage::replication::{Batch, Entry, IncomingSnapshot, Log, ReceivedSnapshot, Vote};
 use mq_storage::{Budget, Commit, CommitNumber, Error, LaneId, LogId, Position, QueueId, Store};
 
 use crate::fixture::{Fixture, KIB, assert_numbered, numbered, read_all, wait_until};
@@ -87,12 +87,16 @@ impl Replica {
     }
 
     fn export(&self) -> Vec<u8> {
-        let mut stream = Vec::new();
         let snapshot = self.store.snapshot().expect("a snapshot");
-        snapshot
-            .export("definitions".into(), &mut stream)
-            .expect("it is written");
-        stream
+        let chunks = snapshot.export("definitions".into()).expect("an export");
+        chunks.flat_map(|chunk| chunk.expect("a chunk")).collect()
+    }
+
+    fn receive(&self, stream: &[u8]) -> Result<ReceivedSnapshot, Error> {
+        let chunks = &mut stream.chunks(999);
+        chunks
+            .try_fold(self.log.receive(), IncomingSnapshot::write)?
+            .finish()
     }
 }
 
@@ -114,7 +118,7 @@ fn a_follower_catches_up_from_retained_files_which_go_when_it_no_longer_needs_th
     assert_ne!(follower.store.digest().1, empty);
 
     assert!(leader.fixture.bytes_in("wal") > 4000 * KIB);
-    leader.log.retain_from(CommitNumber::MAX);
+    leader.log.retain_from(CommitNumber::MAX, false);
     wait_until(|| leader.fixture.bytes_in("wal") < 200 * KIB);
 }
 
@@ -130,7 +134,7 @@ fn past_the_retention_budget_a_follower_gets_a_snapshot_and_goes_on_from_the_log
         Err(Error::NotRetained(_))
     ));
 
-    let received = follower.log.receive(&mut &leader.export()[..]).unwrap();
+    let received = follower.receive(&leader.export()).unwrap();
     assert_numbered(&read_all(&follower.store, JOBS), 0..60);
     received.install().unwrap();
     assert_eq!(
@@ -151,8 +155,8 @@ fn a_snapshot_that_is_damaged_or_cut_short_is_refused_and_leaves_nothing() {
     for at in [2, 40, intact.len() / 2, intact.len() - 1] {
         let mut damaged = intact.clone();
         damaged[at] ^= 1;
-        for mut stream in [&damaged[..], &intact[..at]] {
-            let error = follower.log.receive(&mut stream).unwrap_err();
+        for stream in [&damaged[..], &intact[..at]] {
+            let error = follower.receive(stream).unwrap_err();
             assert!(error.to_string().contains("snapshot"), "{error}");
         }
     }
@@ -166,12 +170,7 @@ fn a_snapshot_of_an_entry_that_the_log_holds_keeps_the_later_entries() {
     let follower = Replica::leader(Fixture::new(), 0);
     let [included, later] =
         [0..20, 20..21].map(|numbers| follower.propose(1, appending(numbers)).id);
-    follower
-        .log
-        .receive(&mut &stream[..])
-        .unwrap()
-        .install()
-        .unwrap();
+    follower.receive(&stream).unwrap().install().unwrap();
     let bounds = follower.log.bounds();
     assert_eq!([bounds.applied, bounds.last], [included, later]);
 }
@@ -214,7 +213,7 @@ fn a_batch_that_does_not_continue_the_state_stops_the_store() {
 }
 
 #[test]
-fn a_replica_changes_only_through_its_log_even_when_it_finds_damage() {
+fn a_replica_heals_damage_and_gives_a_record_up_only_through_its_log() {
     let replica = Replica::leader(Fixture::new(), 1);
     assert!(matches!(
         replica.store.submit(appending(20..21)),
@@ -230,15 +229,28 @@ fn a_replica_changes_only_through_its_log_even_when_it_finds_damage() {
     let segment = segments.next().unwrap().unwrap().path();
     let mut bytes = fs::read(&segment).unwrap();
     bytes[500] ^= 1;
+    bytes[1800] ^= 1;
     fs::write(segment, bytes).unwrap();
     let replica = Replica::open(fixture);
-    let read = replica.store.read(JOBS, Position::MIN, Budget::records(9));
-    assert!(matches!(read, Err(Error::Damaged(_))));
+    let read = || replica.store.read(JOBS, Position::MIN, Budget::records(9));
+    assert!(matches!(read(), Err(Error::Replication(_))));
+    let damage = replica.log.next_damage().unwrap().unwrap();
+    assert_eq!(damage.lost.len(), 2);
+
+    // A peer has the second of the two records, and no replica has the first.
+    let peer = Replica::leader(Fixture::new(), 1);
+    let copies = peer.log.copies(JOBS, Position(1), Budget::records(1));
+    let copies = copies.unwrap().unwrap().into_iter();
+    let copies = copies.map(|copy| (copy.position, copy)).collect();
+    replica.log.heal(&damage, copies, false).unwrap();
+    assert!(matches!(read(), Err(Error::Replication(_))));
+    let damage = replica.log.next_damage().unwrap().unwrap();
+    replica.log.heal(&damage, Default::default(), true).unwrap();
+    assert!(matches!(read(), Err(Error::Damaged(_))));
     assert_numbered(&read_all(&replica.store, JOBS), 1..20);
-    replica.store.reset_volatile_state().unwrap();
-    let read = replica.store.read(JOBS, Position::MIN, Budget::records(9));
-    assert!(matches!(read, Err(Error::Damaged(_))));
     assert_eq!(replica.store.digest(), digest);
+    replica.commit(replica.propose(1, appending(20..21)));
+    assert_eq!(replica.store.queues()[0].lanes[0].live.len(), 20);
 }
 
 #[test]

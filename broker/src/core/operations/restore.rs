@@ -1,6 +1,7 @@
 //! Builds the core from the catalog and the store, and stops or ends it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use mq_storage::{QueueId, Store};
 
@@ -8,26 +9,23 @@ use super::Core;
 use crate::catalog::Contents;
 use crate::core::api::{Millis, Result};
 use crate::core::definitions::store_label;
-use crate::core::step::{Context, Tuning};
+use crate::core::step::{Batcher, CommitLog, Context, Tuning};
 
 impl Core {
     /// Repairs after a crash are submitted to the store.
     ///
     /// Fails if the catalog is inconsistent.
-    pub(crate) fn restore(store: Store, contents: Contents, now: Millis) -> Result<Self> {
-        Self::restore_with(Tuning::default(), store, contents, now)
-    }
-
-    pub(crate) fn restore_with(
+    pub(crate) fn restore(
         tuning: Tuning,
         store: Store,
+        log: Arc<dyn CommitLog>,
         contents: Contents,
         now: Millis,
     ) -> Result<Self> {
         let stored = store.queues().into_iter();
         let mut stored: BTreeMap<_, _> = stored.map(|queue| (queue.id, queue)).collect();
         let mut core = Self {
-            cx: Context::new(tuning, store, now),
+            cx: Context::new(tuning, Batcher::new(store, log), now),
             definitions: Default::default(),
             queues: Default::default(),
             sessions: Default::default(),

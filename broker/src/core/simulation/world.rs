@@ -76,8 +76,14 @@ impl Process {
             "the queues differ"
         );
         model.churn.check_policies(&contents.policies);
-        let mut core =
-            Core::restore_with(Tuning::SMALL, store.clone(), contents, model.now).unwrap();
+        let mut core = Core::restore(
+            Tuning::SMALL,
+            store.clone(),
+            std::sync::Arc::new(store.clone()),
+            contents,
+            model.now,
+        )
+        .unwrap();
         let password = Password {
             password_hash: String::new(),
             hashing_algorithm: "rabbit_password_hashing_sha256".into(),

@@ -2,11 +2,13 @@
 //! remembers who waits for which batch to be applied.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use mq_storage::{
     Admission, Bytes, Commit, CommitNumber, Error, LaneId, Position, QueueId, Sequence, Store,
 };
 
+use super::CommitLog;
 use crate::core::api::{ChannelKey, QueueKey};
 
 /// A batch takes no more publishes once it has this many bytes of them.
@@ -42,6 +44,7 @@ pub(crate) enum Waiter {
 
 pub(crate) struct Batcher {
     pub store: Store,
+    log: Arc<dyn CommitLog>,
     /// The changes of this step.
     pub commit: Commit,
     /// The sequence of the next append. Nobody else appends to the store.
@@ -67,11 +70,12 @@ pub(crate) struct Batcher {
 }
 
 impl Batcher {
-    pub(crate) fn new(store: Store) -> Self {
+    pub(crate) fn new(store: Store, log: Arc<dyn CommitLog>) -> Self {
         Self {
             next_sequence: store.next_sequence(),
             next_transient: store.next_transient_queue_id(),
             store,
+            log,
             commit: Commit::new(),
             open: BatchId(1),
             appended_bytes: 0,
@@ -131,7 +135,7 @@ impl Batcher {
     pub(crate) fn flush_now(&mut self, batch: BatchId) {
         if !self.is_applied(batch) {
             self.submit();
-            self.store.request_wal_flush();
+            self.log.request_flush();
         }
     }
 
@@ -148,8 +152,19 @@ impl Batcher {
 
     #[inline]
     pub(crate) fn admit(&mut self, envelope_bytes: usize, copies: usize) -> Admission {
-        self.store
-            .admit(&mut self.commit, envelope_bytes + EXTRA_BYTES, copies)
+        let bytes = envelope_bytes + EXTRA_BYTES;
+        let mut admission = self.store.admit(&mut self.commit, bytes, copies);
+        // Once for each batch is enough, but for a large message.
+        if admission == Admission::Open
+            && (self.appended_bytes == 0 || bytes * copies >= LARGE_BYTES)
+        {
+            admission = self.log.admission((bytes * copies) as u64);
+        }
+        if admission == Admission::Busy {
+            // Removals that wait may free memory.
+            self.log.request_flush();
+        }
+        admission
     }
 
     /// For a small record that cannot wait for memory. Returns false if the disk is full.
@@ -218,19 +233,13 @@ impl Batcher {
         if commit.is_empty() || self.failure.is_some() {
             return;
         }
-        let receipt = if self.may_defer
-            && (appends || self.has_deferred || self.last_attached() == self.open)
-        {
-            self.store.submit_deferred(commit)
-        } else {
-            self.store.submit(commit)
-        };
-        match receipt {
+        let is_awaited = appends || self.has_deferred || self.last_attached() == self.open;
+        match self.log.submit(commit, self.may_defer && is_awaited) {
             // Only transient queues changed, so there is nothing to wait for, and the id is reused.
-            Ok(receipt) if receipt.number() == CommitNumber::default() => {}
-            Ok(receipt) => {
-                self.submitted.push_back((self.open, receipt.number()));
-                self.has_deferred = receipt.is_left_to_caller();
+            Ok(submitted) if submitted.number == CommitNumber::default() => {}
+            Ok(submitted) => {
+                self.submitted.push_back((self.open, submitted.number));
+                self.has_deferred = submitted.is_left_to_caller;
                 self.open.0 += 1;
             }
             Err(error) => self.fail(error),
@@ -239,11 +248,11 @@ impl Batcher {
 
     /// Learns how far the store has got.
     pub(crate) fn catch_up(&mut self) {
-        let progress = match self.store.progress() {
-            Ok(progress) => progress,
+        let applied = match self.log.applied() {
+            Ok(applied) => applied,
             Err(error) => return self.fail(error),
         };
-        let is_applied = |(_, number): &mut (_, CommitNumber)| *number <= progress.reached;
+        let is_applied = |(_, number): &mut (_, CommitNumber)| *number <= applied;
         while let Some((batch, _)) = self.submitted.pop_front_if(is_applied) {
             self.applied = batch;
         }
@@ -255,6 +264,14 @@ impl Batcher {
         self.waiters
             .pop_front_if(|(batch, _)| *batch <= self.applied)
             .map(|(_, waiter)| waiter)
+    }
+
+    /// Ends the core if another may have taken over. It then answers and delivers nothing more.
+    #[inline]
+    pub(super) fn check_current(&mut self) {
+        if !self.log.is_current() {
+            self.fail(Error::Closed);
+        }
     }
 
     pub(crate) fn fail(&mut self, error: Error) {

@@ -1,6 +1,7 @@
 //! What every part of the core uses within a step.
 
 mod batcher;
+mod commit_log;
 mod meter;
 mod outcome;
 mod pool;
@@ -10,6 +11,7 @@ mod tuning;
 pub(crate) mod work;
 
 pub(crate) use batcher::{BatchId, Batcher, Waiter, wait_ms};
+pub(crate) use commit_log::{CommitLog, Submitted};
 pub(crate) use meter::{Counted, Meter};
 pub(crate) use outcome::Outcome;
 pub(crate) use pool::{FREE_BYTES, Pool, Pools, Share, flush_threshold};
@@ -17,8 +19,6 @@ pub(crate) use reader::{LaneReader, READ_RETRY_MS, Reader};
 pub(crate) use timers::{Timer, Uptime};
 pub(crate) use tuning::Tuning;
 pub(crate) use work::{Slice, Work};
-
-use mq_storage::Store;
 
 use crate::catalog::Change;
 use crate::core::api::{ConnectionKey, Millis, QueueKey};
@@ -52,14 +52,14 @@ pub(crate) struct Effects {
 }
 
 impl Context {
-    pub(crate) fn new(tuning: Tuning, store: Store, now: Millis) -> Self {
+    pub(crate) fn new(tuning: Tuning, batcher: Batcher, now: Millis) -> Self {
         Self {
             now,
             uptime: Uptime::default(),
             is_stopping: false,
             tuning,
             work: Work::new(&tuning),
-            batcher: Batcher::new(store),
+            batcher,
             timers: Timers::default(),
             pools: Pools::default(),
             effects: Effects::default(),
@@ -74,6 +74,7 @@ impl Context {
         self.now = now;
         self.work = Work::new(&self.tuning);
         self.has_recorded = false;
+        self.batcher.check_current();
     }
 
     /// Puts a change to the stored definitions into the open batch, and returns that batch.

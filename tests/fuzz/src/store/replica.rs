@@ -112,7 +112,12 @@ pub(super) fn append(files: &Files, batch: Vec<u8>) {
 pub(super) fn install(snapshot: &[u8]) {
     let replica = Replica::with_files(&Files::new()).expect("a new replica opens");
     let empty = replica.store.digest();
-    match replica.log.receive(&mut &*snapshot) {
+    match replica
+        .log
+        .receive()
+        .write(snapshot)
+        .and_then(|incoming| incoming.finish())
+    {
         Ok(received) => {
             reached("installed");
             received.install().expect("the snapshot is installed");

@@ -36,8 +36,14 @@ impl Fixture {
             next_queue: 1,
             ..Contents::default()
         };
-        let mut core =
-            Core::restore_with(Tuning::SMALL, store.clone(), contents, Millis(1)).unwrap();
+        let mut core = Core::restore(
+            Tuning::SMALL,
+            store.clone(),
+            std::sync::Arc::new(store.clone()),
+            contents,
+            Millis(1),
+        )
+        .unwrap();
         core.add_administrator("a", Password::public(b"a")).unwrap();
         let connection = core.connect(Client::for_test(Dialect::Http, "a"));
         let mut fixture = Self {

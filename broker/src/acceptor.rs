@@ -1,0 +1,364 @@
+//! Counts connections against the limit, and hands each to its protocol's front end, or to the leader.
+
+use std::io;
+use std::net::SocketAddr;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use mq_proto::amqp::ReplyCode;
+use rustix::process::{Resource, getrlimit};
+use tokio::net::TcpStream;
+use tokio::sync::{Semaphore, SetOnce, watch};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tracing::Instrument;
+
+use crate::cluster::{Cluster, Relay, RelayedClient};
+use crate::connection_task::{LINGER, PendingConnection, Socket, before_deadline};
+use crate::core::{BrokerError, Peer};
+use crate::driver::{Driver, Node};
+use crate::http::Http;
+use crate::listener::Listener;
+use crate::{Protocol, amqp, native};
+
+/// How many connections beyond the limit are accepted. AMQP and native ones are only sent the
+/// error. HTTP ones are served, so that an operator can still get in.
+const SPARE_PERMITS: usize = 64;
+
+/// Connections may not use this many descriptors, since the store stops if it cannot open a file.
+const RESERVED_DESCRIPTORS: u64 = 384;
+
+/// How long a new connection waits for a leader, before it is refused.
+const LEADER_WAIT: Duration = Duration::from_secs(5);
+
+/// The core that serves clients on this node.
+pub(crate) struct Service {
+    driver: Arc<Driver>,
+    http: Http,
+    withdrawn: SetOnce<()>,
+}
+
+impl Service {
+    async fn unless_withdrawn(
+        &self,
+        serving: Pin<&mut impl Future<Output = io::Result<()>>>,
+    ) -> io::Result<()> {
+        tokio::select! {
+            biased;
+            _ = self.withdrawn.wait() => Ok(()),
+            served = serving => served,
+        }
+    }
+}
+
+/// Who serves a connection.
+enum Route {
+    Local(Arc<Service>),
+    Leader(Relay),
+    Refused(BrokerError),
+}
+
+/// Why the listeners end their connections.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Ending {
+    /// The broker stops, and its clients have been told.
+    Stop,
+    /// The data directory is opened anew. The connections are closed without a word.
+    Reopen,
+}
+
+/// All listeners share one.
+pub(crate) struct Acceptor {
+    node: Arc<Node>,
+    cluster: Option<Arc<Cluster>>,
+    service: watch::Sender<Option<Arc<Service>>>,
+    ending: SetOnce<Ending>,
+    max_connections: usize,
+    permits: Arc<Semaphore>,
+    spare_permits: Arc<Semaphore>,
+}
+
+impl Acceptor {
+    pub(crate) fn new(node: Arc<Node>, cluster: Option<Arc<Cluster>>) -> Arc<Self> {
+        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let mut available = descriptors.saturating_sub(RESERVED_DESCRIPTORS);
+        if cluster.is_some() {
+            // A relayed connection takes two, and the links between the nodes take some.
+            available = available.saturating_sub(RESERVED_DESCRIPTORS / 2) / 2;
+        }
+        let max_connections = (node.limits().max_connections as u64).min(available.max(1)) as usize;
+        if max_connections < node.limits().max_connections {
+            tracing::warn!(
+                descriptors,
+                max_connections,
+                "the limit on open files lowers max-connections"
+            );
+        }
+        Arc::new(Self {
+            node,
+            cluster,
+            service: watch::Sender::default(),
+            ending: SetOnce::new(),
+            max_connections,
+            permits: Semaphore::new(max_connections).into(),
+            spare_permits: Semaphore::new(SPARE_PERMITS).into(),
+        })
+    }
+
+    /// Has new connections served by this driver.
+    pub(crate) fn offer(&self, driver: Arc<Driver>, http: Http) {
+        self.service.send_replace(Some(Arc::new(Service {
+            driver,
+            http,
+            withdrawn: SetOnce::new(),
+        })));
+    }
+
+    /// Closes the driver's connections without a word.
+    pub(crate) fn withdraw(&self) {
+        self.service
+            .send_replace(None)
+            .inspect(|service| _ = service.withdrawn.set(()));
+    }
+
+    pub(crate) fn driver(&self) -> Option<Arc<Driver>> {
+        self.service
+            .borrow()
+            .as_ref()
+            .map(|service| service.driver.clone())
+    }
+
+    pub(crate) fn end(&self, ending: Ending) {
+        _ = self.ending.set(ending);
+    }
+
+    /// Accepts connections until the [end](Self::end), and then ends them. Returns the listener, unless
+    /// the broker stops.
+    pub(crate) async fn listen(self: Arc<Self>, listener: Listener) -> Option<Listener> {
+        let protocol = listener.protocol();
+        let mut connections = JoinSet::new();
+        let ending = loop {
+            let (socket, remote) = tokio::select! {
+                accepted = listener.accept() => accepted,
+                Some(_) = connections.join_next() => continue,
+                ending = self.ending.wait() => break *ending,
+            };
+            let tls = listener.tls();
+            self.spawn(
+                &mut connections,
+                remote,
+                async move |acceptor, rejection| {
+                    acceptor.accept(protocol, tls, socket, rejection).await
+                },
+            );
+        };
+        let listener = (ending == Ending::Reopen).then_some(listener);
+        // An HTTP connection may just be idle, and is not waited for.
+        close(
+            connections,
+            ending == Ending::Stop && !protocol.is_http() && self.driver().is_some(),
+        )
+        .await;
+        listener
+    }
+
+    /// Like [`listen`](Self::listen), for the clients that followers relay to this node.
+    pub(crate) async fn take_relayed(self: Arc<Self>, cluster: Arc<Cluster>) {
+        let mut connections = JoinSet::new();
+        let ending = loop {
+            let RelayedClient {
+                mut link,
+                protocol,
+                peer,
+            } = tokio::select! {
+                client = cluster.next_relayed() => client,
+                Some(_) = connections.join_next() => continue,
+                ending = self.ending.wait() => break *ending,
+            };
+            self.spawn(
+                &mut connections,
+                peer.remote,
+                async move |acceptor, rejection| {
+                    link.move_here()?;
+                    // A client is relayed only once.
+                    let service = acceptor
+                        .service
+                        .borrow()
+                        .clone()
+                        .ok_or(io::ErrorKind::NotConnected)?;
+                    let route = rejection
+                        .filter(|_| !protocol.is_http())
+                        .map_or(Route::Local(service), Route::Refused);
+                    acceptor.serve(protocol, link, peer, route).await
+                },
+            );
+        };
+        close(connections, ending == Ending::Stop).await;
+    }
+
+    /// Starts a connection's task, if a permit is left. `serve` gets an error unless the permit is
+    /// within the limit.
+    fn spawn<F>(
+        self: &Arc<Self>,
+        connections: &mut JoinSet<()>,
+        peer: SocketAddr,
+        serve: impl FnOnce(Arc<Self>, Option<BrokerError>) -> F + Send + 'static,
+    ) where
+        F: Future<Output = io::Result<()>> + Send,
+    {
+        let limit = self.max_connections;
+        let full = || {
+            BrokerError::not_allowed(format_args!(
+                "the limit of {limit} connections is reached (max-connections)"
+            ))
+        };
+        let permit = self.permits.clone().try_acquire_owned();
+        let rejection = permit.is_err().then(full);
+        let Ok(permit) = permit.or_else(|_| self.spare_permits.clone().try_acquire_owned()) else {
+            return self.node.logins().log_refusal(peer.ip(), &full());
+        };
+        let acceptor = self.clone();
+        let serving = async move {
+            let served = serve(acceptor.clone(), rejection).await;
+            drop(permit);
+            match served {
+                Err(error) if error.kind() == io::ErrorKind::TimedOut => acceptor
+                    .node
+                    .logins()
+                    .warn(peer.ip(), "dropping the connection", error),
+                Err(error) => tracing::debug!(%error, "lost the connection"),
+                Ok(()) => {}
+            }
+        };
+        connections.spawn(serving.instrument(tracing::info_span!("connection", %peer)));
+    }
+
+    async fn accept(
+        &self,
+        protocol: Protocol,
+        tls: Option<TlsAcceptor>,
+        socket: TcpStream,
+        rejection: Option<BrokerError>,
+    ) -> io::Result<()> {
+        socket.set_nodelay(true)?;
+        let peer = Peer {
+            remote: socket.peer_addr()?,
+            local: socket.local_addr()?,
+            tls: tls.is_some(),
+        };
+        // These calls are boxed, or every connection's task would be large enough for each.
+        let Some(tls) = tls else {
+            let route = Box::pin(self.route(protocol, peer, rejection)).await;
+            return self.serve(protocol, socket, peer, route).await;
+        };
+        let handshake = before_deadline(
+            self.node.limits().handshake_time,
+            Box::pin(tls.accept(socket)),
+        );
+        let socket = match handshake.await?.map(Box::new) {
+            Ok(socket) => socket,
+            // A load balancer's probe, most likely.
+            Err(error) if error.kind() != io::ErrorKind::InvalidData => return Err(error),
+            Err(error) => {
+                self.node
+                    .logins()
+                    .warn(peer.remote.ip(), "the TLS handshake failed", error);
+                return Ok(());
+            }
+        };
+        let route = Box::pin(self.route(protocol, peer, rejection)).await;
+        self.serve(protocol, socket, peer, route).await
+    }
+
+    async fn route(&self, protocol: Protocol, peer: Peer, rejection: Option<BrokerError>) -> Route {
+        if let Some(rejection) = rejection.filter(|_| !protocol.is_http()) {
+            return Route::Refused(rejection);
+        }
+        let mut services = self.service.subscribe();
+        let local = async {
+            loop {
+                if let Some(service) = services.borrow_and_update().clone() {
+                    return Route::Local(service);
+                }
+                _ = services.changed().await;
+            }
+        };
+        let Some(cluster) = &self.cluster else {
+            return local.await;
+        };
+        tokio::select! {
+            biased;
+            route = local => route,
+            relay = cluster.relay(protocol, peer) => Route::Leader(relay),
+            () = sleep(LEADER_WAIT) => Route::Refused(BrokerError::new(ReplyCode::ConnectionForced, cluster.outage())),
+        }
+    }
+
+    /// Each kind of connection has a future of its own size.
+    fn serve(
+        &self,
+        protocol: Protocol,
+        mut socket: impl Socket,
+        peer: Peer,
+        route: Route,
+    ) -> BoxFuture<'_, io::Result<()>> {
+        match route {
+            Route::Leader(relay) => Box::pin(async move { relay.run(&mut socket).await }),
+            Route::Refused(error) if protocol.is_http() => {
+                Box::pin(async move { Http::refuse(socket, &error.reason).await })
+            }
+            Route::Refused(error) => {
+                Box::pin(self.log_in_and_run(protocol, socket, peer, Err(error)))
+            }
+            Route::Local(service) if protocol.is_http() => Box::pin(async move {
+                service
+                    .unless_withdrawn(pin!(service.http.clone().serve(socket, peer)))
+                    .await
+            }),
+            Route::Local(service) => Box::pin(async move {
+                let driver = Ok(service.driver.clone());
+                service
+                    .unless_withdrawn(pin!(self.log_in_and_run(protocol, socket, peer, driver)))
+                    .await
+            }),
+        }
+    }
+
+    async fn log_in_and_run(
+        &self,
+        protocol: Protocol,
+        mut socket: impl Socket,
+        peer: Peer,
+        driver: Result<Arc<Driver>, BrokerError>,
+    ) -> io::Result<()> {
+        let pending = PendingConnection::now(peer, self.node.limits().handshake_time, driver);
+        if matches!(protocol, Protocol::Amqp | Protocol::Amqps) {
+            if let (Some(task), Ok(driver)) = (
+                amqp::open(&self.node, &mut socket, &pending).await?,
+                pending.driver(),
+            ) {
+                return task.run(driver, &mut socket).await;
+            }
+        } else if let (Some(task), Ok(driver)) = (
+            native::open(&self.node, &mut socket, &pending).await?,
+            pending.driver(),
+        ) {
+            return task.run(driver, &mut socket).await;
+        }
+        Ok(())
+    }
+}
+
+/// With `were_told`, the clients know that the broker stops, and get time to close.
+async fn close(mut connections: JoinSet<()>, were_told: bool) {
+    if were_told {
+        _ = timeout(2 * LINGER, async {
+            while connections.join_next().await.is_some() {}
+        })
+        .await;
+    }
+    connections.shutdown().await;
+}

@@ -1,0 +1,97 @@
+//! What a node keeps in the store's vote files: its Raft id, its vote, and its counters.
+//!
+//! Raft is unsafe if a node forgets what it has acknowledged, as one does that is started from an old
+//! copy of its directory. So each node counts up, durably, for each peer, and the peer remembers the
+//! highest count. A node that hears of a higher count than its own is such a copy.
+
+use std::collections::BTreeMap;
+
+use mq_storage::replication::{Log, Vote};
+use parking_lot::Mutex;
+use prost::Message;
+
+use super::wire::{Ballot, Counter, NodeId};
+use crate::Error;
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Identity {
+    #[prost(fixed64, tag = "1")]
+    pub id: NodeId,
+    #[prost(string, tag = "2")]
+    pub name: String,
+    #[prost(message, optional, tag = "3")]
+    pub ballot: Option<Ballot>,
+    /// The store has data from before the node was given peers, and the node has not founded a cluster.
+    #[prost(bool, tag = "4")]
+    pub has_own_data: bool,
+    /// The entry with which this node founded its cluster, if it did. Earlier entries need not add up
+    /// to the node's state, so other nodes start from a snapshot.
+    #[prost(uint64, tag = "5")]
+    pub founding_index: u64,
+    /// By the peer's name.
+    #[prost(btree_map = "string, message", tag = "6")]
+    pub counters: BTreeMap<String, Counters>,
+    /// A torn write may have cost entries that the node had acknowledged.
+    #[prost(bool, tag = "7")]
+    pub may_lack_entries: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Message)]
+pub(super) struct Counters {
+    /// How far this node has counted for the peer.
+    #[prost(uint64, tag = "1")]
+    pub own: u64,
+    /// How far the peer has counted for this node.
+    #[prost(message, required, tag = "2")]
+    pub seen: Counter,
+}
+
+/// An identity that changes only once the change is durable.
+pub(super) struct IdentityFile {
+    log: Log,
+    saved: Mutex<Identity>,
+    /// Held during a save, so that readers never wait for the disk.
+    saving: Mutex<()>,
+}
+
+impl IdentityFile {
+    /// `None` if a repair has cleared the identity. A store that never had one gets `new`. It blocks.
+    pub(super) fn open(log: Log, new: Identity) -> Result<Option<Self>, Error> {
+        let identity = match log.vote()? {
+            Vote { term: 0, data } if data.is_empty() => new,
+            Vote { data, .. } if data.is_empty() => return Ok(None),
+            Vote { data, .. } => Identity::decode(&data[..]).map_err(|_| {
+                Error::Cluster("the node's identity is in an unknown format".into())
+            })?,
+        };
+        let had_torn_write = log.had_torn_write() && identity.ballot.is_some();
+        let file = Self {
+            log,
+            saved: Mutex::new(identity),
+            saving: Mutex::default(),
+        };
+        file.update(|identity| identity.may_lack_entries |= had_torn_write)?;
+        Ok(Some(file))
+    }
+
+    pub(super) fn read<T>(&self, look: impl FnOnce(&Identity) -> T) -> T {
+        look(&self.saved.lock())
+    }
+
+    pub(super) fn counters(&self, peer: &str) -> Counters {
+        self.read(|identity| identity.counters.get(peer).copied().unwrap_or_default())
+    }
+
+    /// It blocks.
+    pub(super) fn update(&self, change: impl FnOnce(&mut Identity)) -> mq_storage::Result<()> {
+        let _saving = self.saving.lock();
+        let mut identity = self.read(Identity::clone);
+        change(&mut identity);
+        self.log.save_vote(Vote {
+            term: identity.ballot.map_or(0, |ballot| ballot.term),
+            data: identity.encode_to_vec(),
+        })?;
+        *self.saved.lock() = identity;
+        Ok(())
+    }
+}

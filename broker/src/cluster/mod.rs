@@ -1,0 +1,199 @@
+//! Replication: primary-backup over one Raft group, whose log is the store's WAL.
+//!
+//! Only the leader has a core. It gets a [`Leadership`], through which its batches become entries. The
+//! other nodes apply those entries, and [relay](relay) their clients to the leader.
+
+mod elections;
+mod fitness;
+mod formation;
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzzing;
+mod healing;
+mod identity;
+mod leadership;
+mod link;
+mod local;
+mod membership;
+mod peers;
+mod platform;
+mod raft;
+mod relay;
+mod secret;
+#[cfg(test)]
+mod simulation;
+mod status;
+mod supervisor;
+mod tcp;
+mod thread;
+mod wire;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{Mutex, mpsc, watch};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+pub(crate) use leadership::Leadership;
+pub(crate) use local::{Exit, Replica};
+pub(crate) use relay::{Relay, RelayedClient};
+pub(crate) use secret::Keys;
+pub(crate) use thread::ClusterThread;
+
+use crate::Protocol;
+use crate::core::Peer;
+use link::Link;
+use local::Local;
+use platform::Platform;
+use relay::Upstream;
+use supervisor::Supervisor;
+use wire::{Hello, Preamble, Purpose};
+
+/// The pause before a follower asks the leader again to take a client.
+const RELAY_RETRY: Duration = Duration::from_millis(20);
+
+/// One node's part in a cluster.
+pub(crate) struct Cluster {
+    local: Arc<Local>,
+    supervisor: Supervisor,
+    relayed: mpsc::UnboundedSender<RelayedClient>,
+    clients: Mutex<mpsc::UnboundedReceiver<RelayedClient>>,
+}
+
+impl Cluster {
+    /// It blocks.
+    fn open(
+        name: &str,
+        addresses: BTreeMap<String, String>,
+        replica: Replica,
+        platform: Arc<dyn Platform>,
+    ) -> Result<Arc<Self>, Exit> {
+        let local = Arc::new(Local::open(name, addresses, replica, platform)?);
+        let (relayed, clients) = mpsc::unbounded_channel();
+        Ok(Arc::new(Self {
+            supervisor: Supervisor::new(local.clone()),
+            local,
+            relayed,
+            clients: Mutex::new(clients),
+        }))
+    }
+
+    /// Takes part in the cluster until `stop` completes, or the node has [exited](Self::exited).
+    async fn run(
+        self: Arc<Self>,
+        mut incoming: mpsc::UnboundedReceiver<Link>,
+        stop: impl Future<Output = ()>,
+    ) {
+        let mut links = JoinSet::new();
+        let serve_links = async {
+            loop {
+                tokio::select! {
+                    biased;
+                    Some(link) = incoming.recv() => drop(links.spawn(self.clone().serve(link))),
+                    Some(_) = links.join_next() => {}
+                    else => std::future::pending().await,
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            () = stop => {}
+            _ = self.local.exited() => {}
+            exit = self.supervisor.run() => self.local.exit(exit),
+            () = serve_links => {}
+        }
+        links.shutdown().await;
+        self.supervisor.shut_down().await;
+    }
+
+    async fn serve(self: Arc<Self>, mut link: Link) -> io::Result<()> {
+        let local = &self.local;
+        let refuse = |hello: &Hello| {
+            let term = hello.client.as_ref()?.term;
+            (self.supervisor.serving_term() != Some(term))
+                .then(|| format!("node {} does not lead in term {term}", local.name))
+        };
+        let hello = local.greet(&mut link, refuse).await?;
+        match Purpose::try_from(hello.purpose).map_err(link::malformed)? {
+            Purpose::Status => status::listen(local, &hello.name, link).await,
+            Purpose::Fetch => healing::serve(local, link).await,
+            Purpose::Relay => {
+                let client = hello.client.and_then(|preamble| preamble.into_client(link));
+                _ = self
+                    .relayed
+                    .send(client.ok_or_else(|| link::malformed("a bad preamble"))?);
+                Ok(())
+            }
+            Purpose::Append => self.supervisor.consensus().await.serve_appends(link).await,
+            Purpose::Election => self.supervisor.consensus().await.serve_election(link).await,
+            Purpose::Snapshot => self.supervisor.consensus().await.serve_snapshot(link).await,
+        }
+    }
+
+    /// Waits until this node leads, and has applied all earlier entries.
+    pub(crate) async fn lead(&self) -> Arc<Leadership> {
+        self.supervisor.next_leadership().await
+    }
+
+    /// Tells the other nodes that the leadership's core takes clients.
+    pub(crate) fn announce(&self, leadership: &Leadership) {
+        leadership.start_serving();
+        self.supervisor.refresh();
+    }
+
+    /// Gives up the leadership for good, to another node if possible.
+    pub(crate) async fn hand_over(&self) {
+        self.supervisor.hand_over().await;
+    }
+
+    /// Waits until the node cannot go on.
+    pub(crate) async fn exited(&self) -> Exit {
+        self.local.exited().await
+    }
+
+    /// Waits until another node leads.
+    pub(crate) async fn leader_found(&self) {
+        _ = self.supervisor.upstream().wait_for(Option::is_some).await;
+    }
+
+    /// Waits until this node is a voter, and so has all of the cluster's data.
+    pub(crate) async fn joined(&self) {
+        while !self.local.members().voters.contains(&self.local.id) {
+            sleep(status::INTERVAL).await;
+        }
+    }
+
+    /// Why no node serves clients, as far as this one can tell.
+    pub(crate) fn outage(&self) -> String {
+        self.supervisor.outage()
+    }
+
+    /// Waits until another node leads, and takes this client.
+    pub(crate) async fn relay(&self, protocol: Protocol, peer: Peer) -> Relay {
+        let mut upstream: watch::Receiver<Upstream> = self.supervisor.upstream();
+        loop {
+            let leader = upstream.borrow_and_update().clone();
+            let Some((name, term)) = leader else {
+                _ = upstream.changed().await;
+                continue;
+            };
+            let preamble = Preamble::new(term, protocol, peer);
+            tokio::select! {
+                biased;
+                _ = upstream.changed() => {}
+                dialled = self.local.dial(&name, None, Purpose::Relay, Some(preamble)) => match dialled {
+                    Ok(link) => return Relay::new(link, upstream),
+                    Err(_) => _ = timeout(RELAY_RETRY, upstream.changed()).await,
+                },
+            }
+        }
+    }
+
+    /// The next client that a follower relays to this node.
+    pub(crate) async fn next_relayed(&self) -> RelayedClient {
+        let client = self.clients.lock().await.recv().await;
+        client.expect("the cluster has a sender")
+    }
+}

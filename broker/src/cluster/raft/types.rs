@@ -1,0 +1,172 @@
+//! openraft's types, and their conversions from and to our own encodings.
+//!
+//! An entry's index is its commit number. The first is 1, so every log starts after a purged entry 0.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::{fmt, io};
+
+use mq_storage::CommitNumber;
+use mq_storage::replication::Batch;
+use openraft::impls::leader_id_std::LeaderId;
+use openraft::impls::{OneshotResponder, TokioRuntime};
+use openraft::type_config::alias::{EntryOf, LogIdOf, StoredMembershipOf, VoteOf};
+use openraft::{EntryPayload, Membership};
+use prost::Message;
+
+use crate::catalog;
+use crate::cluster::link::malformed;
+use crate::cluster::wire::{Ballot, EntryId, Members, NodeId};
+
+#[cfg(not(test))]
+type Runtime = TokioRuntime;
+/// The simulator seeds the election timeouts.
+#[cfg(test)]
+pub(in crate::cluster) type Runtime =
+    openraft::async_runtime::deterministic_rng::DeterministicRng<TokioRuntime>;
+
+openraft::declare_raft_types!(
+    pub(in crate::cluster) Types:
+        D = Proposal,
+        R = (),
+        NodeId = NodeId,
+        Node = String,
+        LeaderId = LeaderId<u64, NodeId>,
+        Responder<T> = OneshotResponder<Self, T>,
+        AsyncRuntime = Runtime,
+);
+
+pub(super) type Entry = EntryOf<Types>;
+pub(super) type LogId = LogIdOf<Types>;
+pub(super) type Vote = VoteOf<Types>;
+pub(super) type StoredMembership = StoredMembershipOf<Types>;
+
+/// Learns which index each of its batches gets, before the store can apply it.
+pub(in crate::cluster) trait Proposer: Send + Sync {
+    fn appended(&self, index: CommitNumber, batch: &Batch);
+}
+
+#[derive(Clone)]
+pub(in crate::cluster) struct Proposal {
+    pub batch: Arc<Batch>,
+    /// Only until the leader has appended the batch.
+    pub proposer: Option<Arc<dyn Proposer>>,
+}
+
+impl fmt::Display for Proposal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} bytes", self.batch.encoded_bytes())
+    }
+}
+
+impl fmt::Debug for Proposal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl From<LogId> for EntryId {
+    fn from(id: LogId) -> Self {
+        Self {
+            term: id.leader_id.term,
+            index: id.index,
+        }
+    }
+}
+
+impl From<EntryId> for LogId {
+    fn from(id: EntryId) -> Self {
+        Self::new(id.term.into(), id.index)
+    }
+}
+
+pub(super) fn log_id(id: mq_storage::LogId) -> LogId {
+    EntryId::from(id).into()
+}
+
+impl From<Vote> for Ballot {
+    fn from(vote: Vote) -> Self {
+        Self {
+            term: vote.leader_id.term,
+            node: vote.leader_id.voted_for,
+            is_committed: vote.committed,
+        }
+    }
+}
+
+impl From<Ballot> for Vote {
+    fn from(ballot: Ballot) -> Self {
+        Self {
+            committed: ballot.is_committed,
+            ..Self::new(ballot.term, ballot.node)
+        }
+    }
+}
+
+impl Members {
+    pub(super) fn new(
+        cluster: u64,
+        entry: Option<LogId>,
+        membership: &Membership<NodeId, String>,
+    ) -> Self {
+        let mut configs = membership.get_joint_config().iter().rev();
+        let mut next = || configs.next().into_iter().flatten().copied().collect();
+        Self {
+            cluster,
+            entry: entry.map(Into::into),
+            names: membership
+                .nodes()
+                .map(|(id, name)| (*id, name.clone()))
+                .collect(),
+            voters: next(),
+            outgoing_voters: next(),
+        }
+    }
+
+    /// The members that an attachment names, if it names any.
+    pub(super) fn in_attachment(attachment: &[u8]) -> io::Result<Option<Self>> {
+        let stored = catalog::members_in(attachment);
+        stored
+            .map(|bytes| Self::decode(&bytes[..]).map_err(malformed))
+            .transpose()
+    }
+
+    pub(super) fn to_membership(&self) -> io::Result<StoredMembership> {
+        let configs = [&self.outgoing_voters, &self.voters]
+            .into_iter()
+            .filter(|ids| !ids.is_empty());
+        let configs = configs
+            .map(|ids| BTreeSet::from_iter(ids.iter().copied()))
+            .collect();
+        let membership = Membership::new(configs, self.names.clone()).map_err(malformed)?;
+        Ok(StoredMembership::new(
+            self.entry.map(Into::into),
+            membership,
+        ))
+    }
+}
+
+pub(super) fn to_entry(id: EntryId, batch: Batch) -> io::Result<Entry> {
+    let payload = match Members::in_attachment(batch.attachment())? {
+        Some(members) => EntryPayload::Membership(members.to_membership()?.membership().clone()),
+        None => EntryPayload::Normal(Proposal {
+            batch: batch.into(),
+            proposer: None,
+        }),
+    };
+    Ok(Entry {
+        log_id: id.into(),
+        payload,
+    })
+}
+
+pub(super) fn to_batch(entry: &Entry, cluster: impl FnOnce() -> u64) -> Arc<Batch> {
+    match &entry.payload {
+        EntryPayload::Blank => Arc::default(),
+        EntryPayload::Normal(proposal) => proposal.batch.clone(),
+        EntryPayload::Membership(membership) => {
+            let members = Members::new(cluster(), Some(entry.log_id), membership);
+            Batch::from_attachment(catalog::members_record(members.encode_to_vec())).into()
+        }
+    }
+}

@@ -1,0 +1,358 @@
+//! Takes a node from its start into the cluster, and through each term that it leads.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, SetOnce, watch};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::fitness::{AMPLE_BYTES, Fitness, Unfit};
+use super::formation::{self, Decision};
+use super::leadership::Leadership;
+use super::local::{Exit, Local};
+use super::raft::Consensus;
+use super::relay::Upstream;
+use super::status::{self, INTERVAL};
+use super::wire::{NodeId, Role, Status};
+use super::{elections, healing, membership};
+use crate::Error;
+use crate::core::CommitLog;
+
+/// How long a leader that hands over waits for its core's last batches.
+const SETTLE_TIME: Duration = Duration::from_millis(100);
+/// An outage is logged once it has lasted this long. The digest is taken after this long without an entry.
+const QUIET_TIME: Duration = Duration::from_secs(2);
+
+pub(super) struct Supervisor {
+    local: Arc<Local>,
+    consensus: SetOnce<Consensus>,
+    /// Set while this node leads, from when all earlier entries are applied.
+    leadership: watch::Sender<Option<Arc<Leadership>>>,
+    /// No leadership begins while this is held.
+    handing_over: tokio::sync::Mutex<()>,
+    status: watch::Sender<Status>,
+    upstream: watch::Sender<Upstream>,
+    unfit: watch::Sender<Option<Unfit>>,
+    /// Why the node belongs to no cluster yet.
+    formation_problem: Mutex<Option<String>>,
+    refresh: Notify,
+}
+
+impl Supervisor {
+    pub(super) fn new(local: Arc<Local>) -> Self {
+        Self {
+            local,
+            consensus: SetOnce::new(),
+            leadership: watch::Sender::default(),
+            handing_over: Default::default(),
+            status: watch::Sender::default(),
+            upstream: watch::Sender::default(),
+            unfit: watch::Sender::default(),
+            formation_problem: Mutex::default(),
+            refresh: Notify::new(),
+        }
+    }
+
+    /// Waits until Raft has been started.
+    pub(super) async fn consensus(&self) -> &Consensus {
+        self.consensus.wait().await
+    }
+
+    pub(super) fn upstream(&self) -> watch::Receiver<Upstream> {
+        self.upstream.subscribe()
+    }
+
+    pub(super) fn serving_term(&self) -> Option<u64> {
+        let leadership = self.leadership.borrow();
+        leadership
+            .as_ref()
+            .filter(|one| one.is_serving())
+            .map(|one| one.term())
+    }
+
+    /// Has the status brought up to date at once.
+    pub(super) fn refresh(&self) {
+        self.refresh.notify_one();
+    }
+
+    pub(super) async fn next_leadership(&self) -> Arc<Leadership> {
+        let mut leaderships = self.leadership.subscribe();
+        loop {
+            if let Some(next) = leaderships
+                .borrow_and_update()
+                .clone()
+                .filter(|one| one.is_current())
+            {
+                return next;
+            }
+            _ = leaderships.changed().await;
+        }
+    }
+
+    pub(super) fn outage(&self) -> String {
+        let local = &self.local;
+        let peers = local.peers.borrow();
+        let members = local.members();
+        let is_there = |id: &&NodeId| **id == local.id || peers.with_id(**id).is_some();
+        let voters = members.voters.iter().filter(is_there).count();
+        let unheard = peers.unheard().join(", ");
+        let cause = match self.formation_problem.lock().clone() {
+            Some(problem) => problem,
+            None if local.cluster() == 0 => {
+                "this node is empty, and only a leader can give it the data".into()
+            }
+            None if peers.heard().count() + 1 < peers.majority() => {
+                format!("this node reaches no majority; it does not hear {unheard}")
+            }
+            None if voters < peers.majority() => {
+                "too many nodes have lost their data for a majority to remain".into()
+            }
+            None if !local.may_vote_for(local.last_entry()) && !unheard.is_empty() => {
+                format!("this node may have lost its last entries, and waits for {unheard}")
+            }
+            None if !unheard.is_empty() => format!("this node does not hear {unheard}"),
+            None => "an election is under way".into(),
+        };
+        format!("node {} has no leader: {cause}", local.name)
+    }
+
+    pub(super) async fn run(&self) -> Exit {
+        let local = &self.local;
+        let others = local.addresses.keys().filter(|name| **name != local.name);
+        let reports =
+            join_all(others.map(|peer| status::report(local, peer, self.status.subscribe())));
+        tokio::select! {
+            biased;
+            Err(error) = self.observe() => error.into(),
+            Err(exit) = self.take_part() => exit,
+            exit = status::keep_identity(local) => exit,
+            never = healing::run(local) => match never {},
+            never = self.compare_digests() => match never {},
+            never = async { reports.await; std::future::pending().await } => never,
+        }
+    }
+
+    pub(super) async fn shut_down(&self) {
+        self.end_leadership();
+        if let Some(consensus) = self.consensus.get() {
+            consensus.shut_down().await;
+        }
+    }
+
+    async fn take_part(&self) -> Result<std::convert::Infallible, Exit> {
+        let local = &self.local;
+        self.form().await?;
+        _ = self.consensus.set(Consensus::start(local.clone()).await?);
+        let consensus = self.consensus().await;
+        tokio::select! {
+            biased;
+            never = self.lead(consensus) => match never {},
+            error = consensus.run() => Err(error.into()),
+            never = elections::replace_gone_leaders(local, consensus) => match never {},
+            never = membership::run(local, consensus) => match never {},
+            never = self.resign_when_unfit(consensus) => match never {},
+        }
+    }
+
+    async fn form(&self) -> Result<(), Exit> {
+        let local = &self.local;
+        let mut changes = local.peers.subscribe();
+        while local.cluster() == 0 {
+            let decision = formation::decide(local, &self.status.borrow(), &local.peers.borrow());
+            match decision {
+                Decision::Join => break,
+                Decision::Rebuild => {
+                    return Err(Exit::Rebuild(
+                        "it holds a backup of the running cluster".into(),
+                    ));
+                }
+                Decision::Found(members) => {
+                    local
+                        .blocking(|local| formation::found(local, members))
+                        .await?;
+                    tracing::info!("founded the cluster");
+                    self.refresh();
+                }
+                Decision::Wait(problem) => {
+                    *self.formation_problem.lock() = Some(problem);
+                    _ = timeout(INTERVAL, changes.changed()).await;
+                }
+            }
+        }
+        *self.formation_problem.lock() = None;
+        Ok(())
+    }
+
+    async fn lead(&self, consensus: &Consensus) -> std::convert::Infallible {
+        loop {
+            let (term, lease) = consensus.next_lease().await;
+            drop(self.handing_over.lock().await);
+            let leadership = Leadership::new(self.local.clone(), term, lease);
+            let offer = async {
+                consensus.wait_for_store(|| leadership.is_settled()).await;
+                let _not_handing_over = self.handing_over.lock().await;
+                tracing::info!(term, "leading");
+                self.leadership.send_replace(Some(leadership.clone()));
+            };
+            tokio::select! {
+                biased;
+                () = leadership.run(consensus) => {}
+                never = async { offer.await; std::future::pending().await } => return never,
+            }
+            self.end_leadership();
+            // Raft refuses batches while it hands over.
+            sleep(Duration::from_millis(10)).await;
+        }
+    }
+
+    fn end_leadership(&self) {
+        self.leadership
+            .send_replace(None)
+            .inspect(|leadership| leadership.end());
+        self.refresh();
+    }
+
+    async fn resign_when_unfit(&self, consensus: &Consensus) -> std::convert::Infallible {
+        loop {
+            sleep(INTERVAL).await;
+            let unfit = *self.unfit.borrow();
+            if let Some(unfit) = unfit.filter(|_| consensus.view().role == Role::Leader)
+                && let Some(successor) =
+                    elections::successor(&self.local, consensus, |status, matched| {
+                        unfit.is_bettered_by(status, matched)
+                    })
+            {
+                tracing::warn!(reason = unfit.reason(), "handing over the leadership");
+                let _handing_over = self.handing_over.lock().await;
+                self.end_leadership();
+                elections::transfer(consensus, successor).await;
+            }
+        }
+    }
+
+    pub(super) async fn hand_over(&self) {
+        std::mem::forget(self.handing_over.lock().await);
+        let Some(consensus) = self.consensus.get() else {
+            return;
+        };
+        let leadership = self.leadership.borrow().clone();
+        if let Some(leadership) = leadership {
+            leadership.request_flush();
+            _ = timeout(
+                SETTLE_TIME,
+                consensus.wait_for_store(|| leadership.is_settled()),
+            )
+            .await;
+        }
+        self.end_leadership();
+        if let Some(successor) = elections::successor(&self.local, consensus, |_, _| true) {
+            elections::transfer(consensus, successor).await;
+        }
+    }
+
+    /// Keeps this node's status, and its view of who serves clients, up to date. Fails if the disk has.
+    async fn observe(&self) -> Result<std::convert::Infallible, Error> {
+        let local = &self.local;
+        let mut changes = local.peers.subscribe();
+        let mut fitness = Fitness::default();
+        let mut served = Instant::now();
+        let mut logged = None;
+        loop {
+            local.replica.projector.check_health()?;
+            let room_bytes = local.log.room_bytes(AMPLE_BYTES);
+            self.unfit.send_replace(fitness.check(local, room_bytes)?);
+            self.update_status(room_bytes);
+            self.update_upstream();
+            if self.serving_term().is_some() || self.upstream.borrow().is_some() {
+                (served, logged) = (Instant::now(), None);
+            } else if served.elapsed() >= QUIET_TIME && logged != Some(self.outage()) {
+                tracing::warn!("{}", logged.insert(self.outage()));
+            }
+            tokio::select! {
+                biased;
+                () = self.refresh.notified() => {}
+                _ = changes.changed() => {}
+                () = sleep(INTERVAL) => {}
+            }
+        }
+    }
+
+    fn update_status(&self, room_bytes: u64) {
+        let local = &self.local;
+        let view = self
+            .consensus
+            .get()
+            .map(Consensus::view)
+            .unwrap_or_default();
+        let (term, role) = self
+            .serving_term()
+            .map_or((view.term, view.role), |term| (term, Role::Serving));
+        self.status.send_if_modified(|status| {
+            let new = Status {
+                id: local.id,
+                cluster: local.cluster(),
+                names: local.addresses.keys().cloned().collect(),
+                has_own_data: local.identity.read(|identity| identity.has_own_data),
+                is_rebuilding: local.replica.is_rebuilding,
+                term,
+                role: role.into(),
+                last: local.last_entry(),
+                room_bytes,
+                is_unfit: self.unfit.borrow().is_some(),
+                ..status.clone()
+            };
+            let urgent = |status: &Status| (status.cluster, status.term, status.role);
+            urgent(&std::mem::replace(status, new)) != urgent(status)
+        });
+    }
+
+    fn update_upstream(&self) {
+        let peers = self.local.peers.borrow();
+        let serving = peers.serving().filter(|_| self.serving_term().is_none());
+        let upstream = serving.map(|(name, status)| (name.to_owned(), status.term));
+        if upstream != *self.upstream.borrow() {
+            if let Some((leader, term)) = &upstream {
+                tracing::info!(leader, term, "following");
+            }
+            self.upstream.send_replace(upstream);
+        }
+    }
+
+    /// Takes the store's digest whenever it has become idle, and compares it with those of the peers.
+    async fn compare_digests(&self) -> std::convert::Infallible {
+        let local = &self.local;
+        let mut last = 0;
+        let mut reported = 0;
+        loop {
+            sleep(QUIET_TIME).await;
+            let applied = local.log.bounds().applied.index.get();
+            if std::mem::replace(&mut last, applied) == applied
+                && self.status.borrow().digest_index != applied
+            {
+                let (index, digest) = local.blocking(|local| local.replica.store.digest()).await;
+                self.status.send_modify(|status| {
+                    (status.digest_index, status.digest) = (index.get(), digest)
+                });
+            }
+            let own = self.status.borrow();
+            for (peer, status) in local.peers.borrow().heard() {
+                let is_comparable =
+                    (status.cluster, status.digest_index) == (own.cluster, own.digest_index);
+                if is_comparable
+                    && status.digest != own.digest
+                    && own.cluster != 0
+                    && reported < own.digest_index
+                {
+                    reported = own.digest_index;
+                    tracing::error!(
+                        peer,
+                        entry = reported,
+                        "the queues of this node and a peer differ"
+                    );
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! The real platform: links are TLS over TCP.
+
+use std::collections::VecDeque;
+use std::io::{self, IoSlice};
+use std::net::Ipv4Addr;
+use std::os::fd::AsFd;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, SystemTime};
+
+use bytes::{Buf, BytesMut};
+use futures_util::future::BoxFuture;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Semaphore, mpsc};
+use tokio::task::JoinHandle;
+use tokio_rustls::{TlsStream, rustls};
+
+use super::link::{Link, Stream, within};
+use super::platform::Platform;
+use super::secret::Keys;
+use crate::listener::accept;
+
+/// How many TLS handshakes a node starts at once.
+const MAX_OUTGOING: usize = 16;
+/// How many it answers at once. Beyond that it drops the oldest, so that strangers cannot keep a peer out.
+const MAX_INCOMING: usize = 128;
+const HANDSHAKE_TIME: Duration = Duration::from_secs(2);
+/// rustls asks for 4 KiB at a time, which would cost a system call each.
+const READ_BYTES: usize = 128 << 10;
+/// How much rustls encrypts before it writes.
+const WRITE_BYTES: usize = 256 << 10;
+
+pub(super) struct Tcp {
+    keys: Keys,
+    outgoing: Semaphore,
+}
+
+impl Tcp {
+    pub(super) fn new(keys: Keys) -> Self {
+        Self {
+            keys,
+            outgoing: Semaphore::new(MAX_OUTGOING),
+        }
+    }
+
+    /// Passes on each connection whose other end has the secret. It never returns.
+    pub(super) async fn listen(
+        &self,
+        listener: TcpListener,
+        links: mpsc::UnboundedSender<Link>,
+    ) -> std::convert::Infallible {
+        let mut handshakes = VecDeque::<JoinHandle<_>>::new();
+        loop {
+            let (socket, _) = accept(&listener).await;
+            handshakes.retain(|handshake| !handshake.is_finished());
+            if handshakes.len() >= MAX_INCOMING {
+                handshakes.pop_front().inspect(JoinHandle::abort);
+            }
+            let acceptor = self.keys.acceptor.clone();
+            let links = links.clone();
+            handshakes.push_back(tokio::spawn(within(HANDSHAKE_TIME, async move {
+                let stream = acceptor.accept(Socket::new(socket)?).await?;
+                _ = links.send(into_link(stream.into()));
+                Ok(())
+            })));
+        }
+    }
+}
+
+impl Platform for Tcp {
+    fn connect<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Link>> {
+        Box::pin(async move {
+            let socket = Socket::new(TcpStream::connect(address).await?)?;
+            let _permit = self.outgoing.acquire().await;
+            // The key is all that is verified, and an address as the name keeps rustls from sending one.
+            let name = std::net::IpAddr::from(Ipv4Addr::UNSPECIFIED).into();
+            match self.keys.connector.connect(name, socket).await {
+                Ok(stream) => Ok(into_link(stream.into())),
+                Err(error) => match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+                    Some(rustls::Error::InvalidCertificate(_)) => {
+                        Err(io::Error::other("it has another MQ_CLUSTER_SECRET"))
+                    }
+                    _ => Err(error),
+                },
+            }
+        })
+    }
+
+    fn spawn_blocking(&self, work: Box<dyn FnOnce() + Send>) {
+        tokio::task::spawn_blocking(work);
+    }
+
+    fn clock_ms(&self) -> u64 {
+        SystemTime::UNIX_EPOCH
+            .elapsed()
+            .unwrap_or_default()
+            .as_millis() as u64
+    }
+
+    fn random_id(&self) -> u64 {
+        let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
+        (high ^ low).max(1)
+    }
+}
+
+fn into_link(mut stream: TlsStream<Socket>) -> Link {
+    match &mut stream {
+        TlsStream::Client(stream) => stream.get_mut().1.set_buffer_limit(Some(WRITE_BYTES)),
+        TlsStream::Server(stream) => stream.get_mut().1.set_buffer_limit(Some(WRITE_BYTES)),
+    }
+    Box::new(stream)
+}
+
+impl Stream for TlsStream<Socket> {
+    fn move_here(&mut self) -> io::Result<()> {
+        let stream = &mut self.get_mut().0.stream;
+        *stream = TcpStream::from_std(stream.as_fd().try_clone_to_owned()?.into())?;
+        Ok(())
+    }
+}
+
+/// A socket that reads ahead. It has no buffer while it waits, since there is one for each relayed client.
+struct Socket {
+    stream: TcpStream,
+    input: BytesMut,
+}
+
+impl Socket {
+    fn new(stream: TcpStream) -> io::Result<Self> {
+        stream.set_nodelay(true)?;
+        rustix::net::sockopt::set_socket_keepalive(&stream, true)?;
+        Ok(Self {
+            stream,
+            input: BytesMut::new(),
+        })
+    }
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        out: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let Self { stream, input } = self.get_mut();
+        if input.is_empty() {
+            *input = BytesMut::new();
+            ready!(stream.poll_read_ready(cx))?;
+            let mut fresh = BytesMut::with_capacity(READ_BYTES);
+            ready!(pin!(stream.read_buf(&mut fresh)).poll(cx))?;
+            *input = fresh;
+        }
+        let length = input.len().min(out.remaining());
+        out.put_slice(&input[..length]);
+        input.advance(length);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(cx, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write_vectored(cx, parts)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}

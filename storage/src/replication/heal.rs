@@ -1,0 +1,132 @@
+//! Heals damaged segments with the records of other replicas.
+//!
+//! A read that finds damage only marks the segment. The consensus layer then asks which records that
+//! segment has lost, fetches them, and has the segment rewritten. Healing changes no logical state, so
+//! it is not logged.
+
+use std::collections::BTreeMap;
+
+use super::Log;
+use crate::disk::Access;
+use crate::segment::{Lookup, Reader};
+use crate::{Budget, LaneId, Position, Positions, Record, Result};
+
+/// The live records that one segment has lost.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct DamagedSegment {
+    /// The lane that the segment belongs to.
+    pub lane: LaneId,
+    /// The positions of the records. There is at least one.
+    pub lost: Positions,
+}
+
+impl Log {
+    /// Whether [`next_damage`](Self::next_damage) has a segment to check. It does not block.
+    pub fn suspects_damage(&self) -> bool {
+        !self.store.engine.state.lock().replica.suspects.is_empty()
+    }
+
+    /// Has [`next_damage`](Self::next_damage) check every segment.
+    pub fn suspect_all(&self) {
+        let state = &mut *self.store.engine.state.lock();
+        for (id, queue) in state.index.queues().filter(|(id, _)| id.is_durable()) {
+            for lane in &queue.lanes {
+                let firsts = lane.segments.iter().map(|segment| segment.positions.start);
+                state
+                    .replica
+                    .suspects
+                    .extend(firsts.map(|first| (id.lane(lane.number), first)));
+            }
+        }
+    }
+
+    /// Checks the suspect segments until one has lost live records, and quarantines its damaged bytes.
+    pub fn next_damage(&self) -> Result<Option<DamagedSegment>> {
+        loop {
+            let suspect = self.store.engine.state.lock().replica.suspects.pop_first();
+            let Some((lane, position)) = suspect else {
+                return Ok(None);
+            };
+            let lost = self.lost_around(lane, position)?;
+            if !lost.is_empty() {
+                return Ok(Some(DamagedSegment { lane, lost }));
+            }
+        }
+    }
+
+    fn lost_around(&self, id: LaneId, position: Position) -> Result<Positions> {
+        let engine = &self.store.engine;
+        let state = engine.state.lock();
+        let lane = state.index.lane(id).ok().flatten();
+        let mut lost = Positions::default();
+        let Some((lane, segment)) =
+            lane.and_then(|lane| Some((lane, lane.segment_of(position)?.clone())))
+        else {
+            return Ok(lost);
+        };
+        let mut live = Positions::default();
+        live.insert_from(&lane.live, segment.positions.clone());
+        drop(state);
+        let dir = &engine.layout.queues;
+        let Some(file) = segment.open(dir, Access::Read)? else {
+            return Ok(live);
+        };
+        let mut reader = Reader::new(dir, &file, &segment, segment.record_bytes())?;
+        let mut checked = Position::MIN;
+        for position in live.each(segment.positions.clone()) {
+            if position >= checked
+                && let Lookup::Lost { end, bytes } = reader.record(position)?
+            {
+                engine.layout.quarantine(&file, segment.salt, bytes)?;
+                lost.insert_from(&live, position..end);
+                checked = end;
+            }
+        }
+        Ok(lost)
+    }
+
+    /// Reads records for another replica, as [`peek`](crate::Store::peek) does. `None` if this one
+    /// has not applied the append of `from` yet.
+    pub fn copies(
+        &self,
+        lane: LaneId,
+        from: Position,
+        budget: Budget,
+    ) -> Result<Option<Vec<Record>>> {
+        let state = self.store.engine.state.lock();
+        let is_applied = state
+            .index
+            .lane(lane)
+            .ok()
+            .flatten()
+            .is_some_and(|lane| lane.end > from);
+        drop(state);
+        is_applied
+            .then(|| self.store.peek(lane, from, budget))
+            .transpose()
+    }
+
+    /// Rewrites a damaged segment with `copies` of its lost records. With `gives_up`, the next read
+    /// reports the records that are still lost as [`Damaged`](crate::Error::Damaged), and the next
+    /// prepared batch removes them. Otherwise that read marks the segment again.
+    pub fn heal(
+        &self,
+        damage: &DamagedSegment,
+        copies: BTreeMap<Position, Record>,
+        gives_up: bool,
+    ) -> Result<()> {
+        let lane = damage.lane;
+        if !copies.is_empty() {
+            self.store
+                .maintain(|maintenance, engine| maintenance.heal(engine, lane, &copies))?;
+        }
+        let lost = damage.lost.each(Position::MIN..Position::MAX);
+        let given_up = lost.filter(|position| gives_up && !copies.contains_key(position));
+        let replica = &mut self.store.engine.state.lock().replica;
+        replica
+            .given_up
+            .extend(given_up.map(|position| (lane, position)));
+        Ok(())
+    }
+}
