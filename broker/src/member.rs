@@ -123,6 +123,8 @@ impl Member {
                 let directory = self.setup.config.data_dir.clone();
                 blocking(move || data_directory::remove_set_aside(&directory)).await;
             }
+            cluster.joined().await;
+            tracing::info!("this node is a voter");
             std::future::pending().await
         };
         tokio::select! {

@@ -169,6 +169,11 @@ impl Broker {
         files
     }
 
+    /// Sends a signal, and does not wait.
+    pub fn signal(&self, signal: Signal) {
+        self.process.signal(signal);
+    }
+
     /// What the current process has logged.
     pub fn log(&self) -> String {
         self.process.log()

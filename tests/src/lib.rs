@@ -9,6 +9,7 @@
 mod binary;
 mod broker;
 mod client;
+mod cluster;
 mod deliveries;
 pub mod differential;
 mod disk;
@@ -22,6 +23,7 @@ mod waits;
 pub use binary::{mq_bench, mq_broker, mq_fsck, mqctl, wall_clock_library};
 pub use broker::Broker;
 pub use client::{Client, NO_ACK, PERSISTENT, TRANSIENT};
+pub use cluster::Cluster;
 pub use deliveries::{next, numbers, summary, take};
 pub use disk::bytes_under;
 pub use fields::{Field, dead_letters_to, death_entries, deaths, header, persistent};

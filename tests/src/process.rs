@@ -40,6 +40,7 @@ impl Process {
                 .args(["--amqp", address, "--native", native])
                 .args((!has_http).then_some("--http=off"))
                 .args(extra_args)
+                .env("MQ_CLUSTER_SECRET", crate::cluster::SECRET)
         })
     }
 

@@ -74,7 +74,7 @@ impl Projector {
     }
 
     /// One with no thread, for the simulator.
-    #[cfg(any(test, feature = "fuzzing"))]
+    #[cfg(test)]
     pub(crate) fn manual(catalog: Catalog, store: Store) -> Result<Self, Error> {
         Ok(Self {
             shared: Shared::new(catalog, store)?,

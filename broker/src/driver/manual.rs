@@ -33,7 +33,7 @@ impl Alarm {
         alarm
     }
 
-    fn set(&self) {
+    pub(crate) fn set(&self) {
         self.0.store(true, Relaxed);
     }
 }
@@ -43,6 +43,7 @@ struct Recorded {
     read_tasks: Vec<ReadTask>,
     wake_ups: WakeUps,
     deadline: Option<Millis>,
+    may_fail: bool,
 }
 
 /// The connections that have events to take, and those that may offer requests again.
@@ -60,6 +61,12 @@ impl ManualDriver {
             recorded: Recorded::default(),
             alarm,
         }
+    }
+
+    /// Leaves it to the caller to notice that the core has failed.
+    #[cfg(test)]
+    pub(crate) fn allow_failure(&mut self) {
+        self.recorded.may_fail = true;
     }
 
     pub(crate) fn core(&self) -> &Core {
@@ -120,6 +127,6 @@ impl Host for Recorded {
     }
 
     fn fail(&mut self, failure: &mq_storage::Error) {
-        panic!("the store has failed: {failure:?}");
+        assert!(self.may_fail, "the store has failed: {failure:?}");
     }
 }

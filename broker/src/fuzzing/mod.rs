@@ -16,6 +16,8 @@ use mq_storage::{Commit, Store};
 
 pub use handshake::prepare;
 
+pub use crate::cluster::fuzzing::{decode_link, sample_link};
+
 use crate::Limits;
 use crate::catalog::Catalog;
 use crate::core::{Core, Millis, offline_format};

@@ -128,6 +128,11 @@ impl<'a> Inspection<'a> {
         self.checked.uncommitted()
     }
 
+    /// The last commit that is applied. Replicas at the same one have the same digest.
+    pub fn last_commit(&self) -> u64 {
+        self.checked.last_commit().get()
+    }
+
     /// A hash of the logical state: the durable queues and the definitions, however they are stored.
     /// `None` if the catalog is unusable.
     pub fn digest(&self) -> Option<u64> {

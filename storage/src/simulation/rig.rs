@@ -88,6 +88,13 @@ pub struct Rig {
 }
 
 impl Rig {
+    /// Has the store opened as a replica.
+    pub fn replicated(mut self) -> Self {
+        self.options.replicated = true;
+        self.options.wal_file_bytes = 128 << 10;
+        self
+    }
+
     /// A rig with an empty disk of 1 GiB.
     pub fn new(mut random: Rng) -> Self {
         crate::format::SALTS.set(Rng::with_seed(random.u64(..)));

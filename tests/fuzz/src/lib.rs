@@ -2,6 +2,7 @@
 
 mod allocation;
 mod amqp;
+mod cluster;
 mod connection;
 mod input;
 mod native;
@@ -14,6 +15,7 @@ use std::cell::RefCell;
 use mq_storage::simulation::EventCounts;
 
 pub use amqp::amqp;
+pub use cluster::cluster;
 pub use connection::{connection, records};
 pub use native::native;
 pub use store::{batch, manifest, segment, snapshot, wal};

@@ -111,6 +111,7 @@ targets! {
     ];
     batch: (40, 48), <[u8]>::to_vec, &["applied", "malformed", "diverged"];
     snapshot: (40, 48), <[u8]>::to_vec, &["installed", "refused"];
+    cluster: (300, 8), <[u8]>::to_vec, &["decoded", "refused"];
     connection: (80, 2000), <[u8]>::to_vec, &[
         "basic.deliver", "basic.get-ok", "basic.return", "tx.select-ok", "channel.close",
         "connection.close", "mq.v1.Deliver", "mq.v1.PullOk", "mq.v1.BrowseOk", "mq.v1.RedriveOk",

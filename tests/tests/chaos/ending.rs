@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use mq_client::DeleteIf;
-use mq_tests::{Signal, TIMEOUT, bytes_under, eventually, mq_fsck};
+use mq_tests::{Broker, TIMEOUT, bytes_under, eventually, mq_fsck};
 use serde_json::Value;
 
 use crate::consumer::Consumer;
@@ -53,7 +53,14 @@ pub(crate) async fn wind_up(mut subject: Subject, world: &World, plan: &Plan, rn
     let queues = metrics.series("mq_queue_consumers");
     assert_eq!(queues.len(), Queue::ALL.len() - 1, "{queues:?}");
     assert_eq!(metrics.total("mq_queue_consumers"), 0, "{queues:?}");
-    let bytes_in = |directory| bytes_under(&subject.broker.data_dir().join(directory));
+    let bytes_in = |directory| {
+        subject
+            .brokers()
+            .into_iter()
+            .map(|node| bytes_under(&node.data_dir().join(directory)))
+            .max()
+            .unwrap()
+    };
     let is_gone = async || bytes_in("queues") + bytes_in("scratch") == 0;
     eventually("the queue files are gone", is_gone).await;
     let has_shrunk = async || bytes_in("wal") <= 3 * LOG_FILE_BYTES;
@@ -61,8 +68,8 @@ pub(crate) async fn wind_up(mut subject: Subject, world: &World, plan: &Plan, rn
     if plan.report_every.is_some() {
         usage::report("drained", &subject, world);
     }
-    subject.stop(Signal::TERM);
-    check_directory(&subject);
+    subject.stop();
+    subject.brokers().into_iter().for_each(check_directory);
 }
 
 async fn delete(subject: &Subject, queues: impl IntoIterator<Item = String>) {
@@ -94,11 +101,9 @@ async fn await_zero(subject: &Subject, names: &[&str]) {
     }
 }
 
-fn check_directory(subject: &Subject) {
+fn check_directory(broker: &Broker) {
     let mut check = Command::new(mq_fsck());
-    check
-        .args(["check", "--json"])
-        .arg(subject.broker.data_dir());
+    check.args(["check", "--json"]).arg(broker.data_dir());
     let output = check.output().unwrap();
     assert!(output.status.success(), "{output:?}");
     let report: Value = serde_json::from_slice(&output.stdout).unwrap();

@@ -43,12 +43,16 @@ fn number_from(variable: &str) -> Option<u64> {
     Some(text.parse().expect(variable))
 }
 
-async fn run(plan: Plan) {
+/// Two runs at once would starve each other.
+static ONE_AT_A_TIME: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+
+async fn run(plan: Plan, is_cluster: bool) {
+    let _turn = ONE_AT_A_TIME.lock().await;
     let seed = number_from("MQ_SEED").unwrap_or_else(|| fastrand::u64(..));
     // The test runner shows this if the test fails.
     println!("MQ_SEED={seed}");
     let mut rng = Rng::with_seed(seed);
-    let subject = Subject::start();
+    let subject = Subject::start(is_cluster).await;
     topology::declare(&subject.channel().await).await;
     let world = World::new(subject.addresses(), plan.longest_session);
     let subject = faults::run(subject, &world, &plan, &mut rng).await;
@@ -56,16 +60,24 @@ async fn run(plan: Plan) {
     world.events.print();
 }
 
-#[tokio::test]
-async fn every_message_is_accounted_for_while_clients_and_the_broker_are_killed() {
-    run(Plan {
+fn short_plan() -> Plan {
+    Plan {
         length: Duration::from_secs(8),
         lifetime_ms: 300..2000,
         quiet_periods: Vec::new(),
         longest_session: Duration::from_secs(2),
         report_every: None,
-    })
-    .await;
+    }
+}
+
+#[tokio::test]
+async fn every_message_is_accounted_for_while_clients_and_the_broker_are_killed() {
+    run(short_plan(), false).await;
+}
+
+#[tokio::test]
+async fn every_message_is_accounted_for_while_clients_and_the_nodes_of_a_cluster_are_killed() {
+    run(short_plan(), true).await;
 }
 
 #[tokio::test]
@@ -73,12 +85,15 @@ async fn every_message_is_accounted_for_while_clients_and_the_broker_are_killed(
 async fn every_message_is_accounted_for_through_a_long_run_with_calm_stretches() {
     let length = Duration::from_secs(number_from("MQ_CHAOS_SECONDS").unwrap_or(1200));
     let part = |percent: u32| length * percent / 100;
-    run(Plan {
-        length,
-        lifetime_ms: 100..6000,
-        quiet_periods: vec![part(15)..part(50), part(65)..Duration::MAX],
-        longest_session: Duration::from_secs(30),
-        report_every: Some(length / 40),
-    })
+    run(
+        Plan {
+            length,
+            lifetime_ms: 100..6000,
+            quiet_periods: vec![part(15)..part(50), part(65)..Duration::MAX],
+            longest_session: Duration::from_secs(30),
+            report_every: Some(length / 40),
+        },
+        number_from("MQ_CHAOS_NODES") == Some(3),
+    )
     .await;
 }

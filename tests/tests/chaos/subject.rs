@@ -3,7 +3,8 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use mq_client::Channel;
-use mq_tests::{Broker, Signal, TIMEOUT};
+use mq_tests::{Broker, Cluster, Signal, TIMEOUT};
+use tokio::task::spawn_blocking;
 
 use crate::native::Native;
 use crate::transport::{Mode, Transport};
@@ -27,58 +28,109 @@ impl Addresses {
     }
 }
 
+enum Nodes {
+    One(Box<Broker>),
+    /// The clients connect to the node of this index.
+    Three(Box<Cluster>, usize),
+}
+
 pub(crate) struct Subject {
-    pub broker: Broker,
+    nodes: Nodes,
     http_address: String,
 }
 
 impl Subject {
-    pub(crate) fn start() -> Self {
-        Self::listening(Broker::start_http_with(&[
-            &format!("--store-memory={STORE_MEMORY_BYTES}"),
-            &format!("--wal-file-size={LOG_FILE_BYTES}"),
-            "--queue-file-size=1MiB",
-        ]))
+    pub(crate) async fn start(is_cluster: bool) -> Self {
+        let memory = format!("--store-memory={STORE_MEMORY_BYTES}");
+        let log = format!("--wal-file-size={LOG_FILE_BYTES}");
+        let flags = [&memory, &log, "--queue-file-size=1MiB"];
+        if is_cluster {
+            return Self::following(Cluster::start(&flags).await.into()).await;
+        }
+        Self::listening(Broker::start_http_with(&flags).into())
     }
 
-    fn listening(mut broker: Broker) -> Self {
+    fn listening(mut broker: Box<Broker>) -> Self {
         Self {
             http_address: broker.http_address(),
-            broker,
+            nodes: Nodes::One(broker),
+        }
+    }
+
+    async fn following(mut cluster: Box<Cluster>) -> Self {
+        let [_, follower, _] = cluster.roles().await;
+        Self {
+            http_address: cluster[follower].http_address(),
+            nodes: Nodes::Three(cluster, follower),
+        }
+    }
+
+    /// The node that the clients connect to.
+    pub(crate) fn broker(&self) -> &Broker {
+        match &self.nodes {
+            Nodes::One(broker) => broker,
+            Nodes::Three(cluster, node) => &cluster[*node],
+        }
+    }
+
+    pub(crate) fn brokers(&self) -> Vec<&Broker> {
+        match &self.nodes {
+            Nodes::One(broker) => vec![broker],
+            Nodes::Three(cluster, _) => (0..3).map(|node| &cluster[node]).collect(),
         }
     }
 
     pub(crate) fn addresses(&self) -> Addresses {
         Addresses {
-            amqp: self.broker.address().into(),
-            native: self.broker.native_address().into(),
+            amqp: self.broker().address().into(),
+            native: self.broker().native_address().into(),
         }
     }
 
     /// A channel that is connected directly, without a proxy.
     pub(crate) async fn channel(&self) -> Channel {
-        let transport = Native::open(self.broker.native_address(), Mode::Confirms);
+        let transport = Native::open(self.broker().native_address(), Mode::Confirms);
         transport.await.unwrap().channel
     }
 
-    /// Also requires a log with no error in it. A task can panic and leave the process running.
-    pub(crate) fn stop(&mut self, signal: Signal) {
-        self.broker.stop(signal);
-        let log = self.broker.log();
-        let is_clean = !log.contains("ERROR") && !log.contains("panicked");
-        assert!(is_clean, "the broker has logged an error");
+    pub(crate) fn stop(&mut self) {
+        match &mut self.nodes {
+            Nodes::One(broker) => broker.stop(Signal::TERM),
+            Nodes::Three(cluster, _) => (0..3).for_each(|node| cluster.stop(node, Signal::TERM)),
+        }
+        self.brokers().into_iter().for_each(assert_clean_log);
     }
 
-    pub(crate) async fn restart(mut self, signal: Signal, world: &World) -> Self {
+    /// Restarts the node that has the core. In a cluster, the other follower is killed first.
+    pub(crate) async fn restart(self, signal: Signal, world: &World) -> Self {
         let mut addresses = world.addresses.write().await;
         world.run.set(world.run.get() + 1);
         // On another thread, so that the clients are at work while it stops.
-        let restart = tokio::task::spawn_blocking(move || {
-            self.stop(signal);
-            self.broker.start_on_new_ports();
-            Self::listening(self.broker)
-        });
-        let subject = restart.await.expect("the broker restarts");
+        let subject = match self.nodes {
+            Nodes::One(mut broker) => {
+                let restart = spawn_blocking(move || {
+                    broker.stop(signal);
+                    assert_clean_log(&broker);
+                    broker.start_on_new_ports();
+                    Self::listening(broker)
+                });
+                restart.await.expect("the broker restarts")
+            }
+            Nodes::Three(mut cluster, follower) => {
+                let [leader, ..] = cluster.roles().await;
+                assert_ne!(leader, follower, "there was a needless election");
+                let restart = spawn_blocking(move || {
+                    for (node, signal) in [(3 - leader - follower, Signal::KILL), (leader, signal)]
+                    {
+                        cluster.stop(node, signal);
+                        assert_clean_log(&cluster[node]);
+                        cluster.start_again(node);
+                    }
+                    cluster
+                });
+                Self::following(restart.await.expect("the nodes restart")).await
+            }
+        };
         *addresses = subject.addresses();
         subject
     }
@@ -93,6 +145,13 @@ impl Subject {
             .header("authorization", login);
         Metrics(request.call().unwrap().body_mut().read_to_string().unwrap())
     }
+}
+
+/// A task can panic and leave the process running.
+fn assert_clean_log(broker: &Broker) {
+    let log = broker.log();
+    let is_clean = !log.contains("ERROR") && !log.contains("panicked");
+    assert!(is_clean, "the broker has logged an error");
 }
 
 /// The metrics of all queues and connections at one instant.

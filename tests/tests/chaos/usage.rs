@@ -9,14 +9,14 @@ use crate::subject::Subject;
 use crate::world::World;
 
 pub(crate) fn report(when: &str, subject: &Subject, world: &World) {
-    let process = PathBuf::from(format!("/proc/{}", subject.broker.process_id()));
+    let process = PathBuf::from(format!("/proc/{}", subject.broker().process_id()));
     let status = fs::read_to_string(process.join("status")).unwrap();
     let [rss_kib, heap_kib, threads] = ["VmRSS:", "RssAnon:", "Threads:"].map(|name| {
         let value = status.lines().find_map(|line| line.strip_prefix(name));
         value.unwrap().split_whitespace().next().unwrap()
     });
     let descriptors = fs::read_dir(process.join("fd")).unwrap().count();
-    let directory_kib = bytes_under(subject.broker.data_dir()) >> 10;
+    let directory_kib = bytes_under(subject.broker().data_dir()) >> 10;
     let metrics = subject.metrics();
     let model = world.model.borrow();
     println!(

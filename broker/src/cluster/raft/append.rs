@@ -142,31 +142,43 @@ pub(super) async fn serve(raft: &Raft, storage: Arc<Storage>, link: Link) -> io:
 }
 
 async fn receive(storage: &Storage, reader: &mut (impl AsyncRead + Unpin)) -> io::Result<Request> {
+    // Raft could only stop if the store refused an entry.
+    let admit = async |mut batch: Batch| {
+        while storage.local.log.admit(&mut batch) != Admission::Open {
+            sleep(Duration::from_millis(2)).await;
+        }
+        batch
+    };
+    let (request, retain_from) = decode(reader, admit).await?;
+    if retain_from > storage.retained_from() {
+        storage.retain_from(retain_from, false);
+    }
+    Ok(request)
+}
+
+/// Reads a request, and its [`Append::retain_from`].
+pub(in crate::cluster) async fn decode<F: Future<Output = Batch>>(
+    reader: &mut (impl AsyncRead + Unpin),
+    admit: impl Fn(Batch) -> F,
+) -> io::Result<(Request, u64)> {
     let append: Append = link::receive(reader).await?;
     let mut entries = Vec::new();
     let mut index = append.previous.map_or(0, |previous| previous.index);
     for (term, length) in append.terms.into_iter().zip(append.lengths) {
-        let mut batch =
-            Batch::decode(link::receive_bytes(reader, length).await?).map_err(malformed)?;
-        // Raft could only stop if the store refused an entry.
-        timeout(ADMISSION_TIME, async {
-            while storage.local.log.admit(&mut batch) != Admission::Open {
-                sleep(Duration::from_millis(2)).await;
-            }
-        })
-        .await?;
+        let batch = Batch::decode(link::receive_bytes(reader, length).await?).map_err(malformed)?;
         index = index
             .checked_add(1)
             .ok_or_else(|| malformed("an index is too large"))?;
-        entries.push(to_entry(EntryId { term, index }, batch)?);
+        entries.push(to_entry(
+            EntryId { term, index },
+            timeout(ADMISSION_TIME, admit(batch)).await?,
+        )?);
     }
-    if append.retain_from > storage.retained_from() {
-        storage.retain_from(append.retain_from, false);
-    }
-    Ok(Request {
+    let request = Request {
         vote: append.ballot.into(),
         prev_log_id: append.previous.map(Into::into),
         entries,
         leader_commit: append.committed.map(Into::into),
-    })
+    };
+    Ok((request, append.retain_from))
 }

@@ -20,6 +20,8 @@ use openraft::raft::TransferLeaderRequest;
 use openraft::{ChangeMembers, Config, Instant as _, RaftMetrics, ServerState, SnapshotPolicy};
 use tokio::time::{Instant, sleep};
 
+#[cfg(feature = "fuzzing")]
+pub(super) use append::decode as decode_append;
 pub(super) use types::Proposer;
 #[cfg(test)]
 pub(super) use types::Runtime;
@@ -50,7 +52,7 @@ pub(super) struct Consensus {
 }
 
 /// Raft's state at one moment.
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub(super) struct View {
     pub term: u64,
     pub role: Role,

@@ -23,7 +23,7 @@ type Runtime = TokioRuntime;
 /// The simulator seeds the election timeouts.
 #[cfg(test)]
 pub(in crate::cluster) type Runtime =
-    openraft::async_runtime::deterministic_rng::DeterministicRng<TokioRuntime>;
+    openraft_rt::deterministic_rng::DeterministicRng<TokioRuntime>;
 
 openraft::declare_raft_types!(
     pub(in crate::cluster) Types:

@@ -1,1 +1,82 @@
-//! x
+//! A seeded simulator of three nodes: the real core, store and Raft, on simulated disks and a simulated
+//! network, in virtual time.
+//!
+//! A failure prints its seed. With `MQ_SEED` set to it, the same test runs that seed alone.
+
+mod breaks;
+mod clients;
+mod faults;
+mod ledger;
+mod network;
+mod node;
+mod scenarios;
+mod world;
+
+use std::cell::RefCell;
+use std::panic::catch_unwind;
+
+use mq_storage::simulation::{EventCounts, explore};
+
+use super::raft::Runtime;
+use breaks::Break;
+use faults::FAULTS;
+use world::World;
+
+const NODES: usize = 3;
+const NAMES: [&str; NODES] = ["a", "b", "c"];
+
+thread_local! {
+    static TALLY: RefCell<EventCounts> = RefCell::default();
+}
+
+fn note(event: &'static str, subject: &'static str) {
+    TALLY.with_borrow_mut(|tally| tally.note(event, subject));
+}
+
+fn simulate(seed: u64, run: impl Future<Output = ()>) -> EventCounts {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .start_paused(true)
+        .build();
+    runtime.unwrap().block_on(Runtime::scope(seed, run));
+    TALLY.take()
+}
+
+fn faults(seed: u64, broken: Option<Break>) -> EventCounts {
+    simulate(seed, async {
+        let mut world = World::new(seed, broken).await;
+        world.run_faults(25).await;
+        world.audit().await;
+    })
+}
+
+const REACHED: &[(&str, &[&str])] = &[("fault", &FAULTS), ("delivered", &["again"])];
+
+#[test]
+fn the_cluster_keeps_its_promises_through_faults() {
+    explore(|seed| faults(seed, None), ("fault", 300), REACHED);
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn the_cluster_keeps_its_promises_through_20_000_faults() {
+    explore(|seed| faults(seed, None), ("fault", 20_000), REACHED);
+}
+
+#[test]
+fn a_seed_always_takes_the_same_course() {
+    assert_eq!(faults(3, None), faults(3, None));
+}
+
+#[test]
+fn the_simulator_catches_each_deliberate_break() {
+    for broken in [
+        Break::ConfirmOnLocalSync,
+        Break::ForgetVote,
+        Break::ReplayUncommitted,
+        Break::AcceptDeposedBatch,
+    ] {
+        let is_caught = |seed| catch_unwind(|| faults(seed, Some(broken))).is_err();
+        assert!((0..12).any(is_caught), "{broken:?} went unnoticed");
+    }
+}

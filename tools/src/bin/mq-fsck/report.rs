@@ -22,6 +22,7 @@ pub(crate) struct Report {
     pub has_catalog: bool,
     pub stopped_cleanly: bool,
     pub uncommitted_commits: u64,
+    pub last_commit: u64,
     /// In hexadecimal; `None` if the catalog is unusable.
     pub digest: Option<String>,
     pub queues: Vec<QueueLine>,
@@ -85,6 +86,7 @@ impl Report {
             has_catalog: inspection.has_catalog(),
             stopped_cleanly: inspection.stopped_cleanly(),
             uncommitted_commits: inspection.uncommitted(),
+            last_commit: inspection.last_commit(),
             digest: inspection.digest().map(|digest| format!("{digest:016x}")),
             queues: queues.into_iter().map(QueueLine::from).collect(),
             findings,

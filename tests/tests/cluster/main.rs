@@ -1,0 +1,8 @@
+//! Three real brokers on loopback. The faults that need a disk or a network of their own are in the
+//! broker's cluster simulator.
+#![cfg(test)]
+
+mod bad_input;
+mod failover;
+mod fixture;
+mod rebuilding;
