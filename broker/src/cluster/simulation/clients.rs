@@ -165,6 +165,11 @@ impl Term {
         // A read may wait until all batches are applied, and nothing else would run meanwhile.
         while may_read
             && self.leadership.is_settled()
+            && self
+                .replica
+                .store
+                .progress()
+                .is_ok_and(|all| all.reached == all.submitted)
             && let Some(task) = self.driver.pop_read_task()
         {
             self.driver.step(now, task.run(&self.replica.store));

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use fastrand::Rng;
 use futures_util::FutureExt;
 use mq_storage::simulation::pick;
 
@@ -28,18 +29,18 @@ pub(super) const FAULTS: [&str; 14] = [
 ];
 
 impl World {
-    pub(super) async fn run_faults(&mut self, count: usize) {
+    pub(super) async fn run_faults(&mut self, mut plan: Rng, count: usize) {
         let mut damaged = BTreeSet::new();
         for _ in 0..count {
-            let leader = self.leader().filter(|_| self.random.bool());
-            let node = leader.unwrap_or_else(|| self.random.usize(..NODES));
-            let fault = pick(&mut self.random, &FAULTS);
+            let any = plan.usize(..NODES);
+            let node = [any, self.leader().unwrap_or(any)][plan.usize(..2)];
+            let fault = pick(&mut plan, &FAULTS);
             if self.inject(fault, node, &mut damaged).await {
                 note("fault", fault);
             }
-            let millis = pick(&mut self.random, &[0, 4, 20, 100, 400, 1400]);
+            let millis = pick(&mut plan, &[0, 4, 20, 100, 400, 1400]);
             self.run_for(millis).await;
-            match self.random.u8(..4) {
+            match plan.u8(..4) {
                 0 => self.heal().await,
                 1 => (0..NODES).for_each(|node| self.start(node)),
                 2 => self.network.lock().drops = Default::default(),
