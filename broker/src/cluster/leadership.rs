@@ -110,13 +110,12 @@ impl Leadership {
     }
 
     /// Proposes the batches and renews the lease, until the leadership ends.
-    pub(super) async fn run(self: &Arc<Self>, consensus: &Consensus) {
+    pub(super) async fn run(self: Arc<Self>, consensus: Consensus) {
         let reason = tokio::select! {
             biased;
             () = self.ended() => return,
-            () = self.propose_all(consensus) => "the log has refused a batch",
-            () = consensus.deposed(self.term) => "another term has begun",
-            () = self.renew(consensus) => "a majority has not answered",
+            () = self.propose_all(&consensus) => "the log has refused a batch",
+            () = self.renew(&consensus) => "a majority has not answered in this term",
         };
         tracing::warn!(term = self.term, reason, "no longer leading");
         self.end();

@@ -32,9 +32,8 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
 use tokio::sync::{Mutex, mpsc, watch};
+use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 pub(crate) use leadership::Leadership;
@@ -87,13 +86,13 @@ impl Cluster {
         mut incoming: mpsc::UnboundedReceiver<Link>,
         stop: impl Future<Output = ()>,
     ) {
-        let mut links = FuturesUnordered::new();
+        let mut links = JoinSet::new();
         let serve_links = async {
             loop {
                 tokio::select! {
                     biased;
-                    Some(link) = incoming.recv() => links.push(self.serve(link)),
-                    Some(_) = links.next() => {}
+                    Some(link) = incoming.recv() => drop(links.spawn(self.clone().serve(link))),
+                    Some(_) = links.join_next() => {}
                     else => std::future::pending().await,
                 }
             }
@@ -105,11 +104,11 @@ impl Cluster {
             exit = self.supervisor.run() => self.local.exit(exit),
             () = serve_links => {}
         }
-        drop(links);
+        links.shutdown().await;
         self.supervisor.shut_down().await;
     }
 
-    async fn serve(&self, mut link: Link) -> io::Result<()> {
+    async fn serve(self: Arc<Self>, mut link: Link) -> io::Result<()> {
         let local = &self.local;
         let refuse = |hello: &Hello| {
             let term = hello.client.as_ref()?.term;

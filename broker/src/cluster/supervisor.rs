@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, SetOnce, watch};
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::fitness::{AMPLE_BYTES, Fitness, Unfit};
@@ -190,6 +191,9 @@ impl Supervisor {
             let (term, lease) = consensus.next_lease().await;
             drop(self.handing_over.lock().await);
             let leadership = Leadership::new(self.local.clone(), term, lease);
+            // A task of its own, so that a proposal does not poll everything else.
+            let mut running = JoinSet::new();
+            running.spawn(leadership.clone().run(consensus.clone()));
             let offer = async {
                 consensus.wait_for_store(|| leadership.is_settled()).await;
                 let _not_handing_over = self.handing_over.lock().await;
@@ -198,7 +202,7 @@ impl Supervisor {
             };
             tokio::select! {
                 biased;
-                () = leadership.run(consensus) => {}
+                _ = running.join_all() => {}
                 never = async { offer.await; std::future::pending().await } => return never,
             }
             self.end_leadership();

@@ -14,7 +14,7 @@ pub(crate) fn http_get(address: &str, path: &str) -> String {
     let headers = "Authorization: Basic Z3Vlc3Q6Z3Vlc3Q=\r\nConnection: close";
     write!(
         socket,
-        "GET {path} HTTP/1.1\r\nHost: mq\r\n{headers}\r\n\r\n"
+        "GET {path} HTTP/1.1\r\nHost: localhost\r\n{headers}\r\n\r\n"
     )
     .unwrap();
     let mut answer = String::new();

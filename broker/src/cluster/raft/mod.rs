@@ -23,8 +23,6 @@ use tokio::time::{Instant, sleep};
 #[cfg(feature = "fuzzing")]
 pub(super) use append::decode as decode_append;
 pub(super) use types::Proposer;
-#[cfg(test)]
-pub(super) use types::Runtime;
 
 use super::link::Link;
 use super::local::Local;
@@ -46,6 +44,7 @@ const RETENTION_INTERVAL: Duration = Duration::from_millis(5);
 
 type Raft = openraft::Raft<Types, StateMachine>;
 
+#[derive(Clone)]
 pub(super) struct Consensus {
     raft: Raft,
     storage: Arc<Storage>,
@@ -200,21 +199,27 @@ impl Consensus {
         }
     }
 
-    async fn wait_for<T>(&self, find: impl Fn(&RaftMetrics<Types>) -> Option<T>) -> T {
+    /// Waits until this node leads. Returns the term, and the time before which no other node can.
+    pub(super) async fn next_lease(&self) -> (u64, Instant) {
+        let mut votes = self.raft.watch_vote_progress();
         let mut metrics = self.raft.metrics();
         loop {
-            if let Some(found) = find(&metrics.borrow_and_update()) {
-                return found;
+            if let Some(lease) = lease_in(&metrics.borrow_and_update()) {
+                return lease;
             }
-            if metrics.changed().await.is_err() {
+            // The metrics change with each entry, and a follower has no need to look that often.
+            let is_own = votes
+                .get()
+                .is_none_or(|vote| vote.leader_id.voted_for == self.storage.local.id);
+            let has_changed = if is_own {
+                metrics.changed().await.is_ok()
+            } else {
+                votes.changed().await.is_ok()
+            };
+            if !has_changed {
                 std::future::pending().await
             }
         }
-    }
-
-    /// Waits until this node leads. Returns the term, and the time before which no other node can.
-    pub(super) async fn next_lease(&self) -> (u64, Instant) {
-        self.wait_for(lease_in).await
     }
 
     pub(super) fn lease(&self, term: u64) -> Option<Instant> {
@@ -222,14 +227,6 @@ impl Consensus {
         lease
             .filter(|(led, _)| *led == term)
             .map(|(_, lease)| lease)
-    }
-
-    /// Waits until this node no longer leads in `term`.
-    pub(super) async fn deposed(&self, term: u64) {
-        self.wait_for(|metrics| {
-            (metrics.current_term != term || metrics.state != ServerState::Leader).then_some(())
-        })
-        .await;
     }
 
     /// Waits for a condition that the store's progress brings about.

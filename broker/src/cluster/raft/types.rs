@@ -8,8 +8,8 @@ use std::{fmt, io};
 
 use mq_storage::CommitNumber;
 use mq_storage::replication::Batch;
+use openraft::impls::OneshotResponder;
 use openraft::impls::leader_id_std::LeaderId;
-use openraft::impls::{OneshotResponder, TokioRuntime};
 use openraft::type_config::alias::{EntryOf, LogIdOf, StoredMembershipOf, VoteOf};
 use openraft::{EntryPayload, Membership};
 use prost::Message;
@@ -17,13 +17,6 @@ use prost::Message;
 use crate::catalog;
 use crate::cluster::link::malformed;
 use crate::cluster::wire::{Ballot, EntryId, Members, NodeId};
-
-#[cfg(not(test))]
-type Runtime = TokioRuntime;
-/// The simulator seeds the election timeouts.
-#[cfg(test)]
-pub(in crate::cluster) type Runtime =
-    openraft_rt::deterministic_rng::DeterministicRng<TokioRuntime>;
 
 openraft::declare_raft_types!(
     pub(in crate::cluster) Types:
@@ -33,7 +26,6 @@ openraft::declare_raft_types!(
         Node = String,
         LeaderId = LeaderId<u64, NodeId>,
         Responder<T> = OneshotResponder<Self, T>,
-        AsyncRuntime = Runtime,
 );
 
 pub(super) type Entry = EntryOf<Types>;

@@ -2,9 +2,9 @@
 //! network, in virtual time.
 //!
 //! A failure prints its seed. With `MQ_SEED` set to it, the same test runs that seed alone. The seed
-//! fixes the settings, the faults and the pauses between them. It does not fix the order in which tokio
-//! wakes the receivers of one channel, which is random. So a failure that depends on timing may take a few
-//! runs to come back.
+//! fixes the settings, the faults and the pauses between them. It does not fix Raft's election
+//! timeouts, or the order in which tokio wakes the receivers of one channel. So a failure that depends on
+//! timing may take a few runs to come back.
 
 mod breaks;
 mod clients;
@@ -20,7 +20,6 @@ use std::panic::catch_unwind;
 
 use mq_storage::simulation::{EventCounts, explore};
 
-use super::raft::Runtime;
 use breaks::Break;
 use faults::FAULTS;
 use world::World;
@@ -36,17 +35,17 @@ fn note(event: &'static str, subject: &'static str) {
     TALLY.with_borrow_mut(|tally| tally.note(event, subject));
 }
 
-fn simulate(seed: u64, run: impl Future<Output = ()>) -> EventCounts {
+fn simulate(run: impl Future<Output = ()>) -> EventCounts {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_time()
         .start_paused(true)
         .build();
-    runtime.unwrap().block_on(Runtime::scope(seed, run));
+    runtime.unwrap().block_on(run);
     TALLY.take()
 }
 
 fn faults(seed: u64, broken: Option<Break>) -> EventCounts {
-    simulate(seed, async {
+    simulate(async {
         let mut world = World::new(seed, broken).await;
         world.run_faults(fastrand::Rng::with_seed(!seed), 25).await;
         world.audit().await;

@@ -14,7 +14,7 @@ use super::network::{Machine, Network};
 use super::{NAMES, note};
 use crate::Limits;
 use crate::catalog::{Catalog, Projector};
-use crate::cluster::raft::{Runtime, View};
+use crate::cluster::raft::View;
 use crate::cluster::{Cluster, Exit, Replica};
 use crate::driver::manual::Alarm;
 use crate::login::Logins;
@@ -104,7 +104,7 @@ impl Node {
         network.listeners[index] = Some(links);
         network.is_powered[index] = true;
         let run = cluster.clone().run(incoming, stopped.map(drop));
-        let task = tokio::spawn(Runtime::scope(network.random.u64(..), run));
+        let task = tokio::spawn(run);
         self.process = Some(Process {
             cluster,
             replica,

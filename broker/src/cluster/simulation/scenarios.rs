@@ -10,7 +10,7 @@ use super::{NODES, simulate};
 fn scenario(script: impl AsyncFn(&mut World, [usize; NODES])) {
     for seed in 0..4 {
         println!("seed {seed}");
-        simulate(seed, async {
+        simulate(async {
             let mut world = World::new(seed, None).await;
             world.run_for(300).await;
             let leader = world.leader().unwrap();
