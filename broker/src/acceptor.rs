@@ -170,7 +170,7 @@ impl Acceptor {
         let mut connections = JoinSet::new();
         let ending = loop {
             let RelayedClient {
-                mut link,
+                link,
                 protocol,
                 peer,
             } = tokio::select! {
@@ -182,7 +182,6 @@ impl Acceptor {
                 &mut connections,
                 peer.remote,
                 async move |acceptor, rejection| {
-                    link.move_here()?;
                     // A client is relayed only once.
                     let service = acceptor
                         .service

@@ -164,7 +164,7 @@ async fn serve(
             );
             tokio::select! {
                 _ = async { tokio::join!(accept_loops.join_all(), hand_over) } => None,
-                exit = cores => Some(exit),
+                exit = cores => Some(exit).filter(|exit| matches!(exit, Exit::Failure(_))),
             }
         }
         Some(Exit::Rebuild(_)) => {

@@ -19,7 +19,6 @@ use crate::lock::Lock;
 use crate::maintenance::{MIN_WAL_FILES, Maintenance};
 use crate::manifest::{Manifest, ManifestWriter};
 use crate::replay::{Holdback, Replay};
-use crate::replication::ReplicaState;
 use crate::segment::{FileKind, SegmentId};
 use crate::space::RESERVE_FILE;
 use crate::vote::{self, Vote, VoteFile};
@@ -34,12 +33,14 @@ pub(crate) fn open(layout: Layout, options: Options, lock: &Lock) -> Result<Engi
             (Manifest::default(), Manifest::default().encode())
         }
     };
-    let vote = load_vote(&layout, &manifest, &options)?;
+    let mut vote = load_vote(&layout, &manifest, &options)?;
     let mut replay = Replay::new(&manifest, options.memory_bytes);
     let mut holdback = Holdback::new(&manifest, |id, batch| replay.apply(id, batch));
     let replayed = wal::replay(&layout, &manifest, Access::Write, &mut holdback)?;
     let held = holdback.into_held();
-    let had_torn_write = !replayed.torn.is_empty();
+    if let Some(vote) = &mut vote {
+        vote.had_torn_write |= !replayed.torn.is_empty();
+    }
     replay.check(&layout)?;
     let Replay {
         index,
@@ -98,10 +99,7 @@ pub(crate) fn open(layout: Layout, options: Options, lock: &Lock) -> Result<Engi
         commits: GroupCommit::new(writer, log, &options),
         ring,
         pressure,
-        replica: ReplicaState {
-            had_torn_write,
-            ..ReplicaState::default()
-        },
+        replica: Default::default(),
         statistics: Default::default(),
         activity: 0,
         maintenance_asleep: false,

@@ -22,12 +22,16 @@ pub struct Vote {
     /// for. A repair empties this, because the replica may then lack entries that it has
     /// acknowledged. A snapshot does not include it.
     pub data: Vec<u8>,
+    /// Recovery sets this before it drops an incomplete end of the log. That is normal after a crash. But
+    /// damage to the last entries looks the same, so the replica may have acknowledged them.
+    pub had_torn_write: bool,
 }
 
 impl Vote {
     fn encode(&self) -> Vec<u8> {
         format::wrap(MAGIC, |out| {
             out.put_u64_le(self.term);
+            out.put_u8(self.had_torn_write.into());
             out.put_slice(&self.data);
         })
     }
@@ -42,8 +46,13 @@ impl Vote {
             let body = format::unwrap(MAGIC, &bytes, file.path())?;
             Ok(body.and_then(|mut body| {
                 let term = body.try_get_u64_le().ok()?;
+                let had_torn_write = body.try_get_u8().ok()? != 0;
                 let data = body.to_vec();
-                Some(Self { term, data })
+                Some(Self {
+                    term,
+                    data,
+                    had_torn_write,
+                })
             }))
         };
         Ok([read(FILE_NAMES[0])?, read(FILE_NAMES[1])?])

@@ -9,8 +9,8 @@ use prost::Message;
 
 use super::local::Local;
 use super::peers::Peers;
-use super::wire::{EntryId, Members, Status};
-use crate::catalog;
+use super::wire::{Ballot, EntryId, Members, Status};
+use crate::{Error, catalog};
 
 pub(super) enum Decision {
     /// Start Raft.
@@ -71,8 +71,16 @@ pub(super) fn decide(local: &Local, own: &Status, peers: &Peers) -> Decision {
     }
 }
 
-/// Commits the first membership, in term 0. It blocks. After a crash it is simply done again.
-pub(super) fn found(local: &Local, mut members: Members) -> mq_storage::Result<()> {
+/// Commits the first membership, without an election. It blocks. After a crash it is simply done again.
+pub(super) fn found(local: &Local, mut members: Members) -> Result<(), Error> {
+    // No other node could ever get a copy of damaged data.
+    local.log.suspect_all();
+    if local.log.next_damage()?.is_some() {
+        let path = local.replica.store.path().display();
+        return Err(Error::Cluster(format!(
+            "a cluster cannot be founded on damaged data; run `mq-fsck repair {path}`"
+        )));
+    }
     let applied = local.log.bounds().applied;
     local.log.truncate(applied.index)?;
     let id = EntryId {
@@ -81,7 +89,13 @@ pub(super) fn found(local: &Local, mut members: Members) -> mq_storage::Result<(
     };
     local.identity.update(|identity| {
         identity.has_own_data = true;
-        identity.founding_index = id.index;
+        identity.founding_entry = id;
+        // The backup of an earlier cluster ends in one of that cluster's terms.
+        identity.ballot = Some(Ballot {
+            term: id.term,
+            node: local.id,
+            is_committed: false,
+        });
     })?;
     members.entry = Some(id);
     let batch = Batch::from_attachment(catalog::members_record(members.encode_to_vec()));
@@ -94,7 +108,7 @@ pub(super) fn found(local: &Local, mut members: Members) -> mq_storage::Result<(
     local.log.commit(index)?;
     local.replica.store.checkpoint()?;
     local.set_members(members);
-    local
+    Ok(local
         .identity
-        .update(|identity| identity.has_own_data = false)
+        .update(|identity| identity.has_own_data = false)?)
 }

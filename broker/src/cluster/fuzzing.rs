@@ -72,7 +72,7 @@ pub fn decode_link(mut bytes: &[u8]) -> io::Result<usize> {
         client.ok_or(io::ErrorKind::InvalidData)?;
         let status: Status = link::receive(&mut bytes).await?;
         crate::login::Logins::new(Default::default(), [0; 16]).import(&status.logins);
-        Ok(decode_append(&mut bytes, std::future::ready)
+        Ok(decode_append(&mut bytes, async |batch| (batch, None))
             .await?
             .0
             .entries

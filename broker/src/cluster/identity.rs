@@ -10,7 +10,7 @@ use mq_storage::replication::{Log, Vote};
 use parking_lot::Mutex;
 use prost::Message;
 
-use super::wire::{Ballot, Counter, NodeId};
+use super::wire::{Ballot, Counter, EntryId, NodeId};
 use crate::Error;
 
 #[derive(Clone, PartialEq, Message)]
@@ -26,8 +26,8 @@ pub(super) struct Identity {
     pub has_own_data: bool,
     /// The entry with which this node founded its cluster, if it did. Earlier entries need not add up
     /// to the node's state, so other nodes start from a snapshot.
-    #[prost(uint64, tag = "5")]
-    pub founding_index: u64,
+    #[prost(message, required, tag = "5")]
+    pub founding_entry: EntryId,
     /// By the peer's name.
     #[prost(btree_map = "string, message", tag = "6")]
     pub counters: BTreeMap<String, Counters>,
@@ -57,20 +57,21 @@ pub(super) struct IdentityFile {
 impl IdentityFile {
     /// `None` if a repair has cleared the identity. A store that never had one gets `new`. It blocks.
     pub(super) fn open(log: Log, new: Identity) -> Result<Option<Self>, Error> {
-        let identity = match log.vote()? {
-            Vote { term: 0, data } if data.is_empty() => new,
-            Vote { data, .. } if data.is_empty() => return Ok(None),
-            Vote { data, .. } => Identity::decode(&data[..]).map_err(|_| {
+        let vote = log.vote()?;
+        let mut identity = match (&vote.data[..], vote.term) {
+            ([], 0) => new,
+            ([], _) => return Ok(None),
+            (data, _) => Identity::decode(data).map_err(|_| {
                 Error::Cluster("the node's identity is in an unknown format".into())
             })?,
         };
-        let had_torn_write = log.had_torn_write() && identity.ballot.is_some();
+        identity.may_lack_entries |= vote.had_torn_write && vote.term > 0;
         let file = Self {
             log,
             saved: Mutex::new(identity),
             saving: Mutex::default(),
         };
-        file.update(|identity| identity.may_lack_entries |= had_torn_write)?;
+        file.update(|_| {})?;
         Ok(Some(file))
     }
 
@@ -90,6 +91,7 @@ impl IdentityFile {
         self.log.save_vote(Vote {
             term: identity.ballot.map_or(0, |ballot| ballot.term),
             data: identity.encode_to_vec(),
+            had_torn_write: false,
         })?;
         *self.saved.lock() = identity;
         Ok(())

@@ -1,6 +1,6 @@
 //! This node, as every part of the cluster sees it, and the handshake that opens each of its links.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -101,6 +101,16 @@ impl Local {
             let path = replica.store.path().display();
             return Err(Error::Cluster(format!(
                 "{path} belongs to node {owner}, and this is node {name}"
+            ))
+            .into());
+        }
+        let names = BTreeSet::from_iter(members.names.values());
+        if !names.is_empty()
+            && !names.iter().copied().eq(addresses.keys())
+            && !identity.read(|identity| identity.has_own_data)
+        {
+            return Err(Error::Cluster(format!(
+                "peers must list the nodes of this cluster, which are {names:?}"
             ))
             .into());
         }

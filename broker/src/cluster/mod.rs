@@ -32,7 +32,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{Mutex, mpsc, watch};
+use tokio::sync::{Mutex, Semaphore, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
@@ -54,10 +54,14 @@ use wire::{Hello, Preamble, Purpose};
 /// The pause before a follower asks the leader again to take a client.
 const RELAY_RETRY: Duration = Duration::from_millis(20);
 
+/// How many clients a follower connects to the leader at once. The leader drops handshakes beyond a limit.
+const MAX_RELAY_DIALS: usize = 12;
+
 /// One node's part in a cluster.
 pub(crate) struct Cluster {
     local: Arc<Local>,
     supervisor: Supervisor,
+    relay_dials: Semaphore,
     relayed: mpsc::UnboundedSender<RelayedClient>,
     clients: Mutex<mpsc::UnboundedReceiver<RelayedClient>>,
 }
@@ -75,6 +79,7 @@ impl Cluster {
         Ok(Arc::new(Self {
             supervisor: Supervisor::new(local.clone()),
             local,
+            relay_dials: Semaphore::new(MAX_RELAY_DIALS),
             relayed,
             clients: Mutex::new(clients),
         }))
@@ -116,7 +121,16 @@ impl Cluster {
                 .then(|| format!("node {} does not lead in term {term}", local.name))
         };
         let hello = local.greet(&mut link, refuse).await?;
-        match Purpose::try_from(hello.purpose).map_err(link::malformed)? {
+        let purpose = Purpose::try_from(hello.purpose).map_err(link::malformed)?;
+        if purpose != Purpose::Relay {
+            link.move_here()?;
+        }
+        let consensus = || {
+            self.supervisor
+                .consensus()
+                .ok_or(io::ErrorKind::NotConnected)
+        };
+        match purpose {
             Purpose::Status => status::listen(local, &hello.name, link).await,
             Purpose::Fetch => healing::serve(local, link).await,
             Purpose::Relay => {
@@ -126,9 +140,9 @@ impl Cluster {
                     .send(client.ok_or_else(|| link::malformed("a bad preamble"))?);
                 Ok(())
             }
-            Purpose::Append => self.supervisor.consensus().await.serve_appends(link).await,
-            Purpose::Election => self.supervisor.consensus().await.serve_election(link).await,
-            Purpose::Snapshot => self.supervisor.consensus().await.serve_snapshot(link).await,
+            Purpose::Append => consensus()?.serve_appends(link).await,
+            Purpose::Election => consensus()?.serve_election(link).await,
+            Purpose::Snapshot => consensus()?.serve_snapshot(link).await,
         }
     }
 
@@ -180,10 +194,16 @@ impl Cluster {
                 continue;
             };
             let preamble = Preamble::new(term, protocol, peer);
+            let dial = async {
+                let _turn = self.relay_dials.acquire().await;
+                self.local
+                    .dial(&name, None, Purpose::Relay, Some(preamble))
+                    .await
+            };
             tokio::select! {
                 biased;
                 _ = upstream.changed() => {}
-                dialled = self.local.dial(&name, None, Purpose::Relay, Some(preamble)) => match dialled {
+                dialled = dial => match dialled {
                     Ok(link) => return Relay::new(link, upstream),
                     Err(_) => _ = timeout(RELAY_RETRY, upstream.changed()).await,
                 },

@@ -110,6 +110,7 @@ impl Peers {
     pub(super) fn committed_at_most(&self) -> Option<EntryId> {
         let longest = || {
             self.heard()
+                .filter(|(_, status)| status.is_voter)
                 .map(|(_, status)| status.last)
                 .max()
                 .unwrap_or_default()

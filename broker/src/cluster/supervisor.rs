@@ -1,11 +1,11 @@
 //! Takes a node from its start into the cluster, and through each term that it leads.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, SetOnce, watch};
+use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -28,7 +28,7 @@ const QUIET_TIME: Duration = Duration::from_secs(2);
 
 pub(super) struct Supervisor {
     local: Arc<Local>,
-    consensus: SetOnce<Consensus>,
+    consensus: OnceLock<Consensus>,
     /// Set while this node leads, from when all earlier entries are applied.
     leadership: watch::Sender<Option<Arc<Leadership>>>,
     /// No leadership begins while this is held.
@@ -45,7 +45,7 @@ impl Supervisor {
     pub(super) fn new(local: Arc<Local>) -> Self {
         Self {
             local,
-            consensus: SetOnce::new(),
+            consensus: OnceLock::new(),
             leadership: watch::Sender::default(),
             handing_over: Default::default(),
             status: watch::Sender::default(),
@@ -56,9 +56,9 @@ impl Supervisor {
         }
     }
 
-    /// Waits until Raft has been started.
-    pub(super) async fn consensus(&self) -> &Consensus {
-        self.consensus.wait().await
+    /// `None` until the node belongs to a cluster.
+    pub(super) fn consensus(&self) -> Option<&Consensus> {
+        self.consensus.get()
     }
 
     pub(super) fn upstream(&self) -> watch::Receiver<Upstream> {
@@ -94,6 +94,7 @@ impl Supervisor {
 
     pub(super) fn outage(&self) -> String {
         let local = &self.local;
+        let may_vote = local.may_vote_for(local.last_entry());
         let peers = local.peers.borrow();
         let members = local.members();
         let is_there = |id: &&NodeId| **id == local.id || peers.with_id(**id).is_some();
@@ -107,10 +108,10 @@ impl Supervisor {
             None if peers.heard().count() + 1 < peers.majority() => {
                 format!("this node reaches no majority; it does not hear {unheard}")
             }
-            None if voters < peers.majority() => {
+            None if voters < peers.majority() && unheard.is_empty() => {
                 "too many nodes have lost their data for a majority to remain".into()
             }
-            None if !local.may_vote_for(local.last_entry()) && !unheard.is_empty() => {
+            None if !may_vote && !unheard.is_empty() => {
                 format!("this node may have lost its last entries, and waits for {unheard}")
             }
             None if !unheard.is_empty() => format!("this node does not hear {unheard}"),
@@ -145,8 +146,8 @@ impl Supervisor {
     async fn take_part(&self) -> Result<std::convert::Infallible, Exit> {
         let local = &self.local;
         self.form().await?;
-        _ = self.consensus.set(Consensus::start(local.clone()).await?);
-        let consensus = self.consensus().await;
+        let consensus = Consensus::start(local.clone()).await?;
+        let consensus = self.consensus.get_or_init(|| consensus);
         tokio::select! {
             biased;
             never = self.lead(consensus) => match never {},
@@ -154,6 +155,7 @@ impl Supervisor {
             never = elections::replace_gone_leaders(local, consensus) => match never {},
             never = membership::run(local, consensus) => match never {},
             never = self.resign_when_unfit(consensus) => match never {},
+            never = self.remove_lost_records(consensus) => match never {},
         }
     }
 
@@ -236,6 +238,30 @@ impl Supervisor {
         }
     }
 
+    /// Removes the records that no node has intact, if the core is not about to read them. They would
+    /// fail every snapshot. The core does not learn of the removal, and is therefore replaced.
+    async fn remove_lost_records(&self, consensus: &Consensus) -> std::convert::Infallible {
+        let log = &self.local.log;
+        loop {
+            let has_waited = log.has_given_up();
+            sleep(QUIET_TIME).await;
+            let leadership = self.leadership.borrow().clone();
+            if has_waited
+                && let Some(leadership) = leadership
+                && let records @ 1.. = log.remove_given_up()
+            {
+                tracing::error!(records, "removing damaged records that no node has intact");
+                _ = leadership.submit(mq_storage::Commit::new(), false);
+                _ = timeout(
+                    QUIET_TIME,
+                    consensus.wait_for_store(|| leadership.is_settled()),
+                )
+                .await;
+                leadership.end();
+            }
+        }
+    }
+
     pub(super) async fn hand_over(&self) {
         std::mem::forget(self.handing_over.lock().await);
         let Some(consensus) = self.consensus.get() else {
@@ -304,6 +330,9 @@ impl Supervisor {
                 role: role.into(),
                 last: local.last_entry(),
                 room_bytes,
+                is_voter: self.consensus().is_none()
+                    || view.members.voters.contains(&local.id)
+                    || view.members.outgoing_voters.contains(&local.id),
                 is_unfit: self.unfit.borrow().is_some(),
                 ..status.clone()
             };

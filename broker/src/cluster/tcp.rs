@@ -12,7 +12,7 @@ use bytes::{Buf, BytesMut};
 use futures_util::future::BoxFuture;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio_rustls::{TlsStream, rustls};
 
@@ -21,9 +21,8 @@ use super::platform::Platform;
 use super::secret::Keys;
 use crate::listener::accept;
 
-/// How many TLS handshakes a node starts at once.
-const MAX_OUTGOING: usize = 16;
-/// How many it answers at once. Beyond that it drops the oldest, so that strangers cannot keep a peer out.
+/// How many TLS handshakes a node answers at once. Beyond that it drops the oldest, so that strangers
+/// cannot keep a peer out.
 const MAX_INCOMING: usize = 128;
 const HANDSHAKE_TIME: Duration = Duration::from_secs(2);
 /// rustls asks for 4 KiB at a time, which would cost a system call each.
@@ -33,15 +32,11 @@ const WRITE_BYTES: usize = 256 << 10;
 
 pub(super) struct Tcp {
     keys: Keys,
-    outgoing: Semaphore,
 }
 
 impl Tcp {
     pub(super) fn new(keys: Keys) -> Self {
-        Self {
-            keys,
-            outgoing: Semaphore::new(MAX_OUTGOING),
-        }
+        Self { keys }
     }
 
     /// Passes on each connection whose other end has the secret. It never returns.
@@ -72,7 +67,6 @@ impl Platform for Tcp {
     fn connect<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Link>> {
         Box::pin(async move {
             let socket = Socket::new(TcpStream::connect(address).await?)?;
-            let _permit = self.outgoing.acquire().await;
             // The key is all that is verified, and an address as the name keeps rustls from sending one.
             let name = std::net::IpAddr::from(Ipv4Addr::UNSPECIFIED).into();
             match self.keys.connector.connect(name, socket).await {

@@ -4,6 +4,7 @@ use std::net::TcpListener;
 use std::sync::Arc;
 
 use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinSet;
 
 use super::secret::Keys;
 use super::tcp::Tcp;
@@ -15,6 +16,7 @@ pub(crate) struct ClusterThread {
     cluster: Arc<Cluster>,
     stop: oneshot::Sender<()>,
     thread: std::thread::JoinHandle<()>,
+    _listening: JoinSet<std::convert::Infallible>,
 }
 
 impl ClusterThread {
@@ -32,23 +34,16 @@ impl ClusterThread {
             .enable_all()
             .build()
             .map_err(failed)?;
-        let listener = {
-            let _context = runtime.enter();
-            listener
-                .try_clone()
-                .and_then(tokio::net::TcpListener::from_std)
-                .map_err(failed)?
-        };
+        let listener = listener
+            .try_clone()
+            .and_then(tokio::net::TcpListener::from_std)
+            .map_err(failed)?;
         let (stop, stopped) = oneshot::channel();
         let (links, incoming) = mpsc::unbounded_channel();
-        let running = cluster.clone();
-        let run = async move {
-            tokio::select! {
-                biased;
-                () = running.run(incoming, async { _ = stopped.await }) => {}
-                never = tcp.listen(listener, links) => match never {},
-            }
-        };
+        let run = cluster.clone().run(incoming, async { _ = stopped.await });
+        // The caller's runtime does the handshakes, which strangers can start.
+        let mut listening = JoinSet::new();
+        listening.spawn(async move { tcp.listen(listener, links).await });
         let thread = std::thread::Builder::new().name("mq-cluster".into());
         let thread = thread.spawn(move || {
             runtime.block_on(run);
@@ -58,6 +53,7 @@ impl ClusterThread {
         Ok(Self {
             cluster,
             stop,
+            _listening: listening,
             thread: thread.map_err(failed)?,
         })
     }

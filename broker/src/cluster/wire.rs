@@ -156,6 +156,9 @@ pub(super) struct Status {
     /// The logins that it has verified, if they have changed since its last status.
     #[prost(bytes = "vec", tag = "15")]
     pub logins: Vec<u8>,
+    /// Its log names it as a voter, or it has yet to find out.
+    #[prost(bool, tag = "16")]
+    pub is_voter: bool,
 }
 
 /// A Raft vote: for whom in which term, and whether a majority has granted it.

@@ -4,12 +4,12 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use mq_storage::Store;
+use mq_storage::{Commit, Store};
 use tokio::sync::Notify;
 
 use super::budget::Budget;
 use super::spool::Spool;
-use crate::catalog::{Catalog, Projector};
+use crate::catalog::{self, Catalog, Projector};
 use crate::clock::Clock;
 use crate::cluster::Replica;
 use crate::core::{BrokerError, CommitLog, Core, Role, Tuning};
@@ -124,6 +124,12 @@ impl Node {
         self.store.reset_volatile_state()?;
         let mut core = self.projector.with_catalog(|catalog| {
             let contents = catalog.contents(&self.store)?;
+            if !contents.members.is_empty() && self.store.log().is_err() {
+                // A cluster's backup that runs alone has data of its own from now on.
+                let mut commit = Commit::new();
+                commit.attach(&catalog::members_record(Vec::new()));
+                self.store.commit(commit)?;
+            }
             let core = Core::restore(
                 Tuning::default(),
                 self.store.clone(),

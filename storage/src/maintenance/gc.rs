@@ -13,7 +13,7 @@ use crate::disk::Access;
 use crate::engine::Engine;
 use crate::manifest::StoredLane;
 use crate::segment::{FileKind, Lookup, Reader, Segment, Writer};
-use crate::{LaneId, Position, Record, Result};
+use crate::{LaneId, Position, Record, Result, Sequence};
 
 /// Intact copies of damaged records, from another replica.
 type Copies = BTreeMap<Position, Record>;
@@ -43,7 +43,8 @@ impl Maintenance {
         Ok(())
     }
 
-    /// With `copies`, a damaged record is replaced by its copy, or else left out.
+    /// With `copies`, a damaged record is replaced by its copy, or else by an empty record that is
+    /// damaged too.
     fn replace(
         &mut self,
         engine: &Engine,
@@ -97,11 +98,7 @@ impl Maintenance {
                 return Ok(None);
             }
         }
-        let (mut merged, file) = writer.finish()?;
-        if copies.is_some() {
-            // A read must still find the segment of a record that was left out.
-            merged.positions = stored.segments[indices.start].positions.clone();
-        }
+        let (merged, file) = writer.finish()?;
         if lane.queue.is_durable() {
             file.sync()?;
         }
@@ -142,8 +139,21 @@ fn copy_segment(
                 &copy.payload,
                 crc32fast::hash(&copy.payload),
             )?,
-            (_, Some(None)) => {}
-            (_, None) => return Ok(false),
+            // The manifest requires a record at each live position.
+            (_, Some(None)) => {
+                writer.push(position, Sequence::default(), &[], !crc32fast::hash(&[]))?
+            }
+            (_, None) => {
+                if engine.options.replicated && lane.queue.is_durable() {
+                    engine
+                        .state
+                        .lock()
+                        .replica
+                        .suspects
+                        .insert((lane, position));
+                }
+                return Ok(false);
+            }
         }
     }
     Ok(true)

@@ -58,7 +58,7 @@ impl CheckedStore<'_> {
             if is_needed {
                 file.save(Vote {
                     term: vote.term,
-                    data: Vec::new(),
+                    ..Vote::default()
                 })?;
             }
         }

@@ -107,6 +107,24 @@ impl Log {
             .transpose()
     }
 
+    /// Has the next prepared batch remove the records that were given up, though no read has reported
+    /// them. Returns how many those are. The store's reader does not learn of them, and must start anew.
+    pub fn remove_given_up(&self) -> usize {
+        let replica = &mut self.store.engine.state.lock().replica;
+        let given_up = std::mem::take(&mut replica.given_up);
+        replica.removals.extend(
+            given_up
+                .iter()
+                .map(|&(lane, position)| (lane, position..position + 1)),
+        );
+        given_up.len()
+    }
+
+    /// Whether records were given up, and no read has reported them yet.
+    pub fn has_given_up(&self) -> bool {
+        !self.store.engine.state.lock().replica.given_up.is_empty()
+    }
+
     /// Rewrites a damaged segment with `copies` of its lost records. With `gives_up`, the next read
     /// reports the records that are still lost as [`Damaged`](crate::Error::Damaged), and the next
     /// prepared batch removes them. Otherwise that read marks the segment again.

@@ -152,12 +152,6 @@ impl Log {
         self.store.engine.log_watcher.set(Box::new(watcher)).is_ok()
     }
 
-    /// Whether recovery has dropped an incomplete end of the log. That is normal after a crash. But
-    /// damage to the last entries looks the same, so the replica may have acknowledged them.
-    pub fn had_torn_write(&self) -> bool {
-        self.store.engine.state.lock().replica.had_torn_write
-    }
-
     /// Adds an entry to the end of the log, and returns without blocking.
     ///
     /// # Errors

@@ -79,6 +79,9 @@ impl IncomingSnapshot {
 
     /// Fails unless the whole snapshot has arrived.
     pub fn finish(self) -> Result<ReceivedSnapshot> {
+        let engine = &self.store.engine;
+        // Installing it creates a new WAL.
+        engine.require_space(&mut engine.state.lock(), engine.options.wal_file_bytes)?;
         let whole = self.snapshot.filter(|_| self.segments.is_empty());
         whole.ok_or_else(|| Error::replication("the snapshot is cut short"))
     }

@@ -17,8 +17,6 @@ pub(crate) struct ReplicaState {
     pub appended: u64,
     /// How often prepared batches have been abandoned.
     pub abandonments: u64,
-    /// Recovery has dropped an incomplete end of the log.
-    pub had_torn_write: bool,
     /// Records whose segments have to be checked for damage.
     pub suspects: BTreeSet<(LaneId, Position)>,
     /// Damaged records that no replica has intact.

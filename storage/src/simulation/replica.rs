@@ -112,6 +112,7 @@ impl Driver {
                 let vote = Vote {
                     term: replica.term,
                     data,
+                    had_torn_write: false,
                 };
                 replica.votes.push(vote.clone());
                 (
@@ -209,9 +210,14 @@ impl Driver {
         let mut model = peer.history.submitted.clone();
         model.attachments = [(last.index, attachment)].into();
 
-        let received = match store.log()?.receive().write(&stream) {
+        let received = match store
+            .log()?
+            .receive()
+            .write(&stream)
+            .and_then(|all| all.finish())
+        {
             Err(Error::DiskFull(_)) => return Ok(()),
-            received => received?.finish()?,
+            received => received?,
         };
         self.replica().installing = Some(Installation {
             last,
@@ -252,7 +258,10 @@ impl Driver {
         let replica = self.replica();
         replica.installing = None;
         replica.may_end_at = None;
-        replica.votes.retain(|vote| *vote == log.vote().unwrap());
+        let found = log.vote().unwrap();
+        replica
+            .votes
+            .retain(|vote| (vote.term, &vote.data) == (found.term, &found.data));
         assert!(!replica.votes.is_empty(), "the vote is forgotten");
         assert!(
             bounds.applied.index <= replica.committed,

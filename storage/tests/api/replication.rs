@@ -243,6 +243,8 @@ fn a_replica_heals_damage_and_gives_a_record_up_only_through_its_log() {
     let copies = copies.unwrap().unwrap().into_iter();
     let copies = copies.map(|copy| (copy.position, copy)).collect();
     replica.log.heal(&damage, copies, false).unwrap();
+    let replica = Replica::open(replica.stop());
+    let read = || replica.store.read(JOBS, Position::MIN, Budget::records(9));
     assert!(matches!(read(), Err(Error::Replication(_))));
     let damage = replica.log.next_damage().unwrap().unwrap();
     replica.log.heal(&damage, Default::default(), true).unwrap();
@@ -259,6 +261,7 @@ fn a_repair_applies_no_uncommitted_entry_and_clears_the_identity_in_the_vote() {
     let vote = Vote {
         term: 7,
         data: b"node 3".into(),
+        had_torn_write: false,
     };
     replica.log.save_vote(vote.clone()).unwrap();
     let digest = replica.store.digest();
@@ -281,7 +284,7 @@ fn a_repair_applies_no_uncommitted_entry_and_clears_the_identity_in_the_vote() {
         replica.log.vote().unwrap(),
         Vote {
             term: 7,
-            data: Vec::new()
+            ..Vote::default()
         }
     );
 }

@@ -111,7 +111,11 @@ async fn a_replica_does_not_start_alone_or_under_another_name() {
     let mut cluster = Cluster::start(&[]).await;
     cluster.stop(0, Signal::TERM);
     let peers = Cluster::peers_flag(&Cluster::free_addresses());
-    let cases: [(&[&str], _); 2] = [
+    let cases: [(&[&str], _); 3] = [
+        (
+            &["--node=a", &format!("{peers},d=127.0.0.1:1")],
+            "must list the nodes of this cluster",
+        ),
         (&[], "is a replica"),
         (&["--node=b", &peers], "belongs to node a"),
     ];

@@ -168,3 +168,12 @@ async fn disk_use_follows_live_data_on_every_node_while_one_delivery_is_held() {
         eventually("the space is back", async || used() < 3 << 20).await;
     }
 }
+
+#[tokio::test]
+async fn hundreds_of_clients_that_connect_at_once_are_all_relayed() {
+    let (cluster, [_, follower, _]) = with_backlog(0).await;
+    let url = format!("mq://{}", cluster[follower].native_address());
+    let connections =
+        futures_util::future::join_all((0..600).map(|_| Connection::open(&url))).await;
+    assert!(connections.iter().all(Result::is_ok));
+}

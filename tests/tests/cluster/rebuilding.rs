@@ -179,3 +179,60 @@ async fn the_node_with_data_founds_the_cluster() {
     let others = ["--node=a", "--node=b"].map(|name| Broker::start_with(&[name, &peers]));
     assert_eq!(others[0].client().await.ready("jobs").await, 5);
 }
+
+fn back_up(cluster: &mut Cluster, node: usize, to: &std::path::Path) {
+    let api = format!("http://{}", cluster[node].http_address());
+    let output = Command::new(mq_tests::mqctl())
+        .arg("backup")
+        .arg(to)
+        .env("MQ_API", api)
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{output:?}");
+}
+
+#[tokio::test]
+async fn a_backup_founds_a_new_cluster_and_rejoins_a_running_one() {
+    let (mut cluster, [leader, follower, _]) = with_backlog(10).await;
+    make_leader(&mut cluster, follower).await;
+    let scratch = TempDir::new().unwrap();
+    let backup = scratch.path().join("backup");
+    back_up(&mut cluster, leader, &backup);
+    let restore = |cluster: &mut Cluster| {
+        wipe(cluster[0].data_dir());
+        copy_into(&backup, cluster[0].data_dir());
+        cluster.start_again(0);
+    };
+    cluster.stop(0, Signal::KILL);
+    restore(&mut cluster);
+    cluster.await_log(0, "it holds a backup").await;
+    await_vote(&cluster, 0).await;
+
+    (0..3).for_each(|node| cluster.stop(node, Signal::KILL));
+    restore(&mut cluster);
+    for node in 1..3 {
+        wipe(cluster[node].data_dir());
+        cluster.start_again(node);
+    }
+    assert_backlog(&cluster, 1, 10).await;
+    assert_replicas_agree(cluster).await;
+}
+
+#[tokio::test]
+async fn a_record_that_no_node_has_intact_keeps_no_node_from_being_rebuilt() {
+    let (mut cluster, [leader, wiped, other]) = with_backlog(COUNT).await;
+    for node in [leader, other] {
+        let segments = cluster[node].data_dir().join("queues");
+        eventually("the backlog is in segments", async || {
+            mq_tests::bytes_under(&segments) > 3_000_000
+        })
+        .await;
+        damage(&segments, &body(2000));
+    }
+    cluster.stop(wiped, Signal::KILL);
+    wipe(cluster[wiped].data_dir());
+    cluster.start_again(wiped);
+    await_vote(&cluster, wiped).await;
+    cluster.await_log(leader, "no node has intact").await;
+    assert_eq!(cluster[wiped].client().await.ready("jobs").await, COUNT - 1);
+}

@@ -6,16 +6,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{Stream, StreamExt, stream};
-use mq_storage::Admission;
 use mq_storage::replication::Batch;
 use openraft::raft::{AppendEntriesRequest, AppendError, AppendResult};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::mpsc;
-use tokio::time::{sleep, timeout};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
 
 use super::Raft;
 use super::log::Storage;
-use super::types::{Types, to_batch, to_entry};
+use super::types::{Memory, Types, to_batch, to_entry};
 use crate::cluster::link::{self, Link, malformed, within};
 use crate::cluster::wire::{Append, EntryId, Reply};
 
@@ -126,11 +125,20 @@ fn to_reply(result: AppendResult<Types>) -> Reply {
 /// The follower's side.
 pub(super) async fn serve(raft: &Raft, storage: Arc<Storage>, link: Link) -> io::Result<()> {
     let (reader, mut writer) = tokio::io::split(link);
-    let requests = stream::unfold((reader, storage), |(mut reader, storage)| async move {
-        let request = receive(&storage, &mut reader).await.ok()?;
-        Some((request, (reader, storage)))
-    });
-    let mut results = pin!(raft.stream_append(requests).ready_chunks(64));
+    // Raft may never answer, if the disk hangs. The link then ends with its requests.
+    let (open, ended) = oneshot::channel::<()>();
+    let requests = stream::unfold(
+        (reader, storage, open),
+        |(mut reader, storage, open)| async move {
+            let request = receive(&storage, &mut reader).await.ok()?;
+            Some((request, (reader, storage, open)))
+        },
+    );
+    let mut results = pin!(
+        raft.stream_append(requests)
+            .take_until(ended)
+            .ready_chunks(64)
+    );
     while let Some(results) = results.next().await {
         let replies = results.into_iter().map_while(Result::ok);
         let replies: Vec<_> = replies
@@ -142,14 +150,7 @@ pub(super) async fn serve(raft: &Raft, storage: Arc<Storage>, link: Link) -> io:
 }
 
 async fn receive(storage: &Storage, reader: &mut (impl AsyncRead + Unpin)) -> io::Result<Request> {
-    // Raft could only stop if the store refused an entry.
-    let admit = async |mut batch: Batch| {
-        while storage.local.log.admit(&mut batch) != Admission::Open {
-            sleep(Duration::from_millis(2)).await;
-        }
-        batch
-    };
-    let (request, retain_from) = decode(reader, admit).await?;
+    let (request, retain_from) = decode(reader, |batch| storage.admit(batch)).await?;
     if retain_from > storage.retained_from() {
         storage.retain_from(retain_from, false);
     }
@@ -157,7 +158,7 @@ async fn receive(storage: &Storage, reader: &mut (impl AsyncRead + Unpin)) -> io
 }
 
 /// Reads a request, and its [`Append::retain_from`].
-pub(in crate::cluster) async fn decode<F: Future<Output = Batch>>(
+pub(in crate::cluster) async fn decode<F: Future<Output = (Batch, Option<Memory>)>>(
     reader: &mut (impl AsyncRead + Unpin),
     admit: impl Fn(Batch) -> F,
 ) -> io::Result<(Request, u64)> {
@@ -169,10 +170,8 @@ pub(in crate::cluster) async fn decode<F: Future<Output = Batch>>(
         index = index
             .checked_add(1)
             .ok_or_else(|| malformed("an index is too large"))?;
-        entries.push(to_entry(
-            EntryId { term, index },
-            timeout(ADMISSION_TIME, admit(batch)).await?,
-        )?);
+        let (batch, memory) = timeout(ADMISSION_TIME, admit(batch)).await?;
+        entries.push(to_entry(EntryId { term, index }, batch, memory)?);
     }
     let request = Request {
         vote: append.ballot.into(),

@@ -7,21 +7,27 @@ use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
-use mq_storage::{CommitNumber, Error, replication};
+use mq_storage::replication::{self, Batch};
+use mq_storage::{Admission, CommitNumber, Error};
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{EntryPayload, LogState, RaftLogReader};
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
+use tokio::time::sleep;
 
 use super::cache::Cache;
-use super::types::{Entry, LogId, Types, Vote, log_id, to_batch, to_entry};
+use super::types::{Entry, LogId, Memory, Types, Vote, log_id, to_batch, to_entry};
 use crate::cluster::local::Local;
 use crate::cluster::wire::{EntryId, NodeId};
 
 /// How much one request to a follower holds, from memory and from the disk.
 const SENT_BYTES: usize = 1 << 20;
 const READ_BYTES: usize = 4 << 20;
+
+/// A follower reads no further while it holds this much that is not synced. One entry counts as at most half.
+const UNSYNCED_BYTES: usize = 64 << 20;
 
 /// The log, and what the parts around it share.
 pub(super) struct Storage {
@@ -30,7 +36,8 @@ pub(super) struct Storage {
     /// The followers that are getting a snapshot, or catching up after one.
     pub rebuilding: Mutex<BTreeSet<NodeId>>,
     /// The last entry of each append that is not synced yet.
-    unsynced: Mutex<VecDeque<(CommitNumber, IOFlushed<Types>)>>,
+    unsynced: Mutex<VecDeque<(CommitNumber, IOFlushed<Types>, Vec<Memory>)>>,
+    memory: Arc<Semaphore>,
     progress: Notify,
     /// The last entry that is not to be read, though the store may hold it.
     unreadable: AtomicU64,
@@ -47,17 +54,18 @@ impl Storage {
             usize::MAX,
         );
         for entry in held.map_err(io::Error::other)? {
-            cache.push(to_entry(entry.id.into(), entry.batch)?);
+            cache.push(to_entry(entry.id.into(), entry.batch, None)?);
         }
         let storage = Arc::new(Self {
             unreadable: local
                 .identity
-                .read(|identity| identity.founding_index)
+                .read(|identity| identity.founding_entry.index)
                 .into(),
             local,
             cache: Mutex::new(cache),
             rebuilding: Mutex::default(),
             unsynced: Mutex::default(),
+            memory: Semaphore::new(UNSYNCED_BYTES).into(),
             progress: Notify::new(),
             retain_from: AtomicU64::new(0),
         });
@@ -67,6 +75,16 @@ impl Storage {
             .log
             .watch(move || _ = watched.upgrade().inspect(|storage| storage.note_progress()));
         Ok(storage)
+    }
+
+    /// Waits until a follower has room for a batch. Raft could only stop if the store refused it later.
+    pub(super) async fn admit(&self, mut batch: Batch) -> (Batch, Option<Memory>) {
+        let bytes = batch.encoded_bytes().min(UNSYNCED_BYTES / 2) as u32;
+        let memory = self.memory.clone().acquire_many_owned(bytes).await;
+        while self.local.log.admit(&mut batch) != Admission::Open {
+            sleep(Duration::from_millis(2)).await;
+        }
+        (batch, memory.ok().map(Arc::new))
     }
 
     /// Runs on the thread that has synced.
@@ -79,8 +97,8 @@ impl Storage {
             .progress()
             .map(|progress| progress.synced);
         let is_done =
-            |(last, _): &mut (_, _)| synced.as_ref().map_or(true, |synced| *last <= *synced);
-        while let Some((_, callback)) = unsynced.pop_front_if(is_done) {
+            |(last, ..): &mut (_, _, _)| synced.as_ref().map_or(true, |synced| *last <= *synced);
+        while let Some((_, callback, _)) = unsynced.pop_front_if(is_done) {
             callback.io_completed(synced.clone().map(drop).map_err(io::Error::other));
         }
         drop(unsynced);
@@ -143,7 +161,7 @@ impl Storage {
             .await?;
         Ok(entries
             .into_iter()
-            .map(|entry| to_entry(entry.id.into(), entry.batch))
+            .map(|entry| to_entry(entry.id.into(), entry.batch, None))
             .collect())
     }
 }
@@ -207,7 +225,12 @@ impl RaftLogStorage<Types> for LogStore {
             index if index == bounds.purged.index.get() => log_id(bounds.purged),
             index if index >= bounds.applied.index.get() => log_id(bounds.applied),
             // Only the founding entry is left.
-            index => EntryId { term: 0, index }.into(),
+            _ => self
+                .0
+                .local
+                .identity
+                .read(|identity| identity.founding_entry)
+                .into(),
         };
         Ok(LogState {
             last_purged_log_id: Some(purged),
@@ -247,12 +270,15 @@ impl RaftLogStorage<Types> for LogStore {
         callback: IOFlushed<Types>,
     ) -> io::Result<()> {
         let local = &self.0.local;
+        let mut memory = Vec::new();
         for mut entry in entries {
             let id = mq_storage::LogId::from(EntryId::from(entry.log_id));
-            if let EntryPayload::Normal(proposal) = &mut entry.payload
-                && let Some(proposer) = proposal.proposer.take()
-            {
-                proposer.appended(id.index, &proposal.batch);
+            if let EntryPayload::Normal(proposal) = &mut entry.payload {
+                proposal
+                    .proposer
+                    .take()
+                    .inspect(|proposer| proposer.appended(id.index, &proposal.batch));
+                memory.extend(proposal.memory.take());
             }
             let batch = Arc::unwrap_or_clone(to_batch(&entry, || local.cluster()));
             local
@@ -264,7 +290,7 @@ impl RaftLogStorage<Types> for LogStore {
         self.0
             .unsynced
             .lock()
-            .push_back((local.log.bounds().last.index, callback));
+            .push_back((local.log.bounds().last.index, callback, memory));
         // The leader has done the batching.
         local.replica.store.request_wal_flush();
         self.0.note_progress();
@@ -274,11 +300,18 @@ impl RaftLogStorage<Types> for LogStore {
     async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
         self.0.synced().await;
         let last = last.map_or(0, |last| last.index);
-        let truncated = self
-            .0
-            .local
-            .blocking(move |local| local.log.truncate(CommitNumber::new(last)));
-        truncated.await.map_err(io::Error::other)?;
+        loop {
+            match self
+                .0
+                .local
+                .blocking(move |local| local.log.truncate(CommitNumber::new(last)))
+                .await
+            {
+                // A failure that leaves the store running is a lack of space or descriptors.
+                Err(Error::Io { .. }) => sleep(Duration::from_millis(100)).await,
+                truncated => break truncated.map_err(io::Error::other)?,
+            }
+        }
         self.0.cache.lock().truncate_after(last);
         Ok(())
     }

@@ -24,7 +24,7 @@ use tokio::time::{Instant, sleep};
 pub(super) use append::decode as decode_append;
 pub(super) use types::Proposer;
 
-use super::link::Link;
+use super::link::{Link, within};
 use super::local::Local;
 use super::wire::{Members, NodeId, Role};
 use crate::Error;
@@ -150,6 +150,7 @@ impl Consensus {
         let mut rebuilding = storage.rebuilding.lock();
         let Some(progress) = &metrics.replication else {
             rebuilding.clear();
+            storage.retain_from(storage.retained_from(), false);
             return storage.cache.lock().set_needed(u64::MAX);
         };
         let next_of = |id| {
@@ -249,6 +250,7 @@ impl Consensus {
                 Proposal {
                     batch: batch.into(),
                     proposer,
+                    memory: None,
                 },
                 responder.take(),
             )
@@ -310,7 +312,12 @@ impl Consensus {
     }
 
     pub(super) async fn serve_election(&self, link: Link) -> io::Result<()> {
-        network::serve_election(&self.raft, &self.storage.local, link).await
+        // Raft may never answer, if the disk hangs.
+        within(
+            Duration::from_secs(5),
+            network::serve_election(&self.raft, &self.storage.local, link),
+        )
+        .await
     }
 
     pub(super) async fn serve_snapshot(&self, link: Link) -> io::Result<()> {

@@ -38,11 +38,16 @@ pub(in crate::cluster) trait Proposer: Send + Sync {
     fn appended(&self, index: CommitNumber, batch: &Batch);
 }
 
+/// A share of the memory that a follower has for entries that are not synced yet.
+pub(super) type Memory = Arc<tokio::sync::OwnedSemaphorePermit>;
+
 #[derive(Clone)]
 pub(in crate::cluster) struct Proposal {
     pub batch: Arc<Batch>,
     /// Only until the leader has appended the batch.
     pub proposer: Option<Arc<dyn Proposer>>,
+    /// Only until a follower has synced the batch.
+    pub memory: Option<Memory>,
 }
 
 impl fmt::Display for Proposal {
@@ -138,12 +143,13 @@ impl Members {
     }
 }
 
-pub(super) fn to_entry(id: EntryId, batch: Batch) -> io::Result<Entry> {
+pub(super) fn to_entry(id: EntryId, batch: Batch, memory: Option<Memory>) -> io::Result<Entry> {
     let payload = match Members::in_attachment(batch.attachment())? {
         Some(members) => EntryPayload::Membership(members.to_membership()?.membership().clone()),
         None => EntryPayload::Normal(Proposal {
             batch: batch.into(),
             proposer: None,
+            memory,
         }),
     };
     Ok(Entry {

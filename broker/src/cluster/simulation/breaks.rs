@@ -62,12 +62,7 @@ impl Break {
         let prepared = process.cluster.local.log.prepare(commit).unwrap();
         process.cluster.local.log.abandon_prepared();
         if let Some(deposed) = DEPOSED.replace(prepared) {
-            let consensus = process
-                .cluster
-                .supervisor
-                .consensus()
-                .now_or_never()
-                .unwrap();
+            let consensus = process.cluster.supervisor.consensus().unwrap();
             consensus
                 .propose(leadership.term(), vec![deposed], Arc::new(Nobody))
                 .now_or_never();

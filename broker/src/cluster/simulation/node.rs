@@ -42,7 +42,7 @@ pub(super) struct Process {
 
 impl Process {
     pub(super) fn view(&self) -> Option<View> {
-        Some(self.cluster.supervisor.consensus().now_or_never()?.view())
+        Some(self.cluster.supervisor.consensus()?.view())
     }
 }
 
@@ -67,7 +67,7 @@ impl Node {
     ) {
         self.free_disk();
         let store = self.rig.open().unwrap();
-        if store.log().unwrap().had_torn_write() {
+        if store.log().unwrap().vote().unwrap().had_torn_write {
             note("started", "after a torn write");
         }
         let alarm = Alarm::watch(&store);

@@ -47,6 +47,7 @@ pub(super) fn write(mutator: &mut Mutator<'_>) -> Files {
     if mutator.format == Format::Replica {
         let mut body = Vec::new();
         mutator.put(&mut body, 8, TERM);
+        mutator.put(&mut body, 1, 0);
         body.extend(b"candidate");
         let vote = mutator.envelope(b"mq-votes", body);
         files.extend(copies(mutator, "vote", &vote));
