@@ -27,7 +27,7 @@ enum Role {
     /// It has one core for as long as it runs.
     Alone(Arc<Driver>),
     /// It has a core whenever it leads.
-    Member(Member),
+    Member(Box<Member>),
 }
 
 /// What the HTTP API says about the broker.
@@ -46,7 +46,7 @@ impl Broker {
         let listeners = config.listeners.iter().map(open);
         let listeners: Vec<_> = listeners.collect::<Result<_, Error>>()?;
         let role = match &config.cluster {
-            Some(cluster) => Role::Member(MemberSetup::new(config, cluster)?.start()?),
+            Some(cluster) => Role::Member(Box::new(MemberSetup::new(config, cluster)?.start()?)),
             None => Role::Alone(start_alone(config)?),
         };
         let endpoints = listeners.iter().map(Listener::endpoint).collect();
@@ -107,7 +107,7 @@ impl Broker {
             let Some(Exit::Rebuild(reason)) = exit else {
                 return exit.map_or(Ok(()), Exit::into_result).and(closed);
             };
-            member = blocking(move || setup.rebuild(&reason)).await?;
+            *member = blocking(move || setup.rebuild(&reason)).await?;
         }
     }
 }

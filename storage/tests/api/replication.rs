@@ -342,6 +342,7 @@ fn a_queue_that_a_deposed_leader_only_prepared_leaves_no_trace() {
         commit
     };
     deposed.log.prepare(creating("lost")).unwrap();
+    deposed.log.abandon_prepared();
     leader.commit(leader.propose(2, creating("kept")));
     deposed.catch_up_with(&leader).unwrap();
     assert_eq!(deposed.store.digest(), leader.store.digest());

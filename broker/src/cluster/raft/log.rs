@@ -29,14 +29,16 @@ const READ_BYTES: usize = 4 << 20;
 /// A follower reads no further while it holds this much that is not synced. One entry counts as at most half.
 const UNSYNCED_BYTES: usize = 64 << 20;
 
+/// An append that is not synced yet: its last entry, whom to tell, and the memory that it holds.
+type Unsynced = (CommitNumber, IOFlushed<Types>, Vec<Memory>);
+
 /// The log, and what the parts around it share.
 pub(super) struct Storage {
     pub local: Arc<Local>,
     pub cache: Mutex<Cache>,
     /// The followers that are getting a snapshot, or catching up after one.
     pub rebuilding: Mutex<BTreeSet<NodeId>>,
-    /// The last entry of each append that is not synced yet.
-    unsynced: Mutex<VecDeque<(CommitNumber, IOFlushed<Types>, Vec<Memory>)>>,
+    unsynced: Mutex<VecDeque<Unsynced>>,
     memory: Arc<Semaphore>,
     progress: Notify,
     /// The last entry that is not to be read, though the store may hold it.

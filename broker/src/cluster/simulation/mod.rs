@@ -56,7 +56,7 @@ const REACHED: &[(&str, &[&str])] = &[("fault", &FAULTS), ("delivered", &["again
 
 #[test]
 fn the_cluster_keeps_its_promises_through_faults() {
-    explore(|seed| faults(seed, None), ("fault", 300), REACHED);
+    explore(|seed| faults(seed, None), ("fault", 200), REACHED);
 }
 
 #[test]

@@ -20,11 +20,11 @@ pub(super) struct Replica {
 
 impl Replica {
     pub(super) fn with_files(files: &Files) -> Result<Self> {
-        let directory = tempfile::tempdir().unwrap();
+        let directory = tempfile::tempdir().expect("a temporary directory");
         for (name, bytes) in files {
             let path = directory.path().join(name);
-            fs::create_dir_all(path.parent().unwrap()).unwrap();
-            fs::write(path, bytes).unwrap();
+            fs::create_dir_all(path.parent().expect("a parent")).expect("a new directory");
+            fs::write(path, bytes).expect("a new file");
         }
         Self::open(directory)
     }
