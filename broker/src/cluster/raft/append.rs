@@ -9,8 +9,8 @@ use futures_util::{Stream, StreamExt, stream};
 use mq_storage::replication::Batch;
 use openraft::raft::{AppendEntriesRequest, AppendError, AppendResult};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::{mpsc, oneshot};
-use tokio::time::timeout;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::{sleep, timeout};
 
 use super::Raft;
 use super::log::Storage;
@@ -20,6 +20,11 @@ use crate::cluster::wire::{Append, EntryId, Reply};
 
 /// How long a follower waits for memory or disk space, before it has the leader try again.
 const ADMISSION_TIME: Duration = Duration::from_secs(2);
+
+/// A follower whose last reply came after the commit is a spare. It gets small requests this far apart,
+/// so that their entries share its syncs. If it is needed after all, one commit is late by this much.
+const SPARE_INTERVAL: Duration = Duration::from_millis(1);
+const SMALL_REQUEST_BYTES: u32 = 128 << 10;
 
 type Request = AppendEntriesRequest<Types>;
 
@@ -32,7 +37,8 @@ pub(super) fn exchange<'a>(
 ) -> impl Stream<Item = io::Result<AppendResult<Types>>> + Send + 'a {
     let (reader, writer) = tokio::io::split(link);
     let (sent, awaited) = mpsc::unbounded_channel();
-    let sending = stream::once(send_all(storage, writer, requests, sent));
+    let (was_late, is_spare) = watch::channel(false);
+    let sending = stream::once(send_all(storage, writer, requests, sent, is_spare));
     let replies = stream::unfold(
         (reader, awaited),
         move |(mut reader, mut awaited)| async move {
@@ -41,6 +47,11 @@ pub(super) fn exchange<'a>(
             Some((reply.and_then(from_reply), (reader, awaited)))
         },
     );
+    let replies = replies.inspect(move |reply| {
+        if let Ok(Ok(Some(matched))) = reply {
+            was_late.send_replace(matched.index <= storage.committed());
+        }
+    });
     stream::select(
         sending.filter_map(async |sent| sent.err().map(Err)),
         replies,
@@ -52,6 +63,7 @@ async fn send_all(
     mut writer: impl AsyncWrite + Unpin,
     mut requests: impl Stream<Item = Request> + Unpin,
     sent: mpsc::UnboundedSender<()>,
+    is_spare: watch::Receiver<bool>,
 ) -> io::Result<()> {
     let mut is_first = true;
     while let Some(request) = requests.next().await {
@@ -71,7 +83,7 @@ async fn send_all(
             .iter()
             .map(|entry| to_batch(entry, || storage.local.cluster()))
             .collect();
-        let head = link::encode(&Append {
+        let append = Append {
             ballot: request.vote.into(),
             previous: request.prev_log_id.map(Into::into),
             committed: request.leader_commit.map(Into::into),
@@ -85,13 +97,17 @@ async fn send_all(
                 .map(|batch| batch.encoded_bytes() as u32)
                 .collect(),
             retain_from: storage.retained_from(),
-        });
-        let parts: Vec<_> = [head]
+        };
+        let parts: Vec<_> = [link::encode(&append)]
             .into_iter()
             .chain(batches.iter().flat_map(|batch| batch.encode()))
             .collect();
         link::send_parts(&mut writer, &parts).await?;
         _ = sent.send(());
+        let bytes: u32 = append.lengths.iter().sum();
+        if *is_spare.borrow() && bytes < SMALL_REQUEST_BYTES {
+            sleep(SPARE_INTERVAL).await;
+        }
     }
     Ok(())
 }

@@ -44,6 +44,7 @@ pub(super) struct Storage {
     /// The last entry that is not to be read, though the store may hold it.
     unreadable: AtomicU64,
     retain_from: AtomicU64,
+    committed: AtomicU64,
 }
 
 impl Storage {
@@ -70,6 +71,7 @@ impl Storage {
             memory: Semaphore::new(UNSYNCED_BYTES).into(),
             progress: Notify::new(),
             retain_from: AtomicU64::new(0),
+            committed: AtomicU64::new(0),
         });
         let watched = Arc::downgrade(&storage);
         storage
@@ -134,6 +136,10 @@ impl Storage {
     pub(super) fn purge_applied(&self) {
         self.unreadable
             .fetch_max(self.cache.lock().applied().index, Relaxed);
+    }
+
+    pub(super) fn committed(&self) -> u64 {
+        self.committed.load(Relaxed)
     }
 
     pub(super) fn retained_from(&self) -> u64 {
@@ -259,6 +265,7 @@ impl RaftLogStorage<Types> for LogStore {
         let Some(committed) = committed.filter(|id| self.0.cache.lock().holds(*id)) else {
             return Ok(());
         };
+        self.0.committed.store(committed.index, Relaxed);
         self.0
             .local
             .log
