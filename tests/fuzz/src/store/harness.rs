@@ -70,10 +70,15 @@ pub(super) fn read_all(store: &Store) -> (Records, usize) {
                         }
                         batch.is_empty()
                     }
-                    Err(error @ (Error::Damaged(_) | Error::UnknownVersion { .. })) => {
+                    // A replica's lane waits for a peer to heal it.
+                    Err(
+                        error @ (Error::Damaged(_)
+                        | Error::UnknownVersion { .. }
+                        | Error::Replication(_)),
+                    ) => {
                         reached("damaged record");
                         damaged += 1;
-                        matches!(error, Error::UnknownVersion { .. })
+                        !matches!(error, Error::Damaged(_))
                     }
                     Err(error) => panic!("cannot read: {error}"),
                 },
