@@ -23,8 +23,8 @@ const ADMISSION_TIME: Duration = Duration::from_secs(2);
 
 /// A follower whose last reply came after the commit is a spare. It gets small requests this far apart,
 /// so that their entries share its syncs. If it is needed after all, one commit is late by this much.
-const SPARE_INTERVAL: Duration = Duration::from_millis(1);
-const SMALL_REQUEST_BYTES: u32 = 128 << 10;
+const SPARE_INTERVAL: Duration = Duration::from_millis(4);
+const SMALL_REQUEST_BYTES: u32 = 512 << 10;
 
 type Request = AppendEntriesRequest<Types>;
 
