@@ -10,6 +10,7 @@ use std::time::{Duration, SystemTime};
 
 use bytes::{Buf, BytesMut};
 use futures_util::future::BoxFuture;
+use rustix::net::sockopt;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
@@ -123,7 +124,13 @@ struct Socket {
 impl Socket {
     fn new(stream: TcpStream) -> io::Result<Self> {
         stream.set_nodelay(true)?;
-        rustix::net::sockopt::set_socket_keepalive(&stream, true)?;
+        sockopt::set_socket_keepalive(&stream, true)?;
+        // BBR paces every burst with a timer, which costs a fifth of the throughput between close
+        // machines. Reno is the one algorithm that any process may choose.
+        #[cfg(target_os = "linux")]
+        if sockopt::tcp_congestion(&stream).is_ok_and(|name| name.starts_with("bbr")) {
+            _ = sockopt::set_tcp_congestion(&stream, "reno");
+        }
         Ok(Self {
             stream,
             input: BytesMut::new(),
