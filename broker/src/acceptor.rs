@@ -2,26 +2,25 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use mq_proto::amqp::ReplyCode;
+use mq_storage::Fsync;
 use rustix::process::{Resource, getrlimit};
 use tokio::net::TcpStream;
-use tokio::sync::{Semaphore, SetOnce, watch};
+use tokio::sync::{Semaphore, SetOnce};
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tracing::Instrument;
 
-use crate::cluster::{Cluster, Relay, RelayedClient};
+use crate::cluster::{Cluster, RelayedClient};
 use crate::connection_task::{LINGER, PendingConnection, Socket, before_deadline};
 use crate::core::{BrokerError, Peer};
 use crate::driver::{Driver, Node};
-use crate::http::Http;
+use crate::http::{CoreApi, Http};
 use crate::listener::Listener;
+use crate::upstream::{Route, Upstream};
 use crate::{Protocol, amqp, native};
 
 /// How many connections beyond the limit are accepted. AMQP and native ones are only sent the
@@ -30,36 +29,6 @@ const SPARE_PERMITS: usize = 64;
 
 /// Connections may not use this many descriptors, since the store stops if it cannot open a file.
 const RESERVED_DESCRIPTORS: u64 = 384;
-
-/// How long a new connection waits for a leader, before it is refused.
-const LEADER_WAIT: Duration = Duration::from_secs(5);
-
-/// The core that serves clients on this node.
-pub(crate) struct Service {
-    driver: Arc<Driver>,
-    http: Http,
-    withdrawn: SetOnce<()>,
-}
-
-impl Service {
-    async fn unless_withdrawn(
-        &self,
-        serving: Pin<&mut impl Future<Output = io::Result<()>>>,
-    ) -> io::Result<()> {
-        tokio::select! {
-            biased;
-            _ = self.withdrawn.wait() => Ok(()),
-            served = serving => served,
-        }
-    }
-}
-
-/// Who serves a connection.
-enum Route {
-    Local(Arc<Service>),
-    Leader(Relay),
-    Refused(BrokerError),
-}
 
 /// Why the listeners end their connections.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -73,8 +42,8 @@ pub(crate) enum Ending {
 /// All listeners share one.
 pub(crate) struct Acceptor {
     node: Arc<Node>,
-    cluster: Option<Arc<Cluster>>,
-    service: watch::Sender<Option<Arc<Service>>>,
+    upstream: Arc<Upstream<CoreApi>>,
+    http: Http,
     ending: SetOnce<Ending>,
     max_connections: usize,
     permits: Arc<Semaphore>,
@@ -82,7 +51,13 @@ pub(crate) struct Acceptor {
 }
 
 impl Acceptor {
-    pub(crate) fn new(node: Arc<Node>, cluster: Option<Arc<Cluster>>) -> Arc<Self> {
+    /// `listeners` and `fsync` are for the HTTP API to report.
+    pub(crate) fn new(
+        node: Arc<Node>,
+        cluster: Option<Arc<Cluster>>,
+        listeners: Vec<(&'static str, SocketAddr)>,
+        fsync: Fsync,
+    ) -> Arc<Self> {
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let mut available = descriptors.saturating_sub(RESERVED_DESCRIPTORS);
         if cluster.is_some() {
@@ -97,10 +72,11 @@ impl Acceptor {
                 "the limit on open files lowers max-connections"
             );
         }
+        let upstream = Arc::new(Upstream::new(cluster));
         Arc::new(Self {
+            http: Http::new(node.clone(), upstream.clone(), listeners, fsync),
             node,
-            cluster,
-            service: watch::Sender::default(),
+            upstream,
             ending: SetOnce::new(),
             max_connections,
             permits: Semaphore::new(max_connections).into(),
@@ -109,26 +85,18 @@ impl Acceptor {
     }
 
     /// Has new connections served by this driver.
-    pub(crate) fn offer(&self, driver: Arc<Driver>, http: Http) {
-        self.service.send_replace(Some(Arc::new(Service {
-            driver,
-            http,
-            withdrawn: SetOnce::new(),
-        })));
+    pub(crate) fn offer(&self, driver: Arc<Driver>) {
+        self.upstream
+            .offer(driver.clone(), self.http.core_api(driver));
     }
 
     /// Closes the driver's connections without a word.
     pub(crate) fn withdraw(&self) {
-        self.service
-            .send_replace(None)
-            .inspect(|service| _ = service.withdrawn.set(()));
+        self.upstream.withdraw();
     }
 
     pub(crate) fn driver(&self) -> Option<Arc<Driver>> {
-        self.service
-            .borrow()
-            .as_ref()
-            .map(|service| service.driver.clone())
+        Some(self.upstream.local()?.driver().clone())
     }
 
     pub(crate) fn end(&self, ending: Ending) {
@@ -182,16 +150,7 @@ impl Acceptor {
                 &mut connections,
                 peer.remote,
                 async move |acceptor, rejection| {
-                    // A client is relayed only once.
-                    let service = acceptor
-                        .service
-                        .borrow()
-                        .clone()
-                        .ok_or(io::ErrorKind::NotConnected)?;
-                    let route = rejection
-                        .filter(|_| !protocol.is_http())
-                        .map_or(Route::Local(service), Route::Refused);
-                    acceptor.serve(protocol, link, peer, route).await
+                    acceptor.serve(protocol, link, peer, rejection).await
                 },
             );
         };
@@ -247,11 +206,10 @@ impl Acceptor {
             remote: socket.peer_addr()?,
             local: socket.local_addr()?,
             tls: tls.is_some(),
+            is_relayed: false,
         };
-        // These calls are boxed, or every connection's task would be large enough for each.
         let Some(tls) = tls else {
-            let route = Box::pin(self.route(protocol, peer, rejection)).await;
-            return self.serve(protocol, socket, peer, route).await;
+            return self.serve(protocol, socket, peer, rejection).await;
         };
         let handshake = before_deadline(
             self.node.limits().handshake_time,
@@ -268,62 +226,38 @@ impl Acceptor {
                 return Ok(());
             }
         };
-        let route = Box::pin(self.route(protocol, peer, rejection)).await;
-        self.serve(protocol, socket, peer, route).await
+        self.serve(protocol, socket, peer, rejection).await
     }
 
-    async fn route(&self, protocol: Protocol, peer: Peer, rejection: Option<BrokerError>) -> Route {
-        if let Some(rejection) = rejection.filter(|_| !protocol.is_http()) {
-            return Route::Refused(rejection);
-        }
-        let mut services = self.service.subscribe();
-        let local = async {
-            loop {
-                if let Some(service) = services.borrow_and_update().clone() {
-                    return Route::Local(service);
-                }
-                _ = services.changed().await;
-            }
-        };
-        let Some(cluster) = &self.cluster else {
-            return local.await;
-        };
-        tokio::select! {
-            biased;
-            route = local => route,
-            relay = cluster.relay(protocol, peer) => Route::Leader(relay),
-            () = sleep(LEADER_WAIT) => Route::Refused(BrokerError::new(ReplyCode::ConnectionForced, cluster.outage())),
-        }
-    }
-
-    /// Each kind of connection has a future of its own size.
-    fn serve(
+    /// The futures in here are boxed, or every connection's task would be large enough for each.
+    async fn serve(
         &self,
         protocol: Protocol,
         mut socket: impl Socket,
         peer: Peer,
-        route: Route,
-    ) -> BoxFuture<'_, io::Result<()>> {
-        match route {
-            Route::Leader(relay) => Box::pin(async move { relay.run(&mut socket).await }),
-            Route::Refused(error) if protocol.is_http() => {
-                Box::pin(async move { Http::refuse(socket, &error.reason).await })
+        rejection: Option<BrokerError>,
+    ) -> io::Result<()> {
+        let serving: BoxFuture<'_, _> = if protocol.is_http() {
+            Box::pin(self.http.clone().serve(socket, protocol, peer))
+        } else {
+            let route = match rejection {
+                Some(rejection) => Err(rejection),
+                None => Box::pin(self.upstream.route(protocol, peer)).await,
+            };
+            match route {
+                Ok(Route::Leader(relay)) => Box::pin(async move { relay.run(&mut socket).await }),
+                Ok(Route::Local(service)) => Box::pin(async move {
+                    let driver = Ok(service.driver().clone());
+                    tokio::select! {
+                        biased;
+                        () = service.withdrawn() => Ok(()),
+                        served = self.log_in_and_run(protocol, socket, peer, driver) => served,
+                    }
+                }),
+                Err(error) => Box::pin(self.log_in_and_run(protocol, socket, peer, Err(error))),
             }
-            Route::Refused(error) => {
-                Box::pin(self.log_in_and_run(protocol, socket, peer, Err(error)))
-            }
-            Route::Local(service) if protocol.is_http() => Box::pin(async move {
-                service
-                    .unless_withdrawn(pin!(service.http.clone().serve(socket, peer)))
-                    .await
-            }),
-            Route::Local(service) => Box::pin(async move {
-                let driver = Ok(service.driver.clone());
-                service
-                    .unless_withdrawn(pin!(self.log_in_and_run(protocol, socket, peer, driver)))
-                    .await
-            }),
-        }
+        };
+        serving.await
     }
 
     async fn log_in_and_run(

@@ -7,10 +7,11 @@ use std::path::PathBuf;
 
 use mq_storage::Options;
 
-use crate::{Error, Limits, Protocol, Tls};
+use crate::{Error, Limits, Protocol, ScrubPace, Tls};
 
-const MAX_NODES: usize = 9;
+pub(crate) const MAX_NODES: usize = 9;
 const MAX_NAME_BYTES: usize = 63;
+const MAX_HOST_BYTES: usize = 255;
 const MIN_SECRET_BYTES: usize = 16;
 
 /// How a broker is set up.
@@ -20,6 +21,8 @@ pub struct Config {
     pub data_dir: PathBuf,
     /// How messages are stored, and so what a confirmed one survives.
     pub storage: Options,
+    /// `None` turns the scrub off.
+    pub scrub: Option<ScrubPace>,
     /// Where to listen, for each protocol that is wanted.
     pub listeners: Vec<(Protocol, SocketAddr)>,
     /// Needed by the protocols that run over TLS.
@@ -39,6 +42,7 @@ impl Default for Config {
         Self {
             data_dir: "mq-data".into(),
             storage: Options::default(),
+            scrub: Some(ScrubPace::default()),
             listeners: Vec::new(),
             tls: None,
             limits: Limits::default(),
@@ -79,14 +83,32 @@ pub struct ClusterConfig {
 }
 
 impl ClusterConfig {
+    /// Checks one node's name, and its `HOST:PORT`.
+    pub fn check_peer(name: &str, address: &str) -> Result<(), String> {
+        let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+        if !(1..=MAX_NAME_BYTES).contains(&name.len()) || !name.bytes().all(is_allowed) {
+            return Err(format!(
+                "{name:?} is no name for a node: use 1 to {MAX_NAME_BYTES} letters, digits, '-', '_' or '.'"
+            ));
+        }
+        let is_host = |host: &str| {
+            (1..=MAX_HOST_BYTES).contains(&host.len())
+                && host
+                    .bytes()
+                    .all(|byte| is_allowed(byte) || b"[]:%".contains(&byte))
+        };
+        match address.rsplit_once(':') {
+            Some((host, port)) if is_host(host) && port.parse::<u16>().is_ok() => Ok(()),
+            _ => Err(format!(
+                "expected NAME=HOST:PORT, and {address:?} is no HOST:PORT"
+            )),
+        }
+    }
+
     /// Returns the address to listen on.
     pub(crate) fn check(&self) -> Result<SocketAddr, Error> {
         let wrong = |problem: String| Err(Error::Config(problem));
         let node = &self.node;
-        let is_name = |name: &str| {
-            let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
-            (1..=MAX_NAME_BYTES).contains(&name.len()) && name.bytes().all(is_allowed)
-        };
         if self.secret.len() < MIN_SECRET_BYTES {
             return wrong(format!(
                 "a cluster needs MQ_CLUSTER_SECRET, of at least {MIN_SECRET_BYTES} characters; `openssl rand -hex 32` makes one"
@@ -95,10 +117,8 @@ impl ClusterConfig {
         if !(2..=MAX_NODES).contains(&self.peers.len()) {
             return wrong(format!("peers must list 2 to {MAX_NODES} nodes"));
         }
-        if let Some(name) = self.peers.keys().find(|name| !is_name(name)) {
-            return wrong(format!(
-                "{name:?} is no name for a node: use 1 to {MAX_NAME_BYTES} letters, digits, '-', '_' or '.'"
-            ));
+        for (name, address) in &self.peers {
+            Self::check_peer(name, address).map_err(Error::Config)?;
         }
         let Some(own) = self.peers.get(node) else {
             return wrong(format!("peers does not list this node, {node:?}"));

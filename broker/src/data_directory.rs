@@ -10,7 +10,7 @@ use mq_storage::Store;
 use crate::catalog::{Catalog, LOG_NAME};
 use crate::driver::Node;
 use crate::error::file_error;
-use crate::{Config, Error};
+use crate::{Config, Error, cluster};
 
 const OTHERS_BITS: u32 = 0o077;
 const STICKY_BIT: u32 = 0o1000;
@@ -52,6 +52,17 @@ pub(crate) fn open(config: &Config, login_key: [u8; 16]) -> Result<Arc<Node>, Er
         administrator,
         login_key,
     )
+}
+
+/// Lets a directory start alone again, if it was started with peers and has joined no cluster.
+pub(crate) fn detach_if_unclustered(config: &Config) -> Result<(), Error> {
+    let mut options = config.storage.clone();
+    options.replicated = true;
+    let directory = Store::lock(&config.data_dir, options)?;
+    match directory.vote()? {
+        Some(vote) if cluster::is_unclustered(&vote)? => Ok(directory.open()?.log()?.detach()?),
+        _ => Ok(()),
+    }
 }
 
 fn make_private(path: &Path) -> io::Result<()> {

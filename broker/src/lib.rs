@@ -37,12 +37,15 @@ mod login;
 mod member;
 mod native;
 pub mod offline;
+mod scrub;
 mod server;
 mod tls;
+mod upstream;
 
 pub use config::{Administrator, ClusterConfig, Config};
 pub use error::Error;
 pub use limits::{Limits, size_within};
 pub use listener::Protocol;
+pub use scrub::ScrubPace;
 pub use server::Broker;
 pub use tls::Tls;

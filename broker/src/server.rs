@@ -11,16 +11,16 @@ use crate::acceptor::{Acceptor, Ending};
 use crate::blocking::blocking;
 use crate::cluster::{Cluster, Exit};
 use crate::driver::{Driver, Node};
-use crate::http::Http;
 use crate::listener::Listener;
 use crate::member::{Member, MemberSetup};
-use crate::{Config, Error, Tls, data_directory};
+use crate::{Config, Error, ScrubPace, Tls, data_directory, scrub};
 
 /// A broker that has opened its data directory and its ports.
 pub struct Broker {
     role: Role,
     listeners: Vec<Listener>,
     front: Front,
+    scrub: Option<ScrubPace>,
 }
 
 enum Role {
@@ -57,6 +57,7 @@ impl Broker {
                 endpoints,
                 fsync: config.storage.fsync,
             },
+            scrub: config.scrub,
         })
     }
 
@@ -70,6 +71,7 @@ impl Broker {
             role,
             mut listeners,
             front,
+            scrub,
         } = self;
         for (protocol, address) in &front.endpoints {
             tracing::info!(protocol, %address, "listening");
@@ -78,9 +80,14 @@ impl Broker {
         let mut member = match role {
             Role::Member(member) => member,
             Role::Alone(driver) => {
-                let acceptor = Acceptor::new(driver.node().clone(), None);
-                front.offer(&acceptor, &driver);
-                let core = async { Exit::Failure(drive(&driver).await) };
+                let acceptor = front.acceptor(driver.node(), None);
+                acceptor.offer(driver.clone());
+                let core = async {
+                    tokio::select! {
+                        error = drive(&driver) => Exit::Failure(error),
+                        never = scrub::run(driver.node().store(), scrub) => match never {},
+                    }
+                };
                 let exit = serve(&acceptor, None, &mut listeners, core, stop).await;
                 let closed = blocking(move || driver.close()).await;
                 return exit.map_or(Ok(()), Exit::into_result).and(closed);
@@ -88,11 +95,12 @@ impl Broker {
         };
         loop {
             let cluster = member.cluster();
-            let acceptor = Acceptor::new(member.node().clone(), Some(cluster.clone()));
+            let acceptor = front.acceptor(member.node(), Some(cluster.clone()));
             let cores = async {
                 tokio::select! {
                     exit = member.exited() => exit,
-                    error = lead(member.node(), cluster, &acceptor, &front) => Exit::Failure(error),
+                    error = lead(member.node(), cluster, &acceptor) => Exit::Failure(error),
+                    never = scrub::run(member.node().store(), scrub) => match never {},
                 }
             };
             let exit = serve(
@@ -113,15 +121,13 @@ impl Broker {
 }
 
 impl Front {
-    fn offer(&self, acceptor: &Acceptor, driver: &Arc<Driver>) {
-        acceptor.offer(
-            driver.clone(),
-            Http::new(driver.clone(), self.endpoints.clone(), self.fsync),
-        );
+    fn acceptor(&self, node: &Arc<Node>, cluster: Option<Arc<Cluster>>) -> Arc<Acceptor> {
+        Acceptor::new(node.clone(), cluster, self.endpoints.clone(), self.fsync)
     }
 }
 
 fn start_alone(config: &Config) -> Result<Arc<Driver>, Error> {
+    data_directory::detach_if_unclustered(config)?;
     let node = data_directory::open(config, uuid::Uuid::new_v4().into_bytes())?;
     node.store().wait_until_applied()?;
     Driver::start(node.clone(), Arc::new(node.store().clone()))
@@ -188,7 +194,7 @@ async fn drive(driver: &Arc<Driver>) -> Error {
 
 /// Runs a new core for each leadership of this node. Returns only if one fails for another reason than
 /// the end of its leadership.
-async fn lead(node: &Arc<Node>, cluster: &Cluster, acceptor: &Acceptor, front: &Front) -> Error {
+async fn lead(node: &Arc<Node>, cluster: &Cluster, acceptor: &Acceptor) -> Error {
     loop {
         let leadership = cluster.lead().await;
         let store = node.store();
@@ -197,7 +203,7 @@ async fn lead(node: &Arc<Node>, cluster: &Cluster, acceptor: &Acceptor, front: &
         let error = match blocking(|| Driver::start(node, log)).await {
             Err(error) => error,
             Ok(driver) => {
-                front.offer(acceptor, &driver);
+                acceptor.offer(driver.clone());
                 cluster.announce(&leadership);
                 let error = tokio::select! {
                     biased;

@@ -7,6 +7,7 @@ import { warn } from "./notice.js";
 import { poll } from "./poll.js";
 import { address, current, segments } from "./route.js";
 import { refreshScope } from "./scope.js";
+import { cluster } from "./views/cluster.js";
 import { connections } from "./views/connections.js";
 import { exchange } from "./views/exchange.js";
 import { exchanges } from "./views/exchanges.js";
@@ -24,6 +25,7 @@ const SECTIONS = [
   { id: "exchanges", label: "Exchanges", all: exchanges, one: exchange },
   { id: "connections", label: "Connections", all: connections },
   { id: "storage", label: "Storage", all: storage },
+  { id: "cluster", label: "Cluster", all: cluster },
 ];
 
 const content = part("content", HTMLElement);

@@ -119,6 +119,32 @@ export interface Storage {
   checkpoints: number;
   rewrites: number;
   damaged_records: number;
+  scrubbed_bytes: number;
+  scrub_damaged_records: number;
+}
+
+export interface ClusterNode {
+  name: string;
+  address: string;
+  role: string;
+  ready: boolean;
+  problem: string | null;
+  version?: string;
+  uptime?: number;
+  lag_entries?: number;
+  disk_free?: number;
+  clock_skew_ms?: number;
+  rebuild?: { received_bytes: number; total_bytes: number } | null;
+}
+
+export interface Cluster {
+  node: string;
+  leader: string | null;
+  problem: string | null;
+  term: number;
+  protocol_version: number;
+  tolerated_failures: number;
+  nodes: ClusterNode[];
 }
 
 export interface Page<Item> {

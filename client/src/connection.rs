@@ -86,6 +86,11 @@ impl Connection {
         self.shared().update(|state| state.status())
     }
 
+    /// Whether the node that it was last connected to is a follower, which relays it to the leader.
+    pub fn is_relayed(&self) -> bool {
+        self.shared().update(|state| state.is_relayed())
+    }
+
     /// Sends what is buffered, waits until the broker has the acks on disk, and closes the
     /// connection for all its handles. Fails if the broker could not confirm that.
     pub async fn close(&self) -> Result<()> {
@@ -109,7 +114,7 @@ impl Drop for Handle {
 
 impl fmt::Debug for Connection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let address = &self.shared().options.address;
-        f.debug_tuple("Connection").field(address).finish()
+        let addresses = self.shared().options.addresses();
+        f.debug_tuple("Connection").field(&addresses).finish()
     }
 }

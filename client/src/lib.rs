@@ -45,6 +45,10 @@
 //! login closes the connection permanently. A [transaction](Channel::enable_transactions) is never
 //! carried over: it ends as [`Error::TransactionLost`], or as unknown if its commit was under way.
 //!
+//! For a cluster, list its nodes: `mq://user:password@a,b,c/`. The client picks the leader each time it
+//! connects. With [`Options::resend_unconfirmed`] and a [deduplication window](Queue::deduplication_window),
+//! a change of leader stores each message exactly once.
+//!
 //! # Job queues
 //!
 //! A job can be [delayed](Message::delay), [deduplicated](Queue::deduplication_window) and
@@ -110,7 +114,7 @@ pub use message::Message;
 pub use mq_proto::native::Error as InvalidValue;
 pub use mq_proto::native::{MAX_MESSAGE_BYTES, code};
 pub use mq_proto::values::{Array, Decimal, Field, Mechanism, Properties, Table, Value, Void};
-pub use options::Options;
+pub use options::{Options, split_hosts};
 pub use redrive::{Redrive, Redriven};
 
 #[cfg(doctest)]

@@ -14,6 +14,8 @@ use crate::{Connection, Error, Result};
 /// The longest wait that the protocol can state: about 49 days.
 const LONGEST: Duration = Duration::from_millis(u32::MAX as u64);
 
+const MAX_HOSTS: usize = 32;
+
 /// The settings of a connection, starting from a URL.
 ///
 /// ```no_run
@@ -28,9 +30,8 @@ const LONGEST: Duration = Duration::from_millis(u32::MAX as u64);
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Options {
-    pub(crate) address: String,
-    /// With TLS, the name that the certificate must have.
-    pub(crate) tls_host: Option<String>,
+    /// There is at least one.
+    pub(crate) endpoints: Vec<Endpoint>,
     pub(crate) ca_file: Option<PathBuf>,
     pub(crate) vhost: String,
     pub(crate) login: Login,
@@ -40,6 +41,31 @@ pub struct Options {
     pub(crate) buffer_bytes: usize,
 }
 
+/// One broker, or one node of a cluster.
+#[derive(Debug, Clone)]
+pub(crate) struct Endpoint {
+    pub(crate) address: String,
+    /// With TLS, the name that the certificate must have.
+    pub(crate) tls_host: Option<String>,
+}
+
+/// One URL for each host of a URL that may list several. It is public for mq's own tools, and is no
+/// part of the stable interface.
+#[doc(hidden)]
+pub fn split_hosts(url: &str) -> Vec<String> {
+    let start = url.find("://").map_or(0, |at| at + 3);
+    let end = url[start..]
+        .find(['/', '?', '#'])
+        .map_or(url.len(), |at| start + at);
+    let start = url[start..end]
+        .rfind('@')
+        .map_or(start, |at| start + at + 1);
+    let hosts = url[start..end].split(',');
+    hosts
+        .map(|host| [&url[..start], host.trim(), &url[end..]].concat())
+        .collect()
+}
+
 impl Options {
     /// Parses `mq://user:password@host:port/vhost`, whose parts are percent-encoded.
     ///
@@ -47,7 +73,20 @@ impl Options {
     ///
     /// `mqs://` is TLS, on port 5681 by default. It may end with `?ca_file=PATH`, which stands for
     /// [`ca_file`](Self::ca_file).
+    ///
+    /// For a cluster, list up to 32 nodes, as in `mq://user:password@a,b:5690,c/vhost`. Each connect
+    /// and reconnect then picks the leader, or any node if the leader is not among those that answer.
     pub fn new(url: &str) -> Result<Self> {
+        let urls = split_hosts(url);
+        Error::check_limit("hosts in a URL", urls.len(), MAX_HOSTS)?;
+        let mut options = Self::for_one_host(&urls[0])?;
+        for url in &urls[1..] {
+            options.endpoints.extend(Self::for_one_host(url)?.endpoints);
+        }
+        Ok(options)
+    }
+
+    fn for_one_host(url: &str) -> Result<Self> {
         let url = Url::parse(url).map_err(bad_url)?;
         let (tls, default_port) = match url.scheme() {
             "mq" => (false, native::DEFAULT_PORT),
@@ -60,8 +99,10 @@ impl Options {
         let host = url.host_str().ok_or_else(|| bad_url("it has no host"))?;
         let path = url.path();
         Ok(Self {
-            address: format!("{host}:{}", url.port().unwrap_or(default_port)),
-            tls_host: tls.then(|| host.trim_matches(['[', ']']).into()),
+            endpoints: vec![Endpoint {
+                address: format!("{host}:{}", url.port().unwrap_or(default_port)),
+                tls_host: tls.then(|| host.trim_matches(['[', ']']).into()),
+            }],
             ca_file: url.query().map(ca_file_in).transpose()?,
             vhost: decode_or(path.strip_prefix('/').unwrap_or(path), "/")?,
             login: Login {
@@ -82,6 +123,12 @@ impl Options {
     /// The URL's user and password, decoded, which the broker's HTTP API takes too.
     pub fn credentials(&self) -> (&str, &str) {
         (&self.login.user, &self.login.password)
+    }
+
+    /// Each host and port, with commas between them.
+    pub(crate) fn addresses(&self) -> String {
+        let addresses: Vec<_> = self.endpoints.iter().map(|one| &one.address[..]).collect();
+        addresses.join(",")
     }
 
     /// The URL's virtual host, decoded.
@@ -153,7 +200,7 @@ impl Options {
     /// Connects and logs in. This first attempt is not repeated, so a wrong address fails at once.
     pub async fn connect(self) -> Result<Connection> {
         // A caller who names a CA file expects TLS, so the password must not be sent in clear text.
-        if self.ca_file.is_some() && self.tls_host.is_none() {
+        if self.ca_file.is_some() && self.endpoints[0].tls_host.is_none() {
             return Err(bad_url("a CA file needs mqs://"));
         }
         native::check_name("user name", &self.login.user)?;
@@ -206,22 +253,26 @@ mod tests {
                 "mq://a%40b:p%2F@[::1]/%2Fv",
                 ["a@b", "p/", "[::1]:5680", "/v"],
             ),
+            (
+                "mq://u:p,q@a, b:1,[::1]/v,w",
+                ["u", "p,q", "a:5680,b:1,[::1]:5680", "v,w"],
+            ),
         ] {
-            let Options {
-                login,
-                address,
-                vhost,
-                ..
-            } = Options::new(url).unwrap();
-            assert_eq!([login.user, login.password, address, vhost], parts);
+            let options = Options::new(url).unwrap();
+            let (user, password) = options.credentials();
+            assert_eq!(
+                [user, password, &options.addresses(), options.vhost()],
+                parts
+            );
         }
+        assert!(Options::new("mq://a,,b").is_err());
     }
 
     #[test]
     fn a_tls_url_has_its_own_port_and_may_name_an_authority() {
         let options = Options::new("mqs://[::1]/v?ca_file=/a%20b+c.pem").unwrap();
-        assert_eq!(options.address, "[::1]:5681");
-        assert_eq!(options.tls_host.as_deref(), Some("::1"));
+        assert_eq!(options.addresses(), "[::1]:5681");
+        assert_eq!(options.endpoints[0].tls_host.as_deref(), Some("::1"));
         assert_eq!(options.ca_file, Some("/a b+c.pem".into()));
         for query in ["verify=false", "ca_file=", "ca_file=a&b=c"] {
             assert!(Options::new(&format!("mqs://h?{query}")).is_err());

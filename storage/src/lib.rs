@@ -87,6 +87,7 @@ mod record;
 mod recovery;
 mod replay;
 pub mod replication;
+mod scrub;
 mod segment;
 #[cfg(any(test, feature = "simulation"))]
 pub mod simulation;
@@ -113,6 +114,7 @@ pub use pressure::Admission;
 pub use queue::Queue;
 pub use receipt::Receipt;
 pub use record::{Budget, Record};
+pub use scrub::{Scrub, Scrubbed};
 pub use snapshot::{Snapshot, SnapshotFile};
 pub use statistics::{Latencies, Statistics};
 pub use store::{QueueStatus, Store};

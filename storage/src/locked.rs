@@ -6,6 +6,7 @@ use std::path::Path;
 use crate::layout::Layout;
 use crate::lock::Lock;
 use crate::manifest::Manifest;
+use crate::vote::Vote;
 use crate::{Options, Result, Store};
 
 /// A directory that is locked, so that no other store can open it. Nothing in it has been changed
@@ -48,6 +49,11 @@ impl LockedFolder {
     /// would.
     pub fn holds_store(&self) -> Result<bool> {
         Ok(Manifest::load(&self.layout)?.is_some())
+    }
+
+    /// The [vote](crate::replication::Vote) of a replica; `None` if there is no intact one.
+    pub fn vote(&self) -> Result<Option<Vote>> {
+        Vote::load(&self.layout)
     }
 
     /// The second half of [`Store::open_with`].

@@ -57,7 +57,8 @@ pub struct Options {
     pub gc: GcThresholds,
     /// The store is one replica of a [replicated log](crate::replication), which decides what is
     /// committed. Every commit is then synced, whatever `fsync` says. A store that has been opened
-    /// with this set cannot be opened without. Default: false.
+    /// with this set cannot be opened without, until it is
+    /// [detached](crate::replication::Log::detach). Default: false.
     pub replicated: bool,
     /// The most disk space that WAL files take after a checkpoint, while followers
     /// [still need them](crate::replication::Log::retain_from). Default: 1 GiB.

@@ -21,6 +21,14 @@ pub struct Statistics {
     pub rewrites: u64,
     /// How many records reads have found damaged.
     pub damaged_records: u64,
+    /// How many damaged records a replica has replaced with copies from others.
+    pub healed_records: u64,
+    /// How many [scrubs](Store::scrub) have been completed.
+    pub scrubs: u64,
+    /// The size of the records that scrubs have verified.
+    pub scrubbed_bytes: u64,
+    /// How many damaged records the last complete scrub has found, or the current one if that is more.
+    pub scrub_damaged_records: u64,
 
     /// The memory that records take.
     pub memory_bytes: u64,

@@ -14,6 +14,7 @@ mod deliveries;
 pub mod differential;
 mod disk;
 mod fields;
+pub mod operator;
 mod process;
 mod raw_client;
 pub mod request;

@@ -30,13 +30,14 @@ function addresses(log) {
   });
 }
 
-export async function startBroker() {
+/** @param {string[]} flags */
+export async function startBroker(...flags) {
   const binary = process.env.MQ_TEST_BINARY;
   if (!binary) throw new Error("MQ_TEST_BINARY must name mq-broker; .ci/web sets it");
   const directory = await mkdtemp(join(tmpdir(), "mq-web-"));
   const listeners = ["--amqp", "127.0.0.1:0", "--native", "off", "--http", "127.0.0.1:0"];
-  const child = spawn(binary, ["--data-dir", join(directory, "data"), ...listeners], {
-    env: {},
+  const child = spawn(binary, ["--data-dir", join(directory, "data"), ...listeners, ...flags], {
+    env: { MQ_CLUSTER_SECRET: "the secret of a test's cluster" },
     stdio: ["ignore", "ignore", "pipe"],
   });
   const exited = once(child, "exit");

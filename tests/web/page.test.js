@@ -3,3 +3,4 @@
 // The basics come first, since they start from an empty broker.
 import "./basics.js";
 import "./messages.js";
+import "./cluster.js";

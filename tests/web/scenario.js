@@ -19,8 +19,19 @@ after(() => Promise.all([browser.close(), broker.stop()]));
  * @param {RegExp} [provoked] The browser logs each failed request, even one that the page handles.
  */
 export function scenario(name, body, provoked) {
+  scenarioAt(async () => broker.origin, name, body, provoked);
+}
+
+/**
+ * The same against a broker of its own.
+ * @param {(t: import("node:test").TestContext) => Promise<string>} start Returns the origin.
+ * @param {string} name
+ * @param {(page: Page) => Promise<void>} body
+ * @param {RegExp} [provoked]
+ */
+export function scenarioAt(start, name, body, provoked) {
   test(name, { timeout: 60_000 }, async (t) => {
-    const { page, faults } = await watchedTab(browser, broker.origin);
+    const { page, faults } = await watchedTab(browser, await start(t));
     t.after(() => page.context().close());
     await body(page);
     assert.deepEqual(

@@ -114,7 +114,11 @@ async fn negotiate(
     }
     framed.input.advance(PROTOCOL_HEADER.len());
 
-    let properties = server_properties().to_bytes();
+    let mut properties = server_properties();
+    if peer.is_relayed {
+        properties.insert("relayed", true);
+    }
+    let properties = properties.to_bytes();
     framed
         .send(Method::ConnectionStart {
             version_major: 0,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use mq_proto::amqp::{RawTable, Table};
 use rusqlite::types::Type;
-use rusqlite::{Connection, Result, Row};
+use rusqlite::{Connection, OptionalExtension, Result, Row};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::change::{BindingRow, Change, DestinationRow};
@@ -43,7 +43,6 @@ impl Contents {
                 "SELECT v.name, {columns} FROM {table} t JOIN vhosts v ON v.id = t.vhost_id ORDER BY t.rowid"
             )
         };
-        let users = "SELECT name, hashing_algorithm, password_hash, tags FROM users";
         let vhosts = "SELECT name, default_queue_type FROM vhosts";
         let permissions = in_vhost("permissions", "user, configure, write, read");
         let policies = in_vhost(
@@ -64,18 +63,7 @@ impl Contents {
             members: members.pop().unwrap_or_default(),
             is_new: last_id("vhosts")?.is_none(),
             next_queue: last_id("queues")?.map_or(1, |last| last + 1),
-            users: rows(catalog, users, |row| {
-                let password = Password {
-                    hashing_algorithm: row.get(1)?,
-                    password_hash: row.get(2)?,
-                };
-                let tags: String = row.get(3)?;
-                Ok(UserDefinition {
-                    name: row.get(0)?,
-                    password,
-                    tags: tags.split_terminator(',').map(str::to_owned).collect(),
-                })
-            })?,
+            users: rows(catalog, USERS, user)?,
             vhosts: rows(catalog, vhosts, |row| {
                 Ok(VhostDefinition {
                     name: row.get(0)?,
@@ -165,6 +153,26 @@ impl Contents {
             )
             .chain(self.bindings.iter().cloned().map(Change::AddBinding))
     }
+}
+
+const USERS: &str = "SELECT name, hashing_algorithm, password_hash, tags FROM users";
+
+pub(super) fn find_user(catalog: &Connection, name: &str) -> Result<Option<UserDefinition>> {
+    let query = format!("{USERS} WHERE name = ?1");
+    catalog.query_row(&query, [name], user).optional()
+}
+
+fn user(row: &Row<'_>) -> Result<UserDefinition> {
+    let password = Password {
+        hashing_algorithm: row.get(1)?,
+        password_hash: row.get(2)?,
+    };
+    let tags: String = row.get(3)?;
+    Ok(UserDefinition {
+        name: row.get(0)?,
+        password,
+        tags: tags.split_terminator(',').map(str::to_owned).collect(),
+    })
 }
 
 const BINDINGS: &str = "

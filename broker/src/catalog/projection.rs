@@ -8,9 +8,11 @@
 use mq_storage::{Attachment, CommitNumber, Store};
 use rusqlite::{Connection, OptionalExtension, Transaction, ffi};
 
+use super::contents::find_user;
 use super::record::{Record, is_rejection};
 use super::{Catalog, Contents, migration};
 use crate::Error;
+use crate::definitions::UserDefinition;
 
 /// The changes that a commit carries. Fails if a newer release wrote them.
 pub(crate) fn records_of(attachment: &Attachment) -> Result<Vec<Record>, Error> {
@@ -83,9 +85,23 @@ impl Catalog {
 
     /// The definitions after those of the attachments that the catalog lacks. It writes nothing.
     pub(crate) fn contents_with(&self, attachments: &[Attachment]) -> Result<Contents, Error> {
+        self.read_with(attachments, Contents::read)
+    }
+
+    /// One user, as of the store's last applied commit.
+    pub(crate) fn user(&self, store: &Store, name: &str) -> Result<Option<UserDefinition>, Error> {
+        let attachments = store.attachments(self.applied()?);
+        self.read_with(&attachments, |catalog| find_user(catalog, name))
+    }
+
+    fn read_with<T>(
+        &self,
+        attachments: &[Attachment],
+        read: impl FnOnce(&Connection) -> rusqlite::Result<T>,
+    ) -> Result<T, Error> {
         let transaction = self.begin(self.unapplied(attachments)?);
-        let contents = transaction.and_then(|transaction| Contents::read(&transaction));
-        contents.map_err(|error| self.read_error(&error))
+        let found = transaction.and_then(|transaction| read(&transaction));
+        found.map_err(|error| self.read_error(&error))
     }
 
     /// Stores the changes of all applied commits, and releases their attachments. Returns false if the

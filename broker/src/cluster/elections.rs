@@ -29,7 +29,11 @@ pub(super) async fn replace_gone_leaders(
     loop {
         let view = consensus.view();
         let has_gone = |&leader: &NodeId| {
-            let name = view.members.names.get(&leader).map_or("", String::as_str);
+            let name = view
+                .members
+                .nodes
+                .get(&leader)
+                .map_or("", |node| &node.name);
             local.peers.borrow().has_gone(name, leader, view.term)
         };
         let gone = view.leader.filter(has_gone);
@@ -75,7 +79,7 @@ pub(super) fn successor(
     let peers = local.peers.borrow();
     let candidates = view.members.voters.iter().filter_map(|&id| {
         let (status, matched) = (peers.with_id(id)?, *view.matched.get(&id)?);
-        suits(status, matched).then_some((!status.is_unfit, matched, id))
+        suits(status, matched).then_some((status.unfit.is_none(), matched, id))
     });
     candidates.max().map(|(.., id)| id)
 }

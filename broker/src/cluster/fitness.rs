@@ -10,7 +10,7 @@ use super::wire::Status;
 
 /// A disk that has finished no sync for this long, though entries wait, hangs.
 const HANG_TIME: Duration = Duration::from_secs(3);
-const FULL_BYTES: u64 = 1 << 20;
+pub(super) const FULL_BYTES: u64 = 1 << 20;
 /// Below this much room, it is measured for each status. A successor to a full node needs more.
 pub(super) const AMPLE_BYTES: u64 = 64 << 20;
 
@@ -33,7 +33,7 @@ impl Unfit {
 
     /// Whether a voter that has synced through `matched` would lead better.
     pub(super) fn is_bettered_by(self, status: &Status, matched: u64) -> bool {
-        !status.is_unfit
+        status.unfit.is_none()
             && match self {
                 Self::DiskHangs(synced) => matched > synced.get(),
                 Self::DiskFull => status.room_bytes > AMPLE_BYTES,

@@ -16,7 +16,18 @@ impl Stream for tokio::io::Empty {}
 /// What a node could read from its links: a relay's greeting, a status, and an append of two entries.
 pub fn sample_link() -> Vec<u8> {
     let members = Members {
-        names: [(1, "a".into()), (2, "b".into())].into(),
+        nodes: [(1, "a"), (2, "b")]
+            .map(|(id, name)| {
+                (
+                    id,
+                    Member {
+                        name: name.into(),
+                        address: "host:1".into(),
+                        version: 1,
+                    },
+                )
+            })
+            .into(),
         voters: vec![1, 2],
         ..Members::default()
     };
@@ -42,6 +53,7 @@ pub fn sample_link() -> Vec<u8> {
     let messages = [
         link::encode(&Hello {
             client: Some(client),
+            members: members.clone(),
             ..Hello::default()
         }),
         link::encode(&Status {

@@ -12,7 +12,7 @@ use tokio::time::sleep;
 use super::link::{self, Link, within};
 use super::local::Local;
 use super::status::INTERVAL;
-use super::wire::{Copies, Fetch, Purpose, RecordCopy};
+use super::wire::{Copies, Fetch, Purpose, RecordCopy, Status};
 
 const ANSWER_TIME: Duration = Duration::from_secs(30);
 const BUDGET: Budget = Budget {
@@ -37,9 +37,10 @@ async fn heal_next(local: &Arc<Local>) -> mq_storage::Result<()> {
     };
     let mut copies = BTreeMap::new();
     let mut unanswered = Vec::new();
-    for peer in local.addresses.keys().filter(|name| **name != local.name) {
-        if fetch(local, peer, &damage, &mut copies).await.is_err() {
-            unanswered.push(peer.clone());
+    let peers = local.peers.borrow().names();
+    for peer in peers {
+        if fetch(local, &peer, &damage, &mut copies).await.is_err() {
+            unanswered.push(peer);
         }
     }
     let queue = damage.lane.queue.number();
@@ -69,8 +70,10 @@ async fn fetch(
     damage: &DamagedSegment,
     copies: &mut BTreeMap<Position, Record>,
 ) -> io::Result<()> {
-    let is_empty = |(name, status): (_, &super::wire::Status)| name == peer && status.cluster == 0;
-    if copies.len() as u64 == damage.lost.len() || local.peers.borrow().heard().any(is_empty) {
+    let is_empty = |status: &Status| status.cluster == 0;
+    if copies.len() as u64 == damage.lost.len()
+        || local.peers.borrow().status(peer).is_some_and(is_empty)
+    {
         return Ok(());
     }
     let mut link = local.dial(peer, None, Purpose::Fetch, None).await?;

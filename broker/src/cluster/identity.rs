@@ -34,6 +34,42 @@ pub(super) struct Identity {
     /// A torn write may have cost entries that the node had acknowledged.
     #[prost(bool, tag = "7")]
     pub may_lack_entries: bool,
+    /// The highest count for any peer that has left. A peer that is new, or back, starts from it.
+    #[prost(uint64, tag = "8")]
+    pub first_count: u64,
+    /// The cluster that the node's data was recovered from, until the node has founded the new one.
+    #[prost(fixed64, tag = "9")]
+    pub recovered_from: u64,
+    /// The node's cluster has been replaced by a recovered one, so the node must never serve again.
+    #[prost(bool, tag = "10")]
+    pub is_fenced: bool,
+}
+
+impl Identity {
+    /// `None` if the node never had one, or a repair has cleared it.
+    pub(super) fn of(vote: &Vote) -> Result<Option<Self>, Error> {
+        let unknown = |_| Error::Cluster("the node's identity is in an unknown format".into());
+        let data = Some(&vote.data[..]).filter(|data| !data.is_empty());
+        data.map(Self::decode).transpose().map_err(unknown)
+    }
+
+    pub(super) fn to_vote(&self) -> Vote {
+        Vote {
+            term: self.ballot.map_or(0, |ballot| ballot.term),
+            data: self.encode_to_vec(),
+            had_torn_write: false,
+        }
+    }
+
+    /// Forgets the counters of all but these peers, since the vote has a limited size.
+    pub(super) fn keep_counters(&mut self, peers: &[String]) {
+        for (_, left) in self
+            .counters
+            .extract_if(.., |name, _| !peers.contains(name))
+        {
+            self.first_count = self.first_count.max(left.own);
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]
@@ -58,12 +94,16 @@ impl IdentityFile {
     /// `None` if a repair has cleared the identity. A store that never had one gets `new`. It blocks.
     pub(super) fn open(log: Log, new: Identity) -> Result<Option<Self>, Error> {
         let vote = log.vote()?;
-        let mut identity = match (&vote.data[..], vote.term) {
-            ([], 0) => new,
-            ([], _) => return Ok(None),
-            (data, _) => Identity::decode(data).map_err(|_| {
-                Error::Cluster("the node's identity is in an unknown format".into())
-            })?,
+        let mut identity = match Identity::of(&vote)? {
+            // Data that has founded no cluster yet may start under any name.
+            Some(old) if old.has_own_data => Identity {
+                id: if old.name == new.name { old.id } else { new.id },
+                name: new.name,
+                ..old
+            },
+            Some(old) => old,
+            None if vote.term == 0 => new,
+            None => return Ok(None),
         };
         identity.may_lack_entries |= vote.had_torn_write && vote.term > 0;
         let file = Self {
@@ -80,7 +120,13 @@ impl IdentityFile {
     }
 
     pub(super) fn counters(&self, peer: &str) -> Counters {
-        self.read(|identity| identity.counters.get(peer).copied().unwrap_or_default())
+        self.read(|identity| {
+            let first = Counters {
+                own: identity.first_count,
+                ..Counters::default()
+            };
+            identity.counters.get(peer).copied().unwrap_or(first)
+        })
     }
 
     /// It blocks.
@@ -88,11 +134,7 @@ impl IdentityFile {
         let _saving = self.saving.lock();
         let mut identity = self.read(Identity::clone);
         change(&mut identity);
-        self.log.save_vote(Vote {
-            term: identity.ballot.map_or(0, |ballot| ballot.term),
-            data: identity.encode_to_vec(),
-            had_torn_write: false,
-        })?;
+        self.log.save_vote(identity.to_vote())?;
         *self.saved.lock() = identity;
         Ok(())
     }

@@ -90,10 +90,15 @@ impl Leadership {
         self.state.lock().is_serving = true;
     }
 
+    /// How many batches there have been.
+    pub(super) fn submitted(&self) -> u64 {
+        self.state.lock().submitted
+    }
+
     /// Whether every batch so far is applied.
     pub(super) fn is_settled(&self) -> bool {
         self.applied()
-            .is_ok_and(|applied| applied.get() == self.state.lock().submitted)
+            .is_ok_and(|applied| applied.get() == self.submitted())
     }
 
     pub(crate) fn end(&self) {
@@ -164,11 +169,7 @@ impl Leadership {
 
     async fn renew(&self, consensus: &Consensus) {
         while let Some(lease) = consensus.lease(self.term).filter(|_| self.is_current()) {
-            let room_bytes = self
-                .local
-                .peers
-                .borrow()
-                .majority_room(&self.local.members().voters);
+            let room_bytes = self.local.peers.borrow().majority_room();
             let was_limited = {
                 let mut state = self.state.lock();
                 let was_limited = state.admission(0) != Admission::Open;

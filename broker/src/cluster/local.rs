@@ -1,27 +1,26 @@
-//! This node, as every part of the cluster sees it, and the handshake that opens each of its links.
+//! This node, as every part of the cluster sees it.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::io;
-use std::sync::Arc;
-use std::time::Duration;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
 
 use mq_storage::Store;
 use mq_storage::replication::Log;
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::{SetOnce, oneshot, watch};
+use tokio::time::Instant;
 
 use super::identity::{Identity, IdentityFile};
-use super::link::{self, Link, within};
 use super::peers::Peers;
 use super::platform::Platform;
-use super::wire::{EntryId, Hello, Members, NodeId, Preamble, Purpose, VERSION};
+use super::roster::Roster;
+use super::wire::{EntryId, Members, NodeId, Progress};
 use crate::Error;
-use crate::catalog::Projector;
+use crate::catalog::{Contents, Projector};
 use crate::login::Logins;
 
-/// How long it may take to connect and greet. A lost SYN would take a second to be sent again.
-const CONNECT_TIME: Duration = Duration::from_millis(900);
+pub(super) const FENCED: &str = "this node's cluster has been replaced by `mq-fsck recover` on another node; \
+    move this node's data away, and add it to the new cluster as an empty node";
 
 /// The parts of a node that the cluster works with.
 #[derive(Clone)]
@@ -33,6 +32,19 @@ pub(crate) struct Replica {
     pub wake_core: Arc<dyn Fn() + Send + Sync>,
     /// The node has set a cluster's data aside.
     pub is_rebuilding: bool,
+}
+
+impl Replica {
+    /// The definitions, and the members that are stored with them. It blocks.
+    pub(super) fn contents(&self) -> Result<(Contents, Members), Error> {
+        let contents = self
+            .projector
+            .with_catalog(|catalog| catalog.contents(&self.store))?;
+        let members = Members::decode(&contents.members[..]);
+        let members =
+            members.map_err(|_| Error::Cluster("the membership is in an unknown format".into()))?;
+        Ok((contents, members))
+    }
 }
 
 /// Why a node cannot go on as it is.
@@ -61,13 +73,17 @@ impl<E: Into<Error>> From<E> for Exit {
 pub(super) struct Local {
     pub name: String,
     pub id: NodeId,
-    /// The address of every node, this one included.
-    pub addresses: BTreeMap<String, String>,
+    /// Tells this run of the node from any other.
+    pub run: u64,
+    pub started: Instant,
     pub platform: Arc<dyn Platform>,
     pub replica: Replica,
     pub log: Log,
     pub identity: IdentityFile,
     pub peers: watch::Sender<Peers>,
+    /// Set once a peer has shown that this node's cluster has been replaced.
+    pub fenced: SetOnce<()>,
+    snapshot: Mutex<Weak<Mutex<Progress>>>,
     /// As of the last applied entry.
     members: Mutex<Members>,
     exit: SetOnce<Exit>,
@@ -82,12 +98,7 @@ impl Local {
         platform: Arc<dyn Platform>,
     ) -> Result<Self, Exit> {
         let log = replica.store.log()?;
-        let contents = replica
-            .projector
-            .with_catalog(|catalog| catalog.contents(&replica.store))?;
-        let members = Members::decode(&contents.members[..]);
-        let members =
-            members.map_err(|_| Error::Cluster("the membership is in an unknown format".into()))?;
+        let (contents, members) = replica.contents()?;
         let new = Identity {
             id: platform.random_id(),
             name: name.to_owned(),
@@ -104,22 +115,29 @@ impl Local {
             ))
             .into());
         }
-        let names = BTreeSet::from_iter(members.names.values());
-        if !names.is_empty()
-            && !names.iter().copied().eq(addresses.keys())
-            && !identity.read(|identity| identity.has_own_data)
-        {
-            return Err(Error::Cluster(format!(
-                "peers must list the nodes of this cluster, which are {names:?}"
-            ))
-            .into());
+        if identity.read(|identity| identity.is_fenced) {
+            return Err(Error::Cluster(FENCED.into()).into());
         }
-        let others = addresses.keys().filter(|other| *other != name);
+        let mut known = Members::default();
+        if !identity.read(|identity| identity.has_own_data) {
+            known = members.clone();
+        }
+        platform
+            .versions()
+            .check(name, known.version())
+            .map_err(Error::Cluster)?;
+        let names = known.names();
+        if !names.is_empty() && !names.iter().eq(addresses.keys()) {
+            tracing::warn!(members = ?names, "peers lists other nodes than the cluster has; going by the cluster's members");
+        }
         Ok(Self {
-            peers: watch::Sender::new(Peers::new(others.cloned())),
+            peers: watch::Sender::new(Peers::new(name, Roster::new(addresses, known))),
+            run: platform.random_id(),
+            started: Instant::now(),
+            fenced: SetOnce::new(),
+            snapshot: Mutex::default(),
             name: owner,
             id,
-            addresses,
             platform,
             replica,
             log,
@@ -134,7 +152,52 @@ impl Local {
     }
 
     pub(super) fn set_members(&self, members: Members) {
-        *self.members.lock() = members;
+        *self.members.lock() = members.clone();
+        self.change_roster(|roster| roster.set_committed(&members));
+    }
+
+    /// `change` returns whether it has changed anything.
+    pub(super) fn change_roster(&self, change: impl FnOnce(&mut Roster) -> bool) {
+        self.peers
+            .send_if_modified(|peers| peers.change_roster(change));
+    }
+
+    /// The committed members, for a peer to [learn](Self::learn) from.
+    pub(super) fn members_to_share(&self) -> Members {
+        if self.cluster() == 0 {
+            return Members::default();
+        }
+        self.peers.borrow().roster().committed().clone()
+    }
+
+    pub(super) fn learn(&self, members: &Members) {
+        let has_own_data = self.identity.read(|identity| identity.has_own_data);
+        if !has_own_data && [0, members.cluster].contains(&self.cluster()) {
+            self.change_roster(|roster| roster.set_committed(members));
+        }
+    }
+
+    /// False if the node has been removed or replaced, or has yet to be added. An empty node takes the
+    /// place of the member with its name.
+    pub(super) fn is_member(&self) -> bool {
+        let is_empty = self.cluster() == 0;
+        let peers = self.peers.borrow();
+        let members = peers.roster().members();
+        members.nodes.is_empty()
+            || members
+                .ids_of(&self.name)
+                .any(|id| is_empty || id == self.id)
+    }
+
+    pub(super) fn track_snapshot(&self) -> Arc<Mutex<Progress>> {
+        let progress = Arc::default();
+        *self.snapshot.lock() = Arc::downgrade(&progress);
+        progress
+    }
+
+    pub(super) fn snapshot_progress(&self) -> Option<Progress> {
+        let progress = self.snapshot.lock().upgrade()?;
+        Some(*progress.lock())
     }
 
     /// The cluster that the node's data belongs to; 0 if none.
@@ -183,99 +246,5 @@ impl Local {
             // The runtime is shutting down, and drops the caller too.
             Err(_) => std::future::pending().await,
         }
-    }
-
-    /// Opens a link to a peer. With `id`, the peer must have that id.
-    pub(super) async fn dial(
-        &self,
-        name: &str,
-        id: Option<NodeId>,
-        purpose: Purpose,
-        client: Option<Preamble>,
-    ) -> io::Result<Link> {
-        let address = self
-            .addresses
-            .get(name)
-            .ok_or_else(|| io::Error::other("it is not in --peers"))?;
-        within(CONNECT_TIME, async {
-            let mut link = self.platform.connect(address).await?;
-            let hello = Hello {
-                purpose: purpose.into(),
-                client,
-                ..self.hello_to(name)
-            };
-            let answer: Hello = link::call(&mut link, &hello, CONNECT_TIME).await?;
-            if let Some(refusal) = &answer.refusal {
-                return Err(io::Error::other(format!("it answers: {refusal}")));
-            }
-            self.check(&answer).map_err(io::Error::other)?;
-            if id.is_some_and(|id| id != answer.id) {
-                return Err(io::Error::other("it has a new id"));
-            }
-            Ok(link)
-        })
-        .await
-    }
-
-    /// Takes a peer's greeting, and answers it. `refuse` may have a reason to turn the link down.
-    pub(super) async fn greet(
-        &self,
-        link: &mut Link,
-        refuse: impl FnOnce(&Hello) -> Option<String>,
-    ) -> io::Result<Hello> {
-        let hello: Hello = within(CONNECT_TIME, link::receive(link)).await?;
-        let refusal = self.check(&hello).err().or_else(|| refuse(&hello));
-        link::send(
-            link,
-            &Hello {
-                refusal: refusal.clone(),
-                ..self.hello_to(&hello.name)
-            },
-        )
-        .await?;
-        refusal.map_or(Ok(hello), |refusal| Err(io::Error::other(refusal)))
-    }
-
-    fn hello_to(&self, name: &str) -> Hello {
-        Hello {
-            version: VERSION,
-            cluster: self.cluster(),
-            name: self.name.clone(),
-            id: self.id,
-            to: name.to_owned(),
-            seen: self.identity.counters(name).seen,
-            ..Hello::default()
-        }
-    }
-
-    fn check(&self, hello: &Hello) -> Result<(), String> {
-        let Hello {
-            name, to, version, ..
-        } = hello;
-        let own = &self.name;
-        if *version != VERSION {
-            return Err(format!(
-                "node {own} speaks version {VERSION} of the cluster's protocol, not {version}"
-            ));
-        }
-        if to != own {
-            return Err(format!("this is node {own}, not {to:?}"));
-        }
-        if name == own || !self.addresses.contains_key(name) {
-            return Err(format!("node {own} has no peer named {name:?}"));
-        }
-        if ![0, self.cluster()].contains(&hello.cluster) && self.cluster() != 0 {
-            return Err(format!(
-                "nodes {own} and {name} have the data of different clusters"
-            ));
-        }
-        if hello.seen.id == self.id && hello.seen.value > self.identity.counters(name).own {
-            let reason = format!(
-                "node {name} knows a later state of node {own} than its data directory holds"
-            );
-            self.exit(Exit::Rebuild(reason.clone()));
-            return Err(reason);
-        }
-        Ok(())
     }
 }

@@ -3,21 +3,28 @@
 //! Only the leader has a core. It gets a [`Leadership`], through which its batches become entries. The
 //! other nodes apply those entries, and [relay](relay) their clients to the leader.
 
+mod checks;
 mod elections;
 mod fitness;
 mod formation;
 #[cfg(feature = "fuzzing")]
 pub(crate) mod fuzzing;
+mod greeting;
 mod healing;
 mod identity;
+mod lag;
 mod leadership;
 mod link;
 mod local;
 mod membership;
+mod orders;
 mod peers;
 mod platform;
 mod raft;
+mod recovery;
 mod relay;
+mod report;
+mod roster;
 mod secret;
 #[cfg(test)]
 mod simulation;
@@ -38,18 +45,24 @@ use tokio::time::{sleep, timeout};
 
 pub(crate) use leadership::Leadership;
 pub(crate) use local::{Exit, Replica};
+pub(crate) use orders::OrderError;
+pub use recovery::Survivor;
+pub(crate) use recovery::{is_unclustered, recover};
 pub(crate) use relay::{Relay, RelayedClient};
+pub(crate) use report::{Figures, NodeReport, Report};
 pub(crate) use secret::Keys;
 pub(crate) use thread::ClusterThread;
+pub(crate) use wire::Action;
 
 use crate::Protocol;
 use crate::core::Peer;
+use crate::definitions::UserDefinition;
 use link::Link;
 use local::Local;
 use platform::Platform;
 use relay::Upstream;
 use supervisor::Supervisor;
-use wire::{Hello, Preamble, Purpose};
+use wire::{Hello, Order, Preamble, Purpose};
 
 /// The pause before a follower asks the leader again to take a client.
 const RELAY_RETRY: Duration = Duration::from_millis(20);
@@ -131,7 +144,10 @@ impl Cluster {
                 .ok_or(io::ErrorKind::NotConnected)
         };
         match purpose {
-            Purpose::Status => status::listen(local, &hello.name, link).await,
+            Purpose::Status => {
+                status::serve(local, &hello.name, self.supervisor.status(), link).await
+            }
+            Purpose::Order => orders::serve(local, &self.supervisor, link).await,
             Purpose::Fetch => healing::serve(local, link).await,
             Purpose::Relay => {
                 let client = hello.client.and_then(|preamble| preamble.into_client(link));
@@ -182,6 +198,29 @@ impl Cluster {
     /// Why no node serves clients, as far as this one can tell.
     pub(crate) fn outage(&self) -> String {
         self.supervisor.outage()
+    }
+
+    pub(crate) fn report(&self) -> Report {
+        self.supervisor.report()
+    }
+
+    /// Has the leader change the cluster on a user's behalf. Only an addition has an address.
+    pub(crate) async fn order(
+        &self,
+        action: Action,
+        name: &str,
+        address: &str,
+        user: &UserDefinition,
+    ) -> Result<(), OrderError> {
+        let order = Order {
+            action: action.into(),
+            name: name.to_owned(),
+            address: address.to_owned(),
+            user: user.name.to_string(),
+            password_hash: user.password.password_hash.clone(),
+            is_repeated: false,
+        };
+        orders::give(&self.local, &self.supervisor, order).await
     }
 
     /// Waits until another node leads, and takes this client.

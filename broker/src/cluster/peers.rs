@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::roster::Roster;
 use super::wire::{EntryId, NodeId, Role, Status};
 
 /// A peer whose last status is older than this counts as unreachable.
-const SILENCE: Duration = Duration::from_secs(1);
+pub(super) const SILENCE: Duration = Duration::from_secs(1);
 /// Two clocks differ if they have been this far apart in `SKEWED_STATUSES` statuses in a row.
 const MAX_SKEW_MS: u64 = 2000;
 const SKEWED_STATUSES: u32 = 5;
@@ -16,67 +17,138 @@ const SKEWED_STATUSES: u32 = 5;
 #[derive(Default)]
 struct Peer {
     status: Option<(Status, Instant)>,
-    /// Counts the peer's links, so that a late status on an old one is ignored.
-    link: u64,
+    /// Where it has last answered, with any host name resolved.
+    address: Option<String>,
+    /// Which run of it sends the statuses, while that link lasts.
+    run: Option<u64>,
+    /// Why it could last not be reached.
+    problem: Option<String>,
     /// Its machine has refused a connection, so its process has ended.
     is_down: bool,
+    /// How far its clock is ahead of this node's.
+    skew_ms: i64,
     skewed_statuses: u32,
 }
 
-/// The other nodes, by name.
-pub(super) struct Peers(BTreeMap<String, Peer>);
+/// The other nodes of the roster, by name.
+pub(super) struct Peers {
+    own_name: String,
+    roster: Roster,
+    all: BTreeMap<String, Peer>,
+}
 
 impl Peers {
-    pub(super) fn new(names: impl Iterator<Item = String>) -> Self {
-        Self(names.map(|name| (name, Peer::default())).collect())
+    pub(super) fn new(own_name: &str, roster: Roster) -> Self {
+        let mut peers = Self {
+            own_name: own_name.to_owned(),
+            roster,
+            all: BTreeMap::new(),
+        };
+        peers.change_roster(|_| true);
+        peers
     }
 
-    /// How many nodes are a majority, this one included.
-    pub(super) fn majority(&self) -> usize {
-        self.0.len().div_ceil(2) + 1
+    pub(super) fn roster(&self) -> &Roster {
+        &self.roster
     }
 
-    /// Returns the number for [`record`](Self::record).
-    pub(super) fn add_link(&mut self, name: &str) -> u64 {
-        let peer = self.0.entry(name.to_owned()).or_default();
-        peer.link += 1;
-        peer.link
-    }
-
-    /// Returns false if the peer has a newer link.
-    pub(super) fn record(&mut self, name: &str, link: u64, status: Status, clock_ms: u64) -> bool {
-        let Some(peer) = self.0.get_mut(name).filter(|peer| peer.link == link) else {
+    /// `change` returns whether it has changed anything, and so does this.
+    pub(super) fn change_roster(&mut self, change: impl FnOnce(&mut Roster) -> bool) -> bool {
+        if !change(&mut self.roster) {
             return false;
-        };
-        let is_skewed = status.clock_ms.abs_diff(clock_ms) > MAX_SKEW_MS;
-        peer.skewed_statuses = if is_skewed {
-            peer.skewed_statuses.saturating_add(1)
-        } else {
-            0
-        };
-        peer.status = Some((status, Instant::now()));
-        peer.is_down = false;
+        }
+        let others = self
+            .roster
+            .names()
+            .into_iter()
+            .filter(|name| *name != self.own_name);
+        let entries = others.map(|name| {
+            self.all
+                .remove_entry(&name)
+                .unwrap_or((name, Peer::default()))
+        });
+        self.all = entries.collect();
         true
     }
 
+    pub(super) fn names(&self) -> Vec<String> {
+        self.all.keys().cloned().collect()
+    }
+
+    fn update(&mut self, name: &str, change: impl FnOnce(&mut Peer)) {
+        self.all.get_mut(name).map(change);
+    }
+
+    /// Notes that a peer has answered at this address, and is about to send its statuses.
+    pub(super) fn link(&mut self, name: &str, address: &str, run: u64) {
+        self.update(name, |peer| {
+            peer.address = Some(address.to_owned());
+            peer.run = Some(run);
+            peer.problem = None;
+        });
+    }
+
+    pub(super) fn unlink(&mut self, name: &str) {
+        self.update(name, |peer| peer.run = None);
+    }
+
+    pub(super) fn record(&mut self, name: &str, status: Status, clock_ms: u64) {
+        self.update(name, |peer| {
+            peer.skew_ms = status.clock_ms.wrapping_sub(clock_ms).cast_signed();
+            peer.skewed_statuses = if peer.skew_ms.unsigned_abs() > MAX_SKEW_MS {
+                peer.skewed_statuses.saturating_add(1)
+            } else {
+                0
+            };
+            peer.status = Some((status, Instant::now()));
+            peer.is_down = false;
+        });
+    }
+
     pub(super) fn mark_down(&mut self, name: &str) {
-        if let Some(peer) = self.0.get_mut(name) {
-            peer.is_down = true;
-        }
+        self.update(name, |peer| peer.is_down = true);
+    }
+
+    pub(super) fn set_problem(&mut self, name: &str, problem: &str) {
+        self.update(name, |peer| peer.problem = Some(problem.to_owned()));
+    }
+
+    pub(super) fn problem(&self, name: &str) -> Option<&str> {
+        self.all.get(name)?.problem.as_deref()
+    }
+
+    /// Where a peer has last answered.
+    pub(super) fn address(&self, name: &str) -> Option<&str> {
+        self.all.get(name)?.address.as_deref()
+    }
+
+    /// The run of a peer that this node is linked to.
+    pub(super) fn run(&self, name: &str) -> Option<u64> {
+        self.all.get(name)?.run
+    }
+
+    pub(super) fn skew_ms(&self, name: &str) -> i64 {
+        self.all.get(name).map_or(0, |peer| peer.skew_ms)
     }
 
     /// The peers that are reachable now.
     pub(super) fn heard(&self) -> impl Iterator<Item = (&str, &Status)> {
-        self.0.iter().filter_map(|(name, peer)| {
+        self.all.iter().filter_map(|(name, peer)| {
             let (status, heard) = peer.status.as_ref()?;
             (!peer.is_down && heard.elapsed() < SILENCE).then_some((&name[..], status))
         })
     }
 
+    pub(super) fn status(&self, name: &str) -> Option<&Status> {
+        self.heard()
+            .find_map(|(other, status)| (other == name).then_some(status))
+    }
+
+    /// The voters that are not reachable now.
     pub(super) fn unheard(&self) -> Vec<&str> {
-        let names = self.0.keys().map(String::as_str);
+        let names = self.all.keys().map(String::as_str);
         names
-            .filter(|name| self.heard().all(|(other, _)| other != *name))
+            .filter(|name| self.roster.is_voter(name) && self.status(name).is_none())
             .collect()
     }
 
@@ -96,7 +168,7 @@ impl Peers {
 
     /// Whether the leader of `term` is known to lead no more. Silence does not prove that.
     pub(super) fn has_gone(&self, name: &str, id: NodeId, term: u64) -> bool {
-        self.0.get(name).is_some_and(|peer| {
+        self.all.get(name).is_some_and(|peer| {
             let has_resigned = |(status, _): &(Status, _)| {
                 status.id != id && status.cluster == 0
                     || status.term >= term && status.role() == Role::Follower
@@ -121,19 +193,21 @@ impl Peers {
 
     /// Whether this node's clock differs from those of a majority.
     pub(super) fn is_clock_wrong(&self) -> bool {
-        let skewed = self
-            .heard()
-            .filter(|(name, _)| self.0[*name].skewed_statuses >= SKEWED_STATUSES);
-        skewed.count() >= self.majority()
+        let members = self.roster.members();
+        let skewed = self.heard().filter(|(name, status)| {
+            members.is_voter(status.id) && self.all[*name].skewed_statuses >= SKEWED_STATUSES
+        });
+        skewed.count() >= members.majority()
     }
 
-    /// The most disk space that enough of these voters have to make a majority with this node.
-    pub(super) fn majority_room(&self, voters: &[NodeId]) -> u64 {
-        let statuses = voters.iter().filter_map(|&id| self.with_id(id));
+    /// The most disk space that enough voters have to make a majority with this node.
+    pub(super) fn majority_room(&self) -> u64 {
+        let members = self.roster.members();
+        let statuses = members.voters.iter().filter_map(|&id| self.with_id(id));
         let mut rooms: Vec<_> = statuses.map(|status| status.room_bytes).collect();
         rooms.sort_unstable();
         // If too few are reachable, the lease ends the term.
-        let needed = rooms.len().checked_sub(self.majority() - 1);
+        let needed = rooms.len().checked_sub(members.majority() - 1);
         needed
             .and_then(|index| rooms.get(index).copied())
             .unwrap_or(u64::MAX)

@@ -45,6 +45,7 @@ impl Preamble {
             remote: self.remote.parse().ok()?,
             local: self.local.parse().ok()?,
             tls: protocol.has_tls(),
+            is_relayed: true,
         };
         Some(RelayedClient {
             link,
@@ -64,6 +65,11 @@ impl Relay {
     /// The relay ends when `upstream` changes.
     pub(super) fn new(link: Link, upstream: watch::Receiver<Upstream>) -> Self {
         Self { link, upstream }
+    }
+
+    /// The link, and what completes once its leader leads no more.
+    pub(crate) fn into_parts(mut self) -> (Link, impl Future<Output = ()>) {
+        (self.link, async move { _ = self.upstream.changed().await })
     }
 
     /// Returns when the leader has closed the connection, or leads no more.

@@ -3,7 +3,6 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
@@ -11,19 +10,21 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::fitness::{AMPLE_BYTES, Fitness, Unfit};
 use super::formation::{self, Decision};
+use super::lag::Lag;
 use super::leadership::Leadership;
 use super::local::{Exit, Local};
 use super::raft::Consensus;
 use super::relay::Upstream;
+use super::report::Report;
 use super::status::{self, INTERVAL};
 use super::wire::{NodeId, Role, Status};
-use super::{elections, healing, membership};
+use super::{checks, elections, healing, membership};
 use crate::Error;
 use crate::core::CommitLog;
 
 /// How long a leader that hands over waits for its core's last batches.
 const SETTLE_TIME: Duration = Duration::from_millis(100);
-/// An outage is logged once it has lasted this long. The digest is taken after this long without an entry.
+/// An outage is logged once it has lasted this long, and lost records are removed after this long.
 const QUIET_TIME: Duration = Duration::from_secs(2);
 
 pub(super) struct Supervisor {
@@ -65,6 +66,20 @@ impl Supervisor {
         self.upstream.subscribe()
     }
 
+    pub(super) fn status(&self) -> watch::Receiver<Status> {
+        self.status.subscribe()
+    }
+
+    pub(super) fn report(&self) -> Report {
+        let upstream = self.upstream.borrow().clone().map(|(name, _)| name);
+        let leader = self
+            .serving_term()
+            .map(|_| self.local.name.clone())
+            .or(upstream);
+        let own = self.status.borrow().clone();
+        Report::new(&self.local, &own, leader.ok_or_else(|| self.outage()))
+    }
+
     pub(super) fn serving_term(&self) -> Option<u64> {
         let leadership = self.leadership.borrow();
         leadership
@@ -94,21 +109,28 @@ impl Supervisor {
 
     pub(super) fn outage(&self) -> String {
         let local = &self.local;
+        let name = &local.name;
+        if !local.is_member() {
+            return format!(
+                "node {name} is not a member of the cluster; `mqctl cluster add {name}=HOST:PORT` adds it"
+            );
+        }
         let may_vote = local.may_vote_for(local.last_entry());
+        let is_empty = local.cluster() == 0;
         let peers = local.peers.borrow();
-        let members = local.members();
+        let members = peers.roster().members();
         let is_there = |id: &&NodeId| **id == local.id || peers.with_id(**id).is_some();
         let voters = members.voters.iter().filter(is_there).count();
-        let unheard = peers.unheard().join(", ");
+        let unheard = peers.unheard();
+        let reached = members.voters.len().saturating_sub(unheard.len());
+        let unheard = unheard.join(", ");
         let cause = match self.formation_problem.lock().clone() {
             Some(problem) => problem,
-            None if local.cluster() == 0 => {
-                "this node is empty, and only a leader can give it the data".into()
-            }
-            None if peers.heard().count() + 1 < peers.majority() => {
+            None if is_empty => "this node is empty, and only a leader can give it the data".into(),
+            None if reached < members.majority() => {
                 format!("this node reaches no majority; it does not hear {unheard}")
             }
-            None if voters < peers.majority() && unheard.is_empty() => {
+            None if voters < members.majority() && unheard.is_empty() => {
                 "too many nodes have lost their data for a majority to remain".into()
             }
             None if !may_vote && !unheard.is_empty() => {
@@ -117,22 +139,19 @@ impl Supervisor {
             None if !unheard.is_empty() => format!("this node does not hear {unheard}"),
             None => "an election is under way".into(),
         };
-        format!("node {} has no leader: {cause}", local.name)
+        format!("node {name} has no leader: {cause}")
     }
 
     pub(super) async fn run(&self) -> Exit {
         let local = &self.local;
-        let others = local.addresses.keys().filter(|name| **name != local.name);
-        let reports =
-            join_all(others.map(|peer| status::report(local, peer, self.status.subscribe())));
         tokio::select! {
             biased;
             Err(error) = self.observe() => error.into(),
             Err(exit) = self.take_part() => exit,
             exit = status::keep_identity(local) => exit,
             never = healing::run(local) => match never {},
-            never = self.compare_digests() => match never {},
-            never = async { reports.await; std::future::pending().await } => never,
+            never = checks::run(local, &self.status) => match never {},
+            never = status::listen_to_all(local) => match never {},
         }
     }
 
@@ -163,7 +182,8 @@ impl Supervisor {
         let local = &self.local;
         let mut changes = local.peers.subscribe();
         while local.cluster() == 0 {
-            let decision = formation::decide(local, &self.status.borrow(), &local.peers.borrow());
+            let own = self.status.borrow().clone();
+            let decision = formation::decide(local, &own, &local.peers.borrow());
             match decision {
                 Decision::Join => break,
                 Decision::Rebuild => {
@@ -231,9 +251,7 @@ impl Supervisor {
                     })
             {
                 tracing::warn!(reason = unfit.reason(), "handing over the leadership");
-                let _handing_over = self.handing_over.lock().await;
-                self.end_leadership();
-                elections::transfer(consensus, successor).await;
+                self.transfer(consensus, successor).await;
             }
         }
     }
@@ -262,24 +280,38 @@ impl Supervisor {
         }
     }
 
+    /// Gives up the leadership for good, to another node if possible.
     pub(super) async fn hand_over(&self) {
         std::mem::forget(self.handing_over.lock().await);
         let Some(consensus) = self.consensus.get() else {
             return;
         };
-        let leadership = self.leadership.borrow().clone();
-        if let Some(leadership) = leadership {
-            leadership.request_flush();
-            _ = timeout(
-                SETTLE_TIME,
-                consensus.wait_for_store(|| leadership.is_settled()),
-            )
-            .await;
-        }
-        self.end_leadership();
+        self.settle_and_end(consensus).await;
         if let Some(successor) = elections::successor(&self.local, consensus, |_, _| true) {
             elections::transfer(consensus, successor).await;
         }
+    }
+
+    pub(super) async fn transfer(&self, consensus: &Consensus, successor: NodeId) {
+        let _handing_over = self.handing_over.lock().await;
+        self.settle_and_end(consensus).await;
+        elections::transfer(consensus, successor).await;
+    }
+
+    async fn settle_and_end(&self, consensus: &Consensus) {
+        let leadership = self.leadership.borrow().clone();
+        if let Some(leadership) = leadership {
+            leadership.request_flush();
+            // A busy core never settles, so this waits only for the batches so far.
+            let submitted = leadership.submitted();
+            let has_applied = || {
+                leadership
+                    .applied()
+                    .map_or(true, |applied| applied.get() >= submitted)
+            };
+            _ = timeout(SETTLE_TIME, consensus.wait_for_store(has_applied)).await;
+        }
+        self.end_leadership();
     }
 
     /// Keeps this node's status, and its view of who serves clients, up to date. Fails if the disk has.
@@ -287,13 +319,14 @@ impl Supervisor {
         let local = &self.local;
         let mut changes = local.peers.subscribe();
         let mut fitness = Fitness::default();
+        let mut lag = Lag::new();
         let mut served = Instant::now();
         let mut logged = None;
         loop {
             local.replica.projector.check_health()?;
             let room_bytes = local.log.room_bytes(AMPLE_BYTES);
             self.unfit.send_replace(fitness.check(local, room_bytes)?);
-            self.update_status(room_bytes);
+            self.update_status(room_bytes, &mut lag);
             self.update_upstream();
             if self.serving_term().is_some() || self.upstream.borrow().is_some() {
                 (served, logged) = (Instant::now(), None);
@@ -309,7 +342,7 @@ impl Supervisor {
         }
     }
 
-    fn update_status(&self, room_bytes: u64) {
+    fn update_status(&self, room_bytes: u64, lag: &mut Lag) {
         let local = &self.local;
         let view = self
             .consensus
@@ -319,73 +352,66 @@ impl Supervisor {
         let (term, role) = self
             .serving_term()
             .map_or((view.term, view.role), |term| (term, Role::Serving));
+        let is_voter = self.consensus().is_none() || view.members.is_voter(local.id);
+        local.change_roster(|roster| roster.set_logged(view.members));
+        let cluster = local.cluster();
+        let last = local.last_entry();
+        let members = local.members_to_share();
+        let peers = local.peers.borrow();
+        let of_leader = peers.serving().map(|(_, leader)| leader.last);
+        let of_leader = if role == Role::Serving {
+            Some(last)
+        } else {
+            of_leader
+        };
+        let names = peers.roster().configured().keys().cloned().collect();
+        drop(peers);
         self.status.send_if_modified(|status| {
             let new = Status {
                 id: local.id,
-                cluster: local.cluster(),
-                names: local.addresses.keys().cloned().collect(),
+                cluster,
+                names,
                 has_own_data: local.identity.read(|identity| identity.has_own_data),
                 is_rebuilding: local.replica.is_rebuilding,
                 term,
                 role: role.into(),
-                last: local.last_entry(),
+                last,
                 room_bytes,
-                is_voter: self.consensus().is_none()
-                    || view.members.voters.contains(&local.id)
-                    || view.members.outgoing_voters.contains(&local.id),
-                is_unfit: self.unfit.borrow().is_some(),
+                is_voter,
+                unfit: self.unfit.borrow().map(|unfit| unfit.reason().to_owned()),
+                members,
+                versions: local.platform.versions(),
+                release: env!("CARGO_PKG_VERSION").into(),
+                uptime_ms: local.started.elapsed().as_millis() as u64,
+                lag_entries: of_leader.map_or(0, |leader| leader.index.saturating_sub(last.index)),
+                is_caught_up: lag.update(last, of_leader) && cluster != 0,
+                snapshot: local.snapshot_progress(),
                 ..status.clone()
             };
-            let urgent = |status: &Status| (status.cluster, status.term, status.role);
+            let urgent = |status: &Status| {
+                (
+                    status.id,
+                    status.cluster,
+                    status.term,
+                    status.role,
+                    status.members.entry,
+                    status.is_caught_up,
+                )
+            };
             urgent(&std::mem::replace(status, new)) != urgent(status)
         });
     }
 
     fn update_upstream(&self) {
+        let may_follow = self.serving_term().is_none() && self.local.is_member();
         let peers = self.local.peers.borrow();
-        let serving = peers.serving().filter(|_| self.serving_term().is_none());
+        let serving = peers.serving().filter(|_| may_follow);
         let upstream = serving.map(|(name, status)| (name.to_owned(), status.term));
         if upstream != *self.upstream.borrow() {
             if let Some((leader, term)) = &upstream {
                 tracing::info!(leader, term, "following");
             }
             self.upstream.send_replace(upstream);
-        }
-    }
-
-    /// Takes the store's digest whenever it has become idle, and compares it with those of the peers.
-    async fn compare_digests(&self) -> std::convert::Infallible {
-        let local = &self.local;
-        let mut last = 0;
-        let mut reported = 0;
-        loop {
-            sleep(QUIET_TIME).await;
-            let applied = local.log.bounds().applied.index.get();
-            if std::mem::replace(&mut last, applied) == applied
-                && self.status.borrow().digest_index != applied
-            {
-                let (index, digest) = local.blocking(|local| local.replica.store.digest()).await;
-                self.status.send_modify(|status| {
-                    (status.digest_index, status.digest) = (index.get(), digest)
-                });
-            }
-            let own = self.status.borrow();
-            for (peer, status) in local.peers.borrow().heard() {
-                let is_comparable =
-                    (status.cluster, status.digest_index) == (own.cluster, own.digest_index);
-                if is_comparable
-                    && status.digest != own.digest
-                    && own.cluster != 0
-                    && reported < own.digest_index
-                {
-                    reported = own.digest_index;
-                    tracing::error!(
-                        peer,
-                        entry = reported,
-                        "the queues of this node and a peer differ"
-                    );
-                }
-            }
         }
     }
 }

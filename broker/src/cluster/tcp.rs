@@ -82,6 +82,13 @@ impl Platform for Tcp {
         })
     }
 
+    fn resolve<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Vec<String>>> {
+        Box::pin(async move {
+            let found = tokio::net::lookup_host(address).await?;
+            Ok(found.map(|address| address.to_string()).collect())
+        })
+    }
+
     fn spawn_blocking(&self, work: Box<dyn FnOnce() + Send>) {
         tokio::task::spawn_blocking(work);
     }

@@ -1,13 +1,26 @@
 //! The messages that nodes exchange, and the stored form of the membership, all in protobuf.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use mq_storage::{CommitNumber, LogId};
 use prost::{Enumeration, Message};
 
-/// The version of these messages.
-pub(super) const VERSION: u32 = 1;
+/// The versions that this release speaks. One version covers these messages, and the formats of the
+/// batches and snapshots that they carry.
+pub(super) const VERSIONS: Versions = Versions {
+    oldest: 1,
+    newest: 1,
+};
+
+/// A range of versions of the cluster's protocol.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub(crate) struct Versions {
+    #[prost(uint32, tag = "1")]
+    pub oldest: u32,
+    #[prost(uint32, tag = "2")]
+    pub newest: u32,
+}
 
 /// A Raft id. A node draws a new one whenever it may have forgotten what it has acknowledged.
 pub(super) type NodeId = u64;
@@ -15,8 +28,8 @@ pub(super) type NodeId = u64;
 /// The first message on a link, in both directions.
 #[derive(Message)]
 pub(super) struct Hello {
-    #[prost(uint32, tag = "1")]
-    pub version: u32,
+    #[prost(message, required, tag = "1")]
+    pub versions: Versions,
     /// 0 while the sender belongs to no cluster.
     #[prost(fixed64, tag = "2")]
     pub cluster: u64,
@@ -37,12 +50,18 @@ pub(super) struct Hello {
     /// In an answer: why the link is refused.
     #[prost(string, optional, tag = "9")]
     pub refusal: Option<String>,
+    /// A random number that tells this run of the sender from any other.
+    #[prost(fixed64, tag = "10")]
+    pub run: u64,
+    /// The newest committed members that the sender knows; none while it has no cluster's data.
+    #[prost(message, required, tag = "11")]
+    pub members: Members,
 }
 
 /// What a link carries after the two [`Hello`]s.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
 pub(super) enum Purpose {
-    /// Each [`Status`] is answered by an empty message.
+    /// The node that was dialled sends each [`Status`], which is answered by an empty message.
     Status = 0,
     /// Each [`Append`] is answered by a [`Reply`].
     Append = 1,
@@ -54,6 +73,8 @@ pub(super) enum Purpose {
     Fetch = 4,
     /// The bytes of one client connection.
     Relay = 5,
+    /// One [`Order`] is answered by an [`Outcome`].
+    Order = 6,
 }
 
 /// How far a node has counted for one peer; see [`identity`](super::identity).
@@ -140,9 +161,9 @@ pub(super) struct Status {
     /// The disk space that new records may use.
     #[prost(uint64, tag = "9")]
     pub room_bytes: u64,
-    /// Its clock or its disk speaks against it as a leader.
-    #[prost(bool, tag = "10")]
-    pub is_unfit: bool,
+    /// Why its clock or its disk speaks against it as a leader.
+    #[prost(string, optional, tag = "10")]
+    pub unfit: Option<String>,
     /// The digest of its store when that was last idle, and the entry that it had applied then.
     #[prost(fixed64, tag = "11")]
     pub digest: u64,
@@ -159,6 +180,72 @@ pub(super) struct Status {
     /// Its log names it as a voter, or it has yet to find out.
     #[prost(bool, tag = "16")]
     pub is_voter: bool,
+    /// As in [`Hello`].
+    #[prost(message, required, tag = "17")]
+    pub members: Members,
+    #[prost(message, required, tag = "18")]
+    pub versions: Versions,
+    #[prost(string, tag = "19")]
+    pub release: String,
+    #[prost(uint64, tag = "20")]
+    pub uptime_ms: u64,
+    #[prost(uint64, tag = "21")]
+    pub disk_free_bytes: u64,
+    /// How many entries it lacks of those that the leader has last reported.
+    #[prost(uint64, tag = "22")]
+    pub lag_entries: u64,
+    /// It has the cluster's data, and lacks no entry that the leader has had for long.
+    #[prost(bool, tag = "23")]
+    pub is_caught_up: bool,
+    /// The snapshot that it is receiving.
+    #[prost(message, optional, tag = "24")]
+    pub snapshot: Option<Progress>,
+}
+
+#[derive(Clone, Copy, PartialEq, Message, serde::Serialize)]
+pub(crate) struct Progress {
+    #[prost(uint64, tag = "1")]
+    pub received_bytes: u64,
+    #[prost(uint64, tag = "2")]
+    pub total_bytes: u64,
+}
+
+/// An operator's change to the cluster, which the leader carries out.
+#[derive(Clone, Message)]
+pub(super) struct Order {
+    #[prost(enumeration = "Action", tag = "1")]
+    pub action: i32,
+    /// The node. A transfer may leave it empty.
+    #[prost(string, tag = "2")]
+    pub name: String,
+    /// The address of a node that is added.
+    #[prost(string, tag = "3")]
+    pub address: String,
+    /// Who has asked, and the hash that their password has matched on the node that was asked.
+    #[prost(string, tag = "4")]
+    pub user: String,
+    #[prost(string, tag = "5")]
+    pub password_hash: String,
+    /// An earlier attempt may have taken effect.
+    #[prost(bool, tag = "6")]
+    pub is_repeated: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
+pub(crate) enum Action {
+    Add = 0,
+    Remove = 1,
+    Transfer = 2,
+}
+
+/// Neither field is set if the order has been carried out.
+#[derive(Message)]
+pub(super) struct Outcome {
+    #[prost(string, optional, tag = "1")]
+    pub refusal: Option<String>,
+    /// Why the order has to be given again, to whoever leads then.
+    #[prost(string, optional, tag = "2")]
+    pub obstacle: Option<String>,
 }
 
 /// A Raft vote: for whom in which term, and whether a majority has granted it.
@@ -225,13 +312,13 @@ pub(super) struct Reply {
     pub is_damaged: bool,
 }
 
-/// A part of a snapshot. The last is empty.
+/// A part of a snapshot, whose bytes follow the message. The last is empty.
 #[derive(Message)]
 pub(super) struct Chunk {
     #[prost(message, required, tag = "1")]
     pub ballot: Ballot,
-    #[prost(bytes = "bytes", tag = "2")]
-    pub bytes: Bytes,
+    #[prost(uint32, tag = "2")]
+    pub length: u32,
 }
 
 /// Asks for the intact records of a lane, from a position on.
@@ -273,12 +360,57 @@ pub(super) struct Members {
     /// The entry that made them the members.
     #[prost(message, optional, tag = "2")]
     pub entry: Option<EntryId>,
-    /// The name of each voter and learner.
-    #[prost(btree_map = "fixed64, string", tag = "3")]
-    pub names: BTreeMap<NodeId, String>,
+    /// The voters and the learners. A name has two ids while a learner replaces a voter.
+    #[prost(btree_map = "fixed64, message", tag = "3")]
+    pub nodes: BTreeMap<NodeId, Member>,
     #[prost(fixed64, repeated, tag = "4")]
     pub voters: Vec<NodeId>,
     /// During a change of voters: the previous ones, of which a majority is needed too.
     #[prost(fixed64, repeated, tag = "5")]
     pub outgoing_voters: Vec<NodeId>,
+    /// The cluster that this one was recovered from, whose nodes must stop; 0 if none.
+    #[prost(fixed64, tag = "6")]
+    pub replaces: u64,
+}
+
+#[derive(Clone, PartialEq, Eq, Message)]
+pub(super) struct Member {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(string, tag = "2")]
+    pub address: String,
+    /// The version of the protocol that is in use. It is the same for all members.
+    #[prost(uint32, tag = "3")]
+    pub version: u32,
+}
+
+impl Members {
+    /// 0 if there are no members.
+    pub(super) fn version(&self) -> u32 {
+        self.nodes.values().next().map_or(0, |node| node.version)
+    }
+
+    pub(super) fn is_voter(&self, id: NodeId) -> bool {
+        self.voters.contains(&id) || self.outgoing_voters.contains(&id)
+    }
+
+    pub(super) fn ids_of<'a>(&'a self, name: &'a str) -> impl Iterator<Item = NodeId> + 'a {
+        let named = self.nodes.iter().filter(move |(_, node)| node.name == name);
+        named.map(|(id, _)| *id)
+    }
+
+    /// The newer of a name's ids, which is the learner if there is one.
+    pub(super) fn newest(&self, name: &str) -> Option<(NodeId, &Member)> {
+        let id = self.ids_of(name).min_by_key(|id| self.is_voter(*id))?;
+        Some((id, &self.nodes[&id]))
+    }
+
+    pub(super) fn names(&self) -> BTreeSet<&str> {
+        self.nodes.values().map(|node| &node.name[..]).collect()
+    }
+
+    /// How many voters are a majority.
+    pub(super) fn majority(&self) -> usize {
+        self.voters.len() / 2 + 1
+    }
 }

@@ -1,7 +1,7 @@
 //! The node: all of a broker that outlives a core.
 
 use std::cell::Cell;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use mq_storage::{Commit, Store};
@@ -13,7 +13,7 @@ use crate::catalog::{self, Catalog, Projector};
 use crate::clock::Clock;
 use crate::cluster::Replica;
 use crate::core::{BrokerError, CommitLog, Core, Role, Tuning};
-use crate::definitions::Password;
+use crate::definitions::{Password, UserDefinition};
 use crate::login::{GUEST, Logins};
 use crate::{Administrator, Error, Limits};
 
@@ -30,6 +30,7 @@ pub(crate) struct Node {
     started: Instant,
     limits: Limits,
     administrator: Option<Administrator>,
+    first_user: OnceLock<UserDefinition>,
     logins: Arc<Logins>,
     budget: Arc<Budget>,
     spool: Arc<Spool>,
@@ -64,6 +65,7 @@ impl Node {
             started: Instant::now(),
             limits,
             administrator,
+            first_user: OnceLock::new(),
             logins: Logins::new(limits, login_key).into(),
             budget: Budget::new(limits.receive_bytes()).into(),
             alarm,
@@ -147,6 +149,26 @@ impl Node {
         Ok(core)
     }
 
+    /// A user, for a node that has no core to ask. It blocks.
+    ///
+    /// An empty node has no users yet. There, the one that a new broker would start with may monitor.
+    pub(crate) fn stored_user(&self, name: &str) -> Result<Option<UserDefinition>, Error> {
+        if self.store.progress()?.reached.get() > 0 {
+            return self
+                .projector
+                .with_catalog(|catalog| catalog.user(&self.store, name));
+        }
+        let first = self.first_user.get_or_init(|| {
+            let (name, password) = first_login(self.administrator.as_ref());
+            UserDefinition {
+                name: name.into(),
+                password,
+                tags: vec!["monitoring".to_owned()],
+            }
+        });
+        Ok((*first.name == *name).then(|| first.clone()))
+    }
+
     /// Writes the pending commits on this thread, and raises no alarm for them. It blocks.
     pub(super) fn write_pending(&self) {
         ADVANCES_NEXT.set(true);
@@ -170,13 +192,16 @@ fn add_first_user(
     let is_administered = core
         .users()
         .any(|user| *user.name != *GUEST && Role::Administrator.is_held_by(user));
+    if administrator.is_some() && !is_administered || core.users().next().is_none() {
+        let (name, password) = first_login(administrator);
+        core.add_administrator(name, password)?;
+    }
+    Ok(())
+}
+
+fn first_login(administrator: Option<&Administrator>) -> (&str, Password) {
     match administrator {
-        Some(Administrator { name, password }) if !is_administered => {
-            core.add_administrator(name, Password::new(password.as_bytes()))
-        }
-        None if core.users().next().is_none() => {
-            core.add_administrator(GUEST, Password::public(GUEST.as_bytes()))
-        }
-        _ => Ok(()),
+        Some(Administrator { name, password }) => (name, Password::new(password.as_bytes())),
+        None => (GUEST, Password::public(GUEST.as_bytes())),
     }
 }

@@ -71,6 +71,7 @@ pub(super) fn run(
         remote: address,
         local: address,
         tls: false,
+        is_relayed: false,
     };
     let pending = PendingConnection::now(peer, Duration::from_secs(3600), Ok(driver.clone()));
     let mut socket: Script = tokio::io::join(Cursor::new(greeting.to_vec()), Vec::new());

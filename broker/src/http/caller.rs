@@ -1,5 +1,6 @@
 //! Authenticates a request, and keeps other web sites from using a browser's login.
 
+use std::future::ready;
 use std::sync::Arc;
 
 use axum::extract::FromRequestParts;
@@ -7,14 +8,18 @@ use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use headers::authorization::Basic;
 use headers::{Authorization, HeaderMapExt, Host};
-use mq_proto::amqp::ReplyCode;
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use super::AppState;
 use super::error::{ApiError, Result};
+use super::{AppState, NodeState, report};
 use crate::core::{BrokerError, Core, Peer, Role, Scope};
 use crate::definitions::UserDefinition;
+use crate::driver::Node;
 use crate::login::{check_guest, is_local};
+
+/// The catalog has one lock, and logins that wait for it must not fill the blocking pool.
+static CATALOG_READS: Semaphore = Semaphore::const_new(1);
 
 /// A user who has logged in, and may use the API.
 #[derive(Clone)]
@@ -24,67 +29,119 @@ pub(super) struct Caller {
     pub peer: Peer,
 }
 
+/// The same for the requests that need no core.
+pub(super) struct NodeCaller {
+    pub state: Arc<NodeState>,
+    pub user: UserDefinition,
+    pub peer: Peer,
+}
+
 impl FromRequestParts<Arc<AppState>> for Caller {
     type Rejection = ApiError;
 
     async fn from_request_parts(request: &mut Parts, app: &Arc<AppState>) -> Result<Self> {
-        if !request.method.is_safe() && is_from_another_site(request) {
-            return Err(ApiError::new(
-                StatusCode::FORBIDDEN,
-                "a page of another site may change nothing",
-            ));
-        }
-        let peer = *request
-            .extensions
-            .get::<Peer>()
-            .ok_or_else(|| ApiError::bad_request("the connection is unknown"))?;
-        let user = log_in(request, app, peer).await.map_err(|error| {
-            let mut failure = ApiError::from(error);
-            failure.challenge = failure.status == StatusCode::UNAUTHORIZED
-                && !request.headers.contains_key("x-requested-with");
-            failure
-        })?;
-        let caller = Self {
-            app: app.clone(),
-            user,
-            peer,
-        };
-        caller.require(Role::Management).map(|()| caller)
+        let find_user = |name: String| ready(Ok(app.driver.view(|core| core.user(&name).cloned())));
+        let (user, peer) = authenticate(request, app.driver.node(), find_user).await?;
+        let app = app.clone();
+        Ok(Self { app, user, peer })
     }
 }
 
-async fn log_in(
+impl FromRequestParts<Arc<NodeState>> for NodeCaller {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(request: &mut Parts, state: &Arc<NodeState>) -> Result<Self> {
+        let find_user = |name: String| async move {
+            if let Some(service) = state.upstream.local() {
+                return Ok(service.driver().view(|core| core.user(&name).cloned()));
+            }
+            let node = state.node.clone();
+            let read = move || node.stored_user(&name).map_err(ApiError::unavailable);
+            Ok(report::limited(&CATALOG_READS, read).await?.0)
+        };
+        let (user, peer) = authenticate(request, &state.node, find_user).await?;
+        let state = state.clone();
+        Ok(Self { state, user, peer })
+    }
+}
+
+impl NodeCaller {
+    pub(super) fn require(&self, role: Role) -> Result<()> {
+        require(&self.user, role)
+    }
+
+    /// The same caller for this node's core, if it has one.
+    pub(super) fn with_core(&self) -> Option<Caller> {
+        Some(Caller {
+            app: self.state.upstream.local()?.api().app.clone(),
+            user: self.user.clone(),
+            peer: self.peer,
+        })
+    }
+}
+
+fn require(user: &UserDefinition, role: Role) -> Result<()> {
+    role.is_held_by(user)
+        .then_some(())
+        .ok_or_else(|| role.lacked_by(&user.name).into())
+}
+
+async fn authenticate<F: Future<Output = Result<Option<UserDefinition>>>>(
     request: &Parts,
-    app: &AppState,
+    node: &Node,
+    find_user: impl FnOnce(String) -> F,
+) -> Result<(UserDefinition, Peer)> {
+    if !request.method.is_safe() && is_from_another_site(request) {
+        return Err(ApiError::new(
+            StatusCode::FORBIDDEN,
+            "a page of another site may change nothing",
+        ));
+    }
+    let peer = *request
+        .extensions
+        .get::<Peer>()
+        .ok_or_else(|| ApiError::bad_request("the connection is unknown"))?;
+    let late =
+        |_| ApiError::unavailable("too many logins are waiting or have failed (handshake-time)");
+    let user = timeout(
+        node.limits().handshake_time,
+        log_in(request, node, peer, find_user),
+    );
+    let user = user.await.map_err(late)?.map_err(|mut failure| {
+        failure.challenge = failure.status == StatusCode::UNAUTHORIZED
+            && !request.headers.contains_key("x-requested-with");
+        failure
+    })?;
+    require(&user, Role::Management).map(|()| (user, peer))
+}
+
+async fn log_in<F: Future<Output = Result<Option<UserDefinition>>>>(
+    request: &Parts,
+    node: &Node,
     peer: Peer,
-) -> Result<UserDefinition, BrokerError> {
+    find_user: impl FnOnce(String) -> F,
+) -> Result<UserDefinition> {
     let login = request
         .headers
         .typed_get::<Authorization<Basic>>()
         .ok_or_else(|| BrokerError::access("a login is needed"))?;
     let name = login.username().as_bytes();
     let password = login.password().as_bytes();
-    let driver = &app.driver;
     let address = peer.remote.ip();
-    let checking = async {
-        // Any client seems to come from loopback if it comes through a proxy on this machine, or
-        // through a foreign name that resolves to this machine.
-        match check_guest(name, names_this_machine(request)) {
-            Ok(()) => driver.log_in(name, password, address).await,
-            Err(error) => Err(driver
-                .node()
-                .logins()
-                .refuse_login(name, address, error)
-                .await),
-        }
-    };
-    let late = |_| {
-        let reason = "too many logins are waiting or have failed (handshake-time)";
-        BrokerError::new(ReplyCode::ResourceError, reason)
-    };
-    timeout(driver.node().limits().handshake_time, checking)
-        .await
-        .map_err(late)?
+    // Any client seems to come from loopback if it comes through a proxy on this machine, or
+    // through a foreign name that resolves to this machine.
+    if let Err(error) = check_guest(name, names_this_machine(request)) {
+        return Err(node
+            .logins()
+            .refuse_login(name, address, error)
+            .await
+            .into());
+    }
+    let user = find_user(login.username().to_owned()).await?;
+    Ok(node
+        .logins()
+        .log_in(name, password, address, |_| user)
+        .await?)
 }
 
 fn names_this_machine(request: &Parts) -> bool {

@@ -1,28 +1,41 @@
 //! Health checks: 200 if all is well, and otherwise 503 with the reason.
 
+use std::sync::Arc;
+
 use axum::Json;
+use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use mq_storage::Statistics;
 use serde_json::json;
 
-use super::{Caller, Names, Result, Routes};
+use super::{Caller, Names, NodeCaller, NodeRoutes, NodeState, Result, Routes};
+use crate::cluster::{NodeReport, Report};
+use crate::driver::Node;
 
 /// With fewer free bytes than this, the disk counts as full.
 const MIN_FREE_BYTES: u64 = 1 << 20;
 
 pub(super) fn routes() -> Routes {
-    Routes::new()
-        .route("/health/checks/alarms", get(alarms))
-        .route("/health/checks/local-alarms", get(alarms))
-        .route("/health/checks/virtual-hosts", get(in_service))
-        .route("/health/checks/is-in-service", get(in_service))
-        .route("/health/checks/ready-to-serve-clients", get(in_service))
-        .route("/health/checks/node-is-quorum-critical", get(in_service))
-        .route("/health/checks/port-listener/{port}", get(listener))
-        .route("/health/checks/protocol-listener/{protocol}", get(listener))
-        .route("/aliveness-test/{vhost}", get(aliveness))
+    Routes::new().route("/aliveness-test/{vhost}", get(aliveness))
+}
+
+pub(super) fn node_routes() -> NodeRoutes {
+    let checks = NodeRoutes::new()
+        .route("/alarms", get(alarms))
+        .route("/local-alarms", get(local_alarms))
+        .route("/virtual-hosts", get(in_service))
+        .route("/is-in-service", get(in_service))
+        .route("/ready-to-serve-clients", get(in_service))
+        .route("/is-leader", get(is_leader))
+        .route("/node-is-quorum-critical", get(quorum_critical))
+        .route("/port-listener/{port}", get(listener))
+        .route("/protocol-listener/{protocol}", get(listener));
+    NodeRoutes::new()
+        .nest("/api/health/checks", checks)
+        .route("/healthz", get(async || StatusCode::OK))
+        .route("/readyz", get(ready))
 }
 
 pub(super) fn is_disk_full(store: &Statistics) -> bool {
@@ -39,24 +52,83 @@ fn health_response(problem: Option<String>) -> Response {
     }
 }
 
-async fn alarms(caller: Caller) -> Result {
-    let full = is_disk_full(&caller.app.driver.node().store().statistics()?);
-    Ok(health_response(full.then(|| {
-        "the disk is full, and publishers are blocked".to_owned()
-    })))
+fn disk_alarm(node: &Node) -> Result<Option<String>> {
+    let is_full = is_disk_full(&node.store().statistics()?);
+    let effect = if node.store().log().is_ok() {
+        "this node takes no messages"
+    } else {
+        "publishers are blocked"
+    };
+    Ok(is_full.then(|| format!("the disk is full, and {effect}")))
 }
 
-async fn in_service(caller: Caller) -> Response {
-    let failure = caller.app.driver.node().store().progress().err();
-    health_response(failure.map(|error| error.to_string()))
+async fn local_alarms(caller: NodeCaller) -> Result {
+    Ok(health_response(disk_alarm(&caller.state.node)?))
 }
 
-async fn listener(caller: Caller, Names(names): Names) -> Response {
+async fn alarms(caller: NodeCaller) -> Result {
+    let of_peers = || {
+        let is_full = |node: &NodeReport| {
+            node.figures
+                .as_ref()
+                .is_some_and(|node| node.disk_free_alarm)
+        };
+        let full = caller.state.report()?.nodes.into_iter().find(is_full)?;
+        Some(format!("the disk of node {} is full", full.name))
+    };
+    Ok(health_response(
+        disk_alarm(&caller.state.node)?.or_else(of_peers),
+    ))
+}
+
+async fn in_service(caller: NodeCaller) -> Response {
+    health_response(caller.state.outage())
+}
+
+async fn is_leader(caller: NodeCaller) -> Response {
+    let other = || {
+        let Report { node, leader, .. } = caller.state.report()?;
+        leader
+            .filter(|leader| *leader != node)
+            .map(|leader| format!("node {leader} leads"))
+    };
+    health_response(caller.state.outage().or_else(other))
+}
+
+/// Fails if stopping this node would leave no majority. As in RabbitMQ, a single broker passes.
+async fn quorum_critical(caller: NodeCaller) -> Response {
+    let critical = || {
+        let report = caller.state.report()?;
+        let missing = report.nodes.iter().filter(|node| !node.ready);
+        let missing = missing.map(|node| format!("; node {} is down or behind", node.name));
+        let left = report.tolerated_failures - i64::from(report.own().ready);
+        (left < 0).then(|| {
+            format!(
+                "without node {} there is no majority{}",
+                report.node,
+                String::from_iter(missing)
+            )
+        })
+    };
+    health_response(critical())
+}
+
+/// For a probe, so it needs no login and says no more. A node of a cluster is ready once it counts
+/// towards the majority, so that a rolling restart waits for that.
+async fn ready(State(state): State<Arc<NodeState>>) -> StatusCode {
+    if state.outage().is_none() && state.report().is_none_or(|report| report.own().ready) {
+        StatusCode::OK
+    } else {
+        StatusCode::SERVICE_UNAVAILABLE
+    }
+}
+
+async fn listener(caller: NodeCaller, Names(names): Names) -> Response {
     let wanted = match names[0].to_lowercase().as_str() {
         "amqp091" | "amqp0-9-1" => "amqp".to_owned(),
         other => other.to_owned(),
     };
-    let mut listeners = caller.app.listeners.iter();
+    let mut listeners = caller.state.listeners.iter();
     let found = listeners
         .any(|(protocol, address)| wanted == *protocol || wanted == address.port().to_string());
     health_response((!found).then(|| format!("no listener for {wanted}")))
@@ -64,5 +136,5 @@ async fn listener(caller: Caller, Names(names): Names) -> Response {
 
 async fn aliveness(caller: Caller, Names(names): Names) -> Result {
     caller.open_session(&names[0]).await?;
-    alarms(caller).await
+    Ok(health_response(disk_alarm(caller.app.driver.node())?))
 }

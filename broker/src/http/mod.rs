@@ -1,13 +1,15 @@
 //! The HTTP front end: RabbitMQ's management API, Prometheus metrics, and the web page.
 //!
 //! It makes changes through the same requests as the other front ends, so the core checks the
-//! permissions.
+//! permissions. A node answers what concerns itself, and the cluster's members. All other requests go
+//! to the core, which may be the leader's.
 
 mod backup;
 mod bindings;
 mod body_writer;
 mod browse;
 mod caller;
+mod cluster;
 mod compatibility_stubs;
 mod connections;
 mod definitions;
@@ -15,6 +17,7 @@ mod definitions_file;
 mod error;
 mod exchanges;
 mod extract;
+mod forward;
 mod health;
 mod json;
 mod listing;
@@ -33,7 +36,6 @@ mod upload;
 mod users;
 mod vhosts;
 
-use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -41,7 +43,7 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::http::{HeaderValue, StatusCode, header};
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use futures_util::FutureExt;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
@@ -50,11 +52,14 @@ use hyper_util::service::TowerToHyperService;
 use mq_storage::Fsync;
 use tokio::io::{AsyncRead, AsyncWrite};
 
+use crate::Protocol;
 use crate::core::Peer;
-use crate::driver::Driver;
-use caller::Caller;
+use crate::driver::{Driver, Node};
+use crate::upstream::Upstream;
+use caller::{Caller, NodeCaller};
 use error::{ApiError, Result};
 use extract::{Body, Names, Query};
+use forward::Connection;
 use listing::{Listing, Row, one, report};
 use request_session::put;
 use reservation::{Reservation, Reservations};
@@ -65,7 +70,16 @@ const HEAD_TIME: Duration = Duration::from_secs(30);
 /// The most that a connection buffers, and so the largest head of a request.
 const BUFFER_BYTES: usize = 64 << 10;
 
-/// The state that all handlers share.
+/// The state of the handlers that need no core.
+pub(crate) struct NodeState {
+    node: Arc<Node>,
+    upstream: Arc<Upstream<CoreApi>>,
+    /// Each listener's protocol and address.
+    listeners: Vec<(&'static str, SocketAddr)>,
+    fsync: Fsync,
+}
+
+/// The state of the handlers of one core.
 pub(crate) struct AppState {
     driver: Arc<Driver>,
     /// Each listener's protocol and address.
@@ -77,19 +91,56 @@ pub(crate) struct AppState {
 }
 
 type Routes = Router<Arc<AppState>>;
+type NodeRoutes = Router<Arc<NodeState>>;
+
+/// The part of the API that one core answers.
+pub(crate) struct CoreApi {
+    app: Arc<AppState>,
+    router: Router,
+}
 
 #[derive(Clone)]
 pub(crate) struct Http {
+    state: Arc<NodeState>,
     router: Router,
     reservations: Reservations,
 }
 
 impl Http {
     pub(crate) fn new(
-        driver: Arc<Driver>,
+        node: Arc<Node>,
+        upstream: Arc<Upstream<CoreApi>>,
         listeners: Vec<(&'static str, SocketAddr)>,
         fsync: Fsync,
     ) -> Self {
+        let router = [
+            cluster::routes(),
+            health::node_routes(),
+            metrics::routes(),
+            nodes::routes(),
+            forward::routes(),
+        ];
+        let router = router
+            .into_iter()
+            .fold(NodeRoutes::new(), NodeRoutes::merge)
+            .layer(axum::middleware::map_response(keep_private))
+            .merge(page::routes())
+            .fallback(forward::to_core)
+            .method_not_allowed_fallback(wrong_method);
+        let state = Arc::new(NodeState {
+            node: node.clone(),
+            upstream,
+            listeners,
+            fsync,
+        });
+        Self {
+            router: router.with_state(state.clone()),
+            state,
+            reservations: Reservations::new(node),
+        }
+    }
+
+    pub(crate) fn core_api(&self, driver: Arc<Driver>) -> CoreApi {
         let api = [
             compatibility_stubs::routes(),
             backup::routes(),
@@ -100,7 +151,6 @@ impl Http {
             exchanges::routes(),
             health::routes(),
             messages::routes(),
-            nodes::routes(),
             overview::routes(),
             policies::routes(),
             queues::routes(),
@@ -109,80 +159,60 @@ impl Http {
             vhosts::routes(),
         ];
         let api = api.into_iter().fold(Routes::new(), Routes::merge);
-        let app = AppState {
-            driver: driver.clone(),
-            listeners,
-            fsync,
+        let app = Arc::new(AppState {
+            driver,
+            listeners: self.state.listeners.clone(),
+            fsync: self.state.fsync,
             head_timestamps: metrics::HeadTimestamps::default(),
             backup_lock: Arc::default(),
-        };
+        });
         let router = Routes::new()
             .nest("/api", api)
-            .merge(metrics::routes())
             .layer(axum::middleware::map_response(keep_private))
-            .merge(page::routes())
             .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "no such path"))
-            .method_not_allowed_fallback(async || {
-                ApiError::new(
-                    StatusCode::METHOD_NOT_ALLOWED,
-                    "this path does not take that method",
-                )
-            });
-        Self {
-            router: router.with_state(Arc::new(app)),
-            reservations: Reservations::new(driver.node().clone()),
+            .method_not_allowed_fallback(wrong_method);
+        CoreApi {
+            router: router.with_state(app.clone()),
+            app,
         }
     }
 
-    /// Serves one connection to its end.
+    /// Serves one connection to its end, or to that of a core which it has used.
     pub(crate) async fn serve(
         self,
         socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        protocol: Protocol,
         peer: Peer,
     ) -> io::Result<()> {
         let router = TowerToHyperService::new(self.router);
-        let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
+        let connection = Arc::new(Connection::new(protocol, peer));
+        let service = service_fn(|mut request: hyper::Request<hyper::body::Incoming>| {
             request.extensions_mut().insert(peer);
+            request.extensions_mut().insert(connection.clone());
             extract::drop_trailing_slash(request.uri_mut());
             let reservation = self.reservations.open();
             request.extensions_mut().insert(reservation.clone());
             // The parsed body counts against the budget until the handler is done.
             router.call(request).inspect(move |_| drop(reservation))
         });
-        serve_with(socket, service).await
-    }
-
-    /// Answers a connection's first request with the reason why no request can be served.
-    pub(crate) async fn refuse(
-        socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-        reason: &str,
-    ) -> io::Result<()> {
-        let refusal = || {
-            (
-                [(header::CONNECTION, "close")],
-                ApiError::unavailable(reason),
-            )
-        };
-        let refuse = |_| std::future::ready(Ok(refusal().into_response()));
-        serve_with(socket, service_fn(refuse)).await
+        let mut server = http1::Builder::new();
+        server
+            .timer(TokioTimer::new())
+            .max_buf_size(BUFFER_BYTES)
+            .header_read_timeout(HEAD_TIME);
+        tokio::select! {
+            biased;
+            () = connection.core_withdrawn() => Ok(()),
+            served = server.serve_connection(TokioIo::new(socket), service) => served.map_err(io::Error::other),
+        }
     }
 }
 
-async fn serve_with(
-    socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    service: impl Service<
-        hyper::Request<hyper::body::Incoming>,
-        Response = Response,
-        Error = Infallible,
-    >,
-) -> io::Result<()> {
-    let mut connection = http1::Builder::new();
-    connection
-        .timer(TokioTimer::new())
-        .max_buf_size(BUFFER_BYTES)
-        .header_read_timeout(HEAD_TIME);
-    let served = connection.serve_connection(TokioIo::new(socket), service);
-    served.await.map_err(io::Error::other)
+async fn wrong_method() -> ApiError {
+    ApiError::new(
+        StatusCode::METHOD_NOT_ALLOWED,
+        "this path does not take that method",
+    )
 }
 
 async fn keep_private(mut response: Response) -> Response {

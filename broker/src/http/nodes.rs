@@ -1,39 +1,78 @@
-//! Describes this broker as a node, for monitoring tools that list the nodes of a cluster.
+//! Describes the nodes, in the form that RabbitMQ's monitoring tools read.
 
 use axum::routing::get;
 use rustix::process::{Resource, getrlimit};
 use serde_json::{Value, json};
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
-use super::{ApiError, AppState, Caller, Listing, Names, Result, Routes, health, report};
+use super::{ApiError, Listing, Names, NodeCaller, NodeRoutes, Result, health, report};
+use crate::cluster::NodeReport;
 use crate::core::Role;
+use crate::driver::Node;
 
-pub(super) fn routes() -> Routes {
-    Routes::new()
-        .route("/nodes", get(list))
-        .route("/nodes/{other}", get(show))
+pub(super) fn routes() -> NodeRoutes {
+    NodeRoutes::new()
+        .route("/api/nodes", get(list))
+        .route("/api/nodes/{other}", get(show))
 }
 
-async fn list(caller: Caller, listing: Listing) -> Result {
-    listing.answer([node(caller).await?]).await
+async fn list(caller: NodeCaller, listing: Listing) -> Result {
+    listing.answer(nodes(caller).await?).await
 }
 
-async fn show(caller: Caller, Names(names): Names, listing: Listing) -> Result {
-    let node = node(caller).await?;
-    if node["name"] != names[0] {
-        return Err(ApiError::not_found("such node"));
-    }
-    listing.answer_one(node)
+async fn show(caller: NodeCaller, Names(names): Names, listing: Listing) -> Result {
+    let mut nodes = nodes(caller).await?.into_iter();
+    let node = nodes.find(|node| node["name"] == names[0]);
+    listing.answer_one(node.ok_or_else(|| ApiError::not_found("such node"))?)
 }
 
-async fn node(caller: Caller) -> Result<Value> {
+/// The figures of the process are there only for the node that answers.
+async fn nodes(caller: NodeCaller) -> Result<Vec<Value>> {
     caller.require(Role::Monitoring)?;
-    report::search(move || measure(&caller.app)).await
+    let node = caller.state.node.clone();
+    let own = report::search(move || measure(&node)).await?;
+    let Some(report) = caller.state.report() else {
+        let host = System::host_name();
+        let name = host.as_deref().unwrap_or("localhost");
+        return Ok(vec![merge([common(name, true), own])]);
+    };
+    let describe = |node: &NodeReport| {
+        let process = if node.name == report.node {
+            own.clone()
+        } else {
+            Value::Null
+        };
+        merge([
+            json!(node),
+            common(&node.name, node.figures.is_some()),
+            process,
+        ])
+    };
+    Ok(report.nodes.iter().map(describe).collect())
+}
+
+/// A later object's field replaces an earlier one's.
+fn merge<const N: usize>(objects: [Value; N]) -> Value {
+    let fields = objects.iter().filter_map(Value::as_object).flatten();
+    fields
+        .map(|(name, value)| (name.clone(), value.clone()))
+        .collect()
+}
+
+fn common(name: &str, is_running: bool) -> Value {
+    json!({
+        "name": format!("mq@{name}"),
+        "type": "disc",
+        "running": is_running,
+        "partitions": [],
+        // A store that is short of memory writes to disk, so there is no such alarm to raise.
+        "mem_alarm": false,
+    })
 }
 
 /// Values that the operating system does not report are null.
-fn measure(app: &AppState) -> Result<Value> {
-    let store = app.driver.node().store().statistics()?;
+fn measure(node: &Node) -> Result<Value> {
+    let store = node.store().statistics()?;
     let mut system = System::new().map_err(ApiError::internal)?;
     let pid = Pid::from_u32(std::process::id());
     system.refresh_processes_specifics(
@@ -43,16 +82,11 @@ fn measure(app: &AppState) -> Result<Value> {
     );
     let process = system.process(pid);
     Ok(json!({
-        "name": format!("mq@{}", System::host_name().as_deref().unwrap_or("localhost")),
-        "type": "disc",
-        "running": true,
-        "partitions": [],
-        "uptime": app.driver.node().uptime().as_millis() as u64,
+        "version": env!("CARGO_PKG_VERSION"),
+        "uptime": node.uptime().as_millis() as u64,
         "os_pid": pid.to_string(),
         "processors": std::thread::available_parallelism().ok(),
         "mem_used": process.map(|process| process.memory()),
-        // A store that is short of memory writes to disk, so there is no such alarm to raise.
-        "mem_alarm": false,
         "disk_free": store.disk_free_bytes,
         "disk_free_alarm": health::is_disk_full(&store),
         "fd_used": process.and_then(|process| process.open_files()),

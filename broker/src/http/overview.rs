@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::{Caller, Result, Routes, health, report};
 use crate::core::{Core, Counted, Meter, Millis, QueueView, Role};
+use crate::definitions::UserDefinition;
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -128,7 +129,11 @@ fn totals(caller: &Caller) -> Result<Json<Value>> {
 }
 
 async fn whoami(caller: Caller) -> Json<Value> {
-    Json(json!({ "name": caller.user.name, "tags": caller.user.tags }))
+    identify(caller.user)
+}
+
+pub(super) fn identify(user: UserDefinition) -> Json<Value> {
+    Json(json!({ "name": user.name, "tags": user.tags }))
 }
 
 async fn storage(caller: Caller) -> Result<Json<Value>> {
@@ -153,5 +158,9 @@ async fn storage(caller: Caller) -> Result<Json<Value>> {
         "checkpoints": store.checkpoints,
         "rewrites": store.rewrites,
         "damaged_records": store.damaged_records,
+        "healed_records": store.healed_records,
+        "scrubs": store.scrubs,
+        "scrubbed_bytes": store.scrubbed_bytes,
+        "scrub_damaged_records": store.scrub_damaged_records,
     })))
 }

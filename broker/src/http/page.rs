@@ -47,6 +47,7 @@ const FILES: &[(&str, &str)] = embed![
     "table.js",
     "topology.js",
     "traffic.js",
+    "views/cluster.js",
     "views/connections.js",
     "views/exchange.js",
     "views/exchanges.js",

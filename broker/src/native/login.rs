@@ -51,6 +51,7 @@ pub(crate) async fn open(
         max_frame_bytes: MAX_FRAME_BYTES as u32,
         max_message_bytes: node.limits().max_message_size as u32,
         max_channels: client.max_channels.into(),
+        relayed: client.peer.is_relayed,
     };
     send(socket, login_ok.into()).await?;
     let tokens = Tokens::default();

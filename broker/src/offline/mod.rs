@@ -15,14 +15,34 @@ use std::path::Path;
 use mq_storage::QueueId;
 use mq_storage::offline::{CheckedStore, ClosedStore, Cost, Finding, Owner, QueueReport, TallyFn};
 
-use crate::Error;
 use crate::catalog::{self, Contents};
 use crate::core::offline_format;
 use crate::definitions::QueueDefinition;
+use crate::{Config, Error, cluster, data_directory};
 use catalog_copy::{CatalogCopy, Fault};
 
+pub use crate::cluster::Survivor;
 pub use crate::core::offline_format::Holds;
 pub use queue::Queue;
+
+/// Prepares a stopped node to start a new cluster with its data, as the only member. The nodes of the
+/// old cluster are fenced when they meet one of the new. With `is_dry_run`, it only reports.
+pub fn recover(directory: &Path, is_dry_run: bool) -> Result<Survivor, Error> {
+    if !data_directory::is_replica(directory) {
+        let path = directory.display();
+        return Err(Error::Cluster(format!(
+            "{path} is not the directory of a cluster's node"
+        )));
+    }
+    let mut config = Config {
+        data_dir: directory.to_owned(),
+        ..Config::default()
+    };
+    config.storage.replicated = true;
+    let node = data_directory::open(&config, [0; 16])?;
+    let survivor = cluster::recover(&node.replica(false), is_dry_run);
+    node.close().and(survivor)
+}
 
 /// A data directory after all of it has been verified.
 pub struct Inspection<'a> {

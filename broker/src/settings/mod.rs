@@ -6,11 +6,15 @@ mod file;
 use std::collections::BTreeMap;
 use std::env::{self, VarError};
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::num::NonZeroU64;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Command, CommandFactory, FromArgMatches, Parser, ValueEnum};
 use mq_broker::command_line::with_completions;
-use mq_broker::{Administrator, ClusterConfig, Config, Error, Limits, Protocol, Tls, size_within};
+use mq_broker::{
+    Administrator, ClusterConfig, Config, Error, Limits, Protocol, ScrubPace, Tls, size_within,
+};
 use mq_storage::{Fsync, Options};
 
 const MIB: u64 = 1 << 20;
@@ -74,7 +78,7 @@ pub(crate) struct Settings {
     #[arg(long, value_name = "NAME", help_heading = "Cluster")]
     node: Option<String>,
 
-    /// Every node of the cluster, this one included, and where it listens for the others
+    /// The nodes of the cluster, this one included, and where each listens for the others
     #[arg(long, value_name = "NAME=HOST:PORT,...", value_parser = peers, help_heading = "Cluster")]
     peers: Option<Peers>,
 
@@ -113,6 +117,14 @@ pub(crate) struct Settings {
     #[arg(long, value_name = "SIZE", default_value = mebibytes(Options::default().reserve_bytes), value_parser = size_within(MIB..=MIB << 30), help_heading = "Storage")]
     disk_reserve: u64,
 
+    /// How often the queue files are verified in the background
+    #[arg(long, value_name = "TIME|off", default_value = "24h", value_parser = scrub_interval, help_heading = "Storage")]
+    scrub_interval: ScrubInterval,
+
+    /// How much that reads in a second
+    #[arg(long, value_name = "SIZE", default_value = mebibytes(ScrubPace::default().bytes_per_second.get()), value_parser = size_within(1 << 10..=MIB << 20), help_heading = "Storage")]
+    scrub_rate: u64,
+
     #[command(flatten)]
     limits: Limits,
 }
@@ -125,6 +137,9 @@ pub(crate) enum LogFormat {
 
 #[derive(Clone)]
 struct Listen(Option<SocketAddr>);
+
+#[derive(Clone)]
+struct ScrubInterval(Option<Duration>);
 
 type Peers = BTreeMap<String, String>;
 
@@ -172,6 +187,14 @@ impl Settings {
             }),
             data_dir: self.data_dir,
             storage,
+            scrub: self
+                .scrub_interval
+                .0
+                .zip(NonZeroU64::new(self.scrub_rate))
+                .map(|(interval, bytes_per_second)| ScrubPace {
+                    interval,
+                    bytes_per_second,
+                }),
             listeners: listeners.collect(),
             tls: tls.map(|(certificate, key)| Tls { certificate, key }),
             limits: self.limits,
@@ -230,14 +253,8 @@ fn address(text: &str) -> Result<SocketAddr, String> {
 fn peers(text: &str) -> Result<Peers, String> {
     let mut peers = Peers::new();
     for entry in text.split(',').map(str::trim) {
-        let has_port = |(_, address): &(&str, &str)| {
-            address
-                .rsplit_once(':')
-                .is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok())
-        };
         let (name, address) = entry
             .split_once('=')
-            .filter(has_port)
             .ok_or_else(|| format!("expected NAME=HOST:PORT, not {entry:?}"))?;
         if peers.values().any(|other| other == address)
             || peers.insert(name.to_owned(), address.to_owned()).is_some()
@@ -246,6 +263,14 @@ fn peers(text: &str) -> Result<Peers, String> {
         }
     }
     Ok(peers)
+}
+
+fn scrub_interval(text: &str) -> Result<ScrubInterval, String> {
+    match humantime::parse_duration(text) {
+        _ if text == "off" => Ok(ScrubInterval(None)),
+        Ok(interval) if interval.as_secs() > 0 => Ok(ScrubInterval(Some(interval))),
+        _ => Err("expected off, or a time of at least 1s".to_owned()),
+    }
 }
 
 fn fsync(text: &str) -> Result<Fsync, String> {

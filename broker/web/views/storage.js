@@ -9,13 +9,16 @@ import { byteRate, bytes, count, milliseconds } from "../format.js";
 /** @import { Storage, View } from "../types.js" */
 
 /** @param {Storage} store */
-function verdicts({ disk_full, damaged_records }) {
+function verdicts({ disk_full, damaged_records, scrub_damaged_records }) {
   const problems = [];
   if (disk_full) problems.push("The disk is full. Publishers are blocked until there is room.");
   if (damaged_records > 0) {
     problems.push(
       `Damaged records: ${count(damaged_records)}. Their bytes are saved in quarantine/, and the broker's log names them.`,
     );
+  }
+  if (scrub_damaged_records > 0) {
+    problems.push(`Damaged records that the last scrub has found: ${count(scrub_damaged_records)}. The broker's log names them.`);
   }
   if (problems.length > 0) return problems.map((text) => html("p", { class: "verdict bad" }, text));
   return [
@@ -70,6 +73,7 @@ export function storage() {
         "Mean sync": milliseconds((1000 * store.sync_seconds) / store.syncs),
         Checkpoints: count(store.checkpoints),
         Rewrites: count(store.rewrites),
+        Scrubbed: bytes(store.scrubbed_bytes),
         "Damaged records": count(store.damaged_records),
       });
       // The broker gives totals, which fall back to zero when it restarts.

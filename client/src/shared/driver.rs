@@ -17,6 +17,8 @@ use crate::{Error, Options, Result};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const MAX_BACKOFF: Duration = Duration::from_secs(5);
+/// After a connection that has lasted this long, the back-off starts anew.
+const STABLE_TIME: Duration = Duration::from_millis(500);
 /// After a read of this size the driver yields. Consumers then process the bytes while they are in
 /// the CPU cache, and their acks are sent while the rest is read.
 const YIELD_BYTES: usize = 64 << 10;
@@ -58,12 +60,12 @@ impl Driver {
             let Err(cause) = serve(&self.shared, socket).await else {
                 return;
             };
-            tracing::warn!(%cause, address = self.shared.options.address, "connection lost");
+            tracing::warn!(%cause, address = self.shared.options.addresses(), "connection lost");
             self.shared.update(|state| state.lose(&cause));
             // A commit that waits for its publishes can now report the loss.
             self.shared.room.notify_waiters();
             // A broker that accepts logins and then drops them must not be retried in a tight loop.
-            if since.elapsed() > MAX_BACKOFF {
+            if since.elapsed() > STABLE_TIME {
                 self.backoff = FIRST_BACKOFF;
             }
             socket = tokio::select! {

@@ -1,13 +1,20 @@
-//! Connects to the broker and logs in.
+//! Connects to the broker, or to the best node of a cluster, and logs in.
 
 use std::io;
+use std::time::Duration;
 
 use bytes::BytesMut;
-use mq_proto::native::{LoginOk, MAX_LOGIN_FRAME_BYTES, Request, Response};
+use futures_util::stream::{FuturesUnordered, StreamExt};
+use mq_proto::native::{LoginOk, MAX_LOGIN_FRAME_BYTES, Request, Response, code};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 
+use crate::options::Endpoint;
 use crate::{Error, Options, Result};
+
+/// How long an endpoint that does not answer holds up the next one, or the use of a follower.
+const PATIENCE: Duration = Duration::from_millis(200);
 
 /// TCP, with or without TLS. What is written may stay buffered until a flush.
 pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -22,19 +29,61 @@ pub(super) struct Socket {
     pub(super) negotiated: LoginOk,
 }
 
+/// Tries the endpoints in order, and prefers one that does not relay.
 pub(super) async fn open(options: &Options) -> Result<Socket> {
-    let attempt = tokio::time::timeout(options.timeout, log_in(options)).await;
+    let mut untried = options.endpoints.iter();
+    let mut attempts = FuturesUnordered::new();
+    let mut best = Err(Error::timed_out());
+    loop {
+        attempts.extend(untried.next().map(|endpoint| open_at(options, endpoint)));
+        match timeout(PATIENCE, attempts.next()).await {
+            Ok(Some(Ok(socket))) if !socket.negotiated.relayed => return Ok(socket),
+            Ok(Some(outcome)) if rank(&outcome) > rank(&best) => best = outcome,
+            Ok(Some(_)) => {}
+            Ok(None) => return best,
+            Err(_) if untried.len() == 0 && rank(&best) >= Rank::LoginRefused => return best,
+            Err(_) => {}
+        }
+    }
+}
+
+/// How much an attempt's outcome is worth. From `LoginRefused` on, the leader has answered.
+#[derive(PartialEq, PartialOrd)]
+enum Rank {
+    None,
+    Unreachable,
+    Refused,
+    LoginRefused,
+    Relayed,
+}
+
+fn rank(outcome: &Result<Socket>) -> Rank {
+    match outcome {
+        Ok(_) => Rank::Relayed,
+        Err(Error::Refused {
+            code: code::ACCESS_REFUSED,
+            ..
+        }) => Rank::LoginRefused,
+        Err(Error::Refused { .. }) => Rank::Refused,
+        Err(Error::Connect { .. }) => Rank::Unreachable,
+        Err(_) => Rank::None,
+    }
+}
+
+async fn open_at(options: &Options, endpoint: &Endpoint) -> Result<Socket> {
+    let attempt = timeout(options.timeout, log_in(options, endpoint)).await;
     let attempt = attempt.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()));
     attempt.map_err(|cause| Error::Connect {
-        address: options.address.clone(),
+        address: endpoint.address.clone(),
         cause: cause.into(),
     })?
 }
 
-async fn connect(options: &Options) -> io::Result<Box<dyn Stream>> {
-    let socket = TcpStream::connect(&options.address).await?;
+#[cfg_attr(not(feature = "tls"), expect(unused_variables))]
+async fn connect(options: &Options, endpoint: &Endpoint) -> io::Result<Box<dyn Stream>> {
+    let socket = TcpStream::connect(&endpoint.address).await?;
     socket.set_nodelay(true)?;
-    match &options.tls_host {
+    match &endpoint.tls_host {
         None => Ok(Box::new(socket)),
         #[cfg(feature = "tls")]
         Some(host) => {
@@ -49,8 +98,8 @@ async fn connect(options: &Options) -> io::Result<Box<dyn Stream>> {
 }
 
 /// The inner error is the broker's refusal.
-async fn log_in(options: &Options) -> io::Result<Result<Socket>> {
-    let mut stream = connect(options).await?;
+async fn log_in(options: &Options, endpoint: &Endpoint) -> io::Result<Result<Socket>> {
+    let mut stream = connect(options, endpoint).await?;
     let mut frame = Vec::new();
     Request::from(options.login.clone()).encode(&mut frame);
     stream.write_all(&frame).await?;

@@ -77,6 +77,10 @@ impl State {
         }
     }
 
+    pub(crate) fn is_relayed(&self) -> bool {
+        self.negotiated.relayed
+    }
+
     /// Adds a message to its channel's batch, or gives `None` if it must wait.
     #[inline(always)]
     pub(crate) fn publish(

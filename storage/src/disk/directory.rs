@@ -285,6 +285,10 @@ impl File {
         }
     }
 
+    pub(crate) fn evict(&self) {
+        self.inner.evict();
+    }
+
     pub(crate) fn start_sync(&self) {
         self.inner.start_sync();
     }

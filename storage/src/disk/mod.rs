@@ -107,6 +107,9 @@ pub trait DiskFile: Send + Sync {
     /// Makes the file at least `length` bytes long, with disk space allocated for all of it.
     fn allocate(&self, length: u64) -> io::Result<()>;
 
+    /// Drops the file's synced pages from any cache, so that the next read reaches the disk.
+    fn evict(&self) {}
+
     /// Starts writeback, so that a later sync waits less. It guarantees nothing.
     fn start_sync(&self) {}
 

@@ -151,6 +151,11 @@ impl DiskFile for OsFile {
     }
 
     #[cfg(target_os = "linux")]
+    fn evict(&self) {
+        _ = rustix::fs::fadvise(&self.file, 0, None, rustix::fs::Advice::DontNeed);
+    }
+
+    #[cfg(target_os = "linux")]
     #[expect(unsafe_code, reason = "no safe wrapper offers this system call")]
     fn start_sync(&self) {
         use std::os::fd::AsRawFd;

@@ -129,6 +129,18 @@ impl Index {
         }
     }
 
+    /// The lane and the positions of each segment of the durable queues.
+    pub(crate) fn durable_segments(&self) -> Vec<(LaneId, std::ops::Range<crate::Position>)> {
+        let mut all = Vec::new();
+        for (id, queue) in self.queues().filter(|(id, _)| id.is_durable()) {
+            for lane in &queue.lanes {
+                let segments = lane.segments.iter();
+                all.extend(segments.map(|one| (id.lane(lane.number), one.positions.clone())));
+            }
+        }
+        all
+    }
+
     pub(crate) fn next_sequence(&self) -> Sequence {
         self.next_sequence
     }

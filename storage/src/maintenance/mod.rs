@@ -99,6 +99,14 @@ impl Maintenance {
         self.unlink_garbage(engine)
     }
 
+    /// Makes the next start one of a store that is not replicated.
+    pub(crate) fn detach(&mut self, engine: &Engine) -> Result<()> {
+        self.manifest.is_replicated = false;
+        self.publish(engine)?;
+        let mut names = crate::vote::FILE_NAMES.into_iter();
+        names.try_for_each(|name| engine.layout.root.remove(name))
+    }
+
     /// Flushes all durable records right after the reserve is released, before another program can
     /// take that space. A record that stayed in memory would prevent the WAL from being reused for
     /// removals.

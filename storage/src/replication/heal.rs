@@ -7,8 +7,6 @@
 use std::collections::BTreeMap;
 
 use super::Log;
-use crate::disk::Access;
-use crate::segment::{Lookup, Reader};
 use crate::{Budget, LaneId, Position, Positions, Record, Result};
 
 /// The live records that one segment has lost.
@@ -30,15 +28,9 @@ impl Log {
     /// Has [`next_damage`](Self::next_damage) check every segment.
     pub fn suspect_all(&self) {
         let state = &mut *self.store.engine.state.lock();
-        for (id, queue) in state.index.queues().filter(|(id, _)| id.is_durable()) {
-            for lane in &queue.lanes {
-                let firsts = lane.segments.iter().map(|segment| segment.positions.start);
-                state
-                    .replica
-                    .suspects
-                    .extend(firsts.map(|first| (id.lane(lane.number), first)));
-            }
-        }
+        let segments = state.index.durable_segments().into_iter();
+        let firsts = segments.map(|(lane, positions)| (lane, positions.start));
+        state.replica.suspects.extend(firsts);
     }
 
     /// Checks the suspect segments until one has lost live records, and quarantines its damaged bytes.
@@ -55,32 +47,15 @@ impl Log {
         }
     }
 
-    fn lost_around(&self, id: LaneId, position: Position) -> Result<Positions> {
+    /// The live records that are lost from the segment of a position.
+    fn lost_around(&self, lane: LaneId, position: Position) -> Result<Positions> {
         let engine = &self.store.engine;
-        let state = engine.state.lock();
-        let lane = state.index.lane(id).ok().flatten();
         let mut lost = Positions::default();
-        let Some((lane, segment)) =
-            lane.and_then(|lane| Some((lane, lane.segment_of(position)?.clone())))
-        else {
-            return Ok(lost);
-        };
-        let mut live = Positions::default();
-        live.insert_from(&lane.live, segment.positions.clone());
-        drop(state);
-        let dir = &engine.layout.queues;
-        let Some(file) = segment.open(dir, Access::Read)? else {
-            return Ok(live);
-        };
-        let mut reader = Reader::new(dir, &file, &segment, segment.record_bytes())?;
-        let mut checked = Position::MIN;
-        for position in live.each(segment.positions.clone()) {
-            if position >= checked
-                && let Lookup::Lost { end, bytes } = reader.record(position)?
-            {
-                engine.layout.quarantine(&file, segment.salt, bytes)?;
-                lost.insert_from(&live, position..end);
-                checked = end;
+        let found = engine.live_in_segment(lane, position..position);
+        let found = found.and_then(|(segment, _)| engine.live_in_segment(lane, segment.positions));
+        if let Some((segment, live)) = found {
+            for damage in engine.verify(lane, &segment, &live, u64::MAX)?.0.damage {
+                lost.insert_from(&live, damage.positions);
             }
         }
         Ok(lost)
@@ -141,8 +116,10 @@ impl Log {
         }
         let lost = damage.lost.each(Position::MIN..Position::MAX);
         let given_up = lost.filter(|position| gives_up && !copies.contains_key(position));
-        let replica = &mut self.store.engine.state.lock().replica;
-        replica
+        let state = &mut *self.store.engine.state.lock();
+        state.statistics.healed_records += copies.len() as u64;
+        state
+            .replica
             .given_up
             .extend(given_up.map(|position| (lane, position)));
         Ok(())

@@ -249,6 +249,15 @@ impl Log {
         })
     }
 
+    /// Commits every entry, and closes the store. It is no replica afterwards, and has no vote.
+    pub fn detach(self) -> Result<()> {
+        self.commit(self.bounds().last.index)?;
+        self.store.checkpoint()?;
+        self.store
+            .maintain(|maintenance, engine| maintenance.detach(engine))?;
+        self.store.close()
+    }
+
     fn vote_file(&self) -> Result<&Mutex<VoteFile>> {
         let file = self.store.engine.vote.as_ref();
         file.ok_or_else(|| Error::replication("the store is not replicated"))

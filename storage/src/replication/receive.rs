@@ -20,6 +20,8 @@ pub struct IncomingSnapshot {
     /// The segments that are incomplete, and the file and received length of the first.
     segments: VecDeque<(LaneId, Segment)>,
     file: Option<(File, u64)>,
+    /// The size of those segments.
+    unfinished_bytes: u64,
 }
 
 /// A snapshot that is on this replica's disk and has been verified. Dropping it deletes its files.
@@ -38,6 +40,7 @@ impl Log {
             snapshot: None,
             segments: VecDeque::new(),
             file: None,
+            unfinished_bytes: 0,
         }
     }
 }
@@ -66,6 +69,7 @@ impl IncomingSnapshot {
                     if *offset == segment.bytes.end {
                         file.sync()?;
                         snapshot.verify(file, *lane, segment)?;
+                        self.unfinished_bytes -= segment.bytes.end;
                         self.file = None;
                         self.segments.pop_front();
                     }
@@ -75,6 +79,12 @@ impl IncomingSnapshot {
             bytes = &bytes[taken..];
         }
         Ok(self)
+    }
+
+    /// How many bytes of segments have yet to arrive; 0 until the manifest has.
+    pub fn missing_bytes(&self) -> u64 {
+        let received = self.file.as_ref().map_or(0, |(_, offset)| *offset);
+        self.unfinished_bytes - received
     }
 
     /// Fails unless the whole snapshot has arrived.
@@ -105,6 +115,8 @@ impl IncomingSnapshot {
                 .segments()
                 .map(|(lane, segment)| (lane, segment.clone()))
                 .collect();
+            let sizes = self.segments.iter().map(|(_, segment)| segment.bytes.end);
+            self.unfinished_bytes = sizes.fold(0, u64::saturating_add);
             let _pinned = Pinned::new(store.engine.clone(), pin);
             self.snapshot = Some(ReceivedSnapshot {
                 store,

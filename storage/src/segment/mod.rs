@@ -93,6 +93,14 @@ impl Segment {
         dir.open(&self.id.file_name(FileKind::Records), access)
     }
 
+    /// A copy that does not share the sparse index.
+    pub(crate) fn without_index(&self) -> Self {
+        Self {
+            sparse_index: Arc::default(),
+            ..self.clone()
+        }
+    }
+
     pub(crate) fn record_bytes(&self) -> u64 {
         self.bytes.end - self.bytes.start
     }

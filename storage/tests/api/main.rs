@@ -1,4 +1,5 @@
 //! The public interface, on the real disk and with the real threads.
+#![cfg(test)]
 
 mod attachments;
 mod commits;
@@ -9,6 +10,7 @@ mod locks;
 mod queues;
 mod replication;
 mod resources;
+mod scrub;
 mod snapshots;
 mod threads;
 mod watched_disk;

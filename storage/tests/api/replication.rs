@@ -256,6 +256,17 @@ fn a_replica_heals_damage_and_gives_a_record_up_only_through_its_log() {
 }
 
 #[test]
+fn a_detached_replica_opens_on_its_own_with_all_of_its_entries() {
+    let replica = Replica::leader(Fixture::new(), 1);
+    replica.propose(1, appending(20..25));
+    replica.log.detach().unwrap();
+    drop(replica.store);
+    let mut fixture = replica.fixture;
+    fixture.options.replicated = false;
+    assert_numbered(&read_all(&fixture.open(), JOBS), 0..25);
+}
+
+#[test]
 fn a_repair_applies_no_uncommitted_entry_and_clears_the_identity_in_the_vote() {
     let replica = Replica::leader(Fixture::new(), 1);
     let vote = Vote {

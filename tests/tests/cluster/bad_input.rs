@@ -7,6 +7,7 @@ use mq_tests::{Broker, Cluster, Process, Signal};
 use tempfile::TempDir;
 
 use crate::fixture::*;
+use crate::machine::{Machine, peers, three};
 
 fn spawn(directory: &std::path::Path, secret: &str, flags: &[&str]) -> Process {
     Process::spawn_as(|command| {
@@ -70,11 +71,7 @@ async fn strangers_on_the_port_change_nothing_and_keep_no_peer_out() {
     let _strangers: Vec<_> = strangers.collect();
     cluster.stop(follower, Signal::KILL);
     let addresses = [0, 1, 2].map(|node| cluster.peer_address(node).to_owned());
-    let flags = [
-        "--node",
-        ["a", "b", "c"][follower],
-        &Cluster::peers_flag(&addresses),
-    ];
+    let flags = ["--node", NAMES[follower], &Cluster::peers_flag(&addresses)];
     let mut impostor = spawn(
         cluster[follower].data_dir(),
         "the secret of some other cluster",
@@ -111,11 +108,7 @@ async fn a_replica_does_not_start_alone_or_under_another_name() {
     let mut cluster = Cluster::start(&[]).await;
     cluster.stop(0, Signal::TERM);
     let peers = Cluster::peers_flag(&Cluster::free_addresses());
-    let cases: [(&[&str], _); 3] = [
-        (
-            &["--node=a", &format!("{peers},d=127.0.0.1:1")],
-            "must list the nodes of this cluster",
-        ),
+    let cases: [(&[&str], _); 2] = [
         (&[], "is a replica"),
         (&["--node=b", &peers], "belongs to node a"),
     ];
@@ -124,4 +117,60 @@ async fn a_replica_does_not_start_alone_or_under_another_name() {
         assert!(!process.wait().success());
         assert!(process.log().contains(reason), "{reason}");
     }
+}
+
+/// Starts the node until it has logged `complaint`, which it must do once for each peer at most.
+async fn assert_complains(machine: &mut Machine, peers: &str, complaint: &str) {
+    machine.start(peers);
+    machine.process().await_log(complaint).await;
+    tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+    assert!(machine.stop(Signal::TERM).success());
+    assert!(machine.process().log().matches(complaint).count() < peers.split(',').count());
+}
+
+#[tokio::test]
+async fn the_directory_of_another_cluster_is_refused_and_keeps_its_data() {
+    let ([a, _b, mut c], ours) = three().await;
+    let ([mut x, mut y, mut z], theirs) = three().await;
+    z.add_job(b"theirs").await;
+    for machine in [&mut c, &mut x, &mut y, &mut z] {
+        machine.stop(Signal::TERM);
+    }
+    std::mem::swap(&mut c.directory, &mut z.directory);
+    assert_complains(&mut c, &ours, "have the data of different clusters").await;
+    assert_eq!(a.add_job(b"ours").await, 0);
+    std::mem::swap(&mut c.directory, &mut z.directory);
+    for machine in [&mut x, &mut y, &mut z] {
+        machine.start(&theirs);
+    }
+    assert_eq!(z.add_job(b"theirs").await, 1);
+}
+
+#[tokio::test]
+async fn a_second_node_of_one_name_is_refused_and_replaces_nobody() {
+    let ([a, b, mut c], _) = three().await;
+    let mut twin = Machine::new("c");
+    let peers = peers([&a, &b, &twin]);
+    assert_complains(&mut twin, &peers, "two nodes are named c").await;
+    assert!(!twin.process().log().contains("snapshot"));
+    assert!(!c.process().log().contains("aside"));
+    c.await_ready().await;
+}
+
+#[tokio::test]
+async fn peers_that_disagree_found_no_cluster_and_leave_the_data_as_it_was() {
+    let [mut a, mut b, c] = ["a", "b", "c"].map(Machine::new);
+    a.start("");
+    a.add_job(b"kept").await;
+    a.stop(Signal::TERM);
+    let (two, three) = (peers([&a, &b]), peers([&a, &b, &c]));
+    b.start(&three);
+    assert_complains(
+        &mut a,
+        &two,
+        "node b has the names a,b,c in peers, and this node has a,b",
+    )
+    .await;
+    a.start("");
+    assert_eq!(a.add_job(b"more").await, 1);
 }

@@ -1,26 +1,9 @@
 //! Clients on any node, and what they see of a change of leader.
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
-
 use mq_client::Connection;
 use mq_tests::{Cluster, PERSISTENT, Signal, bytes_under, eventually, next};
 
 use crate::fixture::*;
-
-/// The whole answer to a request as `guest`.
-pub(crate) fn http_get(address: &str, path: &str) -> String {
-    let mut socket = TcpStream::connect(address).unwrap();
-    let headers = "Authorization: Basic Z3Vlc3Q6Z3Vlc3Q=\r\nConnection: close";
-    write!(
-        socket,
-        "GET {path} HTTP/1.1\r\nHost: localhost\r\n{headers}\r\n\r\n"
-    )
-    .unwrap();
-    let mut answer = String::new();
-    socket.read_to_string(&mut answer).unwrap();
-    answer
-}
 
 #[tokio::test]
 async fn every_node_serves_every_protocol_and_the_leader_sees_the_clients_own_address() {

@@ -1,12 +1,17 @@
 //! A cluster with a backlog, and the checks that end most tests.
 
 use std::fs;
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::ops::Range;
 use std::path::Path;
 use std::process::Command;
 
+use mq_tests::operator::Operator;
 use mq_tests::{Cluster, PERSISTENT, Signal, eventually, mq_fsck};
 use serde_json::Value;
+
+pub(crate) const NAMES: [&str; 3] = ["a", "b", "c"];
 
 /// Small files and little memory, so that a small backlog reaches the segments.
 pub(crate) const SMALL: [&str; 3] = [
@@ -21,7 +26,11 @@ pub(crate) fn body(number: u32) -> String {
 
 /// The queue `jobs` holds the messages from 0 up to `count`. Also returns the leader and the followers.
 pub(crate) async fn with_backlog(count: u32) -> (Cluster, [usize; 3]) {
-    let cluster = Cluster::start(&SMALL).await;
+    with_backlog_and_flags(count, &[]).await
+}
+
+pub(crate) async fn with_backlog_and_flags(count: u32, flags: &[&str]) -> (Cluster, [usize; 3]) {
+    let cluster = Cluster::start(&[&SMALL, flags].concat()).await;
     let roles = cluster.roles().await;
     cluster[roles[1]].client().await.queue("jobs").await;
     publish(&cluster, roles[1], 0..count).await;
@@ -47,24 +56,46 @@ pub(crate) async fn assert_backlog(cluster: &Cluster, node: usize, count: u32) {
     assert!(bodies.eq((0..count).map(|number| body(number).into_bytes())));
 }
 
-/// Stops whichever other node leads, until this one does.
+/// The whole answer to a request as `guest`.
+pub(crate) fn http_get(address: &str, path: &str) -> String {
+    let mut socket = TcpStream::connect(address).unwrap();
+    let headers = "Authorization: Basic Z3Vlc3Q6Z3Vlc3Q=\r\nConnection: close";
+    write!(
+        socket,
+        "GET {path} HTTP/1.1\r\nHost: localhost\r\n{headers}\r\n\r\n"
+    )
+    .unwrap();
+    let mut answer = String::new();
+    socket.read_to_string(&mut answer).unwrap();
+    answer
+}
+
+/// Whether a request as `guest` succeeds.
+pub(crate) fn is_ok(address: &str, path: &str) -> bool {
+    http_get(address, path).starts_with("HTTP/1.1 200")
+}
+
+pub(crate) fn operator(cluster: &mut Cluster, node: usize) -> Operator {
+    Operator::at(&cluster[node].http_address())
+}
+
 pub(crate) async fn make_leader(cluster: &mut Cluster, node: usize) {
-    loop {
-        let [leader, ..] = cluster.roles().await;
-        if leader == node {
-            return;
-        }
-        // The third node falls behind, and so cannot win.
-        let third = 3 - leader - node;
-        cluster.stop(third, Signal::TERM);
-        let client = cluster[leader].client().await;
-        client.queue("ahead").await;
-        client.delete_queue("ahead").await;
-        cluster.stop(leader, Signal::KILL);
-        cluster.start_again(third);
-        cluster.roles().await;
-        cluster.start_again(leader);
-    }
+    let operator = operator(cluster, node);
+    // The leader hears a moment later than the node itself that the node has caught up.
+    let order = format!("cluster transfer {}", NAMES[node]);
+    eventually("it leads", async || {
+        operator.feed(&order, b"").await.is_ok()
+    })
+    .await;
+    eventually("all follow it", async || cluster.roles().await[0] == node).await;
+}
+
+pub(crate) async fn await_segments(directory: &Path) {
+    let segments = directory.join("queues");
+    eventually("the backlog is in segments", async || {
+        mq_tests::bytes_under(&segments) > 3_000_000
+    })
+    .await;
 }
 
 /// Waits until a node that has come back under a new id is a voter.

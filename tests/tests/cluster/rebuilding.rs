@@ -3,10 +3,10 @@
 use std::fs;
 use std::process::Command;
 
+use mq_tests::operator::outcome;
 use mq_tests::{Broker, Cluster, Process, Signal, eventually, mq_fsck};
 use tempfile::TempDir;
 
-use crate::failover::http_get;
 use crate::fixture::*;
 
 const COUNT: u32 = 3000;
@@ -114,11 +114,7 @@ async fn two_wiped_nodes_wait_and_say_why() {
 async fn different_damage_to_the_segments_of_every_node_loses_nothing() {
     let (mut cluster, [leader, first, second]) = with_backlog(COUNT).await;
     for node in 0..3 {
-        let segments = cluster[node].data_dir().join("queues");
-        eventually("the backlog is in segments", async || {
-            mq_tests::bytes_under(&segments) > 3_000_000
-        })
-        .await;
+        await_segments(cluster[node].data_dir()).await;
     }
     [first, second, leader]
         .into_iter()
@@ -136,12 +132,8 @@ async fn different_damage_to_the_segments_of_every_node_loses_nothing() {
 #[tokio::test]
 async fn a_leader_heals_its_segments_to_rebuild_a_node() {
     let (mut cluster, [leader, wiped, _]) = with_backlog(COUNT).await;
-    let segments = cluster[leader].data_dir().join("queues");
-    eventually("the backlog is in segments", async || {
-        mq_tests::bytes_under(&segments) > 3_000_000
-    })
-    .await;
-    damage(&segments, &body(5));
+    await_segments(cluster[leader].data_dir()).await;
+    damage(&cluster[leader].data_dir().join("queues"), &body(5));
     cluster.stop(wiped, Signal::KILL);
     wipe(cluster[wiped].data_dir());
     cluster.start_again(wiped);
@@ -180,24 +172,15 @@ async fn the_node_with_data_founds_the_cluster() {
     assert_eq!(others[0].client().await.ready("jobs").await, 5);
 }
 
-fn back_up(cluster: &mut Cluster, node: usize, to: &std::path::Path) {
-    let api = format!("http://{}", cluster[node].http_address());
-    let output = Command::new(mq_tests::mqctl())
-        .arg("backup")
-        .arg(to)
-        .env("MQ_API", api)
-        .output()
-        .unwrap();
-    assert!(output.status.success(), "{output:?}");
-}
-
 #[tokio::test]
 async fn a_backup_founds_a_new_cluster_and_rejoins_a_running_one() {
     let (mut cluster, [leader, follower, _]) = with_backlog(10).await;
     make_leader(&mut cluster, follower).await;
     let scratch = TempDir::new().unwrap();
     let backup = scratch.path().join("backup");
-    back_up(&mut cluster, leader, &backup);
+    outcome(operator(&mut cluster, leader).back_up(&backup))
+        .await
+        .unwrap();
     let restore = |cluster: &mut Cluster| {
         wipe(cluster[0].data_dir());
         copy_into(&backup, cluster[0].data_dir());
@@ -222,12 +205,8 @@ async fn a_backup_founds_a_new_cluster_and_rejoins_a_running_one() {
 async fn a_record_that_no_node_has_intact_keeps_no_node_from_being_rebuilt() {
     let (mut cluster, [leader, wiped, other]) = with_backlog(COUNT).await;
     for node in [leader, other] {
-        let segments = cluster[node].data_dir().join("queues");
-        eventually("the backlog is in segments", async || {
-            mq_tests::bytes_under(&segments) > 3_000_000
-        })
-        .await;
-        damage(&segments, &body(2000));
+        await_segments(cluster[node].data_dir()).await;
+        damage(&cluster[node].data_dir().join("queues"), &body(2000));
     }
     cluster.stop(wiped, Signal::KILL);
     wipe(cluster[wiped].data_dir());

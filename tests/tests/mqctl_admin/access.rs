@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::operator::start;
+use mq_tests::operator::start;
 
 #[tokio::test]
 async fn a_user_is_added_changed_and_deleted() {

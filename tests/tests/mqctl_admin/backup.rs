@@ -12,8 +12,8 @@ use mq_tests::{Broker, Client, PERSISTENT, Signal, eventually, next, numbers, so
 use tempfile::TempDir;
 use tokio::process::Command;
 
-use crate::operator::{outcome, start};
 use crate::relay::Relay;
+use mq_tests::operator::{outcome, start};
 
 /// With bodies of 256 KiB, more than sockets hold, and more than one segment.
 const FILLER: u8 = 96;

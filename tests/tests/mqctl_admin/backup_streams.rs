@@ -5,8 +5,8 @@ use std::fs;
 use tar::{Builder, EntryType, Header};
 use tempfile::TempDir;
 
-use crate::operator::outcome;
 use crate::relay::Relay;
+use mq_tests::operator::outcome;
 
 const WHOLE: [&str; 5] = [
     "broker",

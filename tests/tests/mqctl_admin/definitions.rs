@@ -5,7 +5,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
 use tempfile::TempDir;
 
-use crate::operator::start;
+use mq_tests::operator::start;
 
 #[tokio::test]
 async fn an_export_imports_elsewhere_however_it_was_saved() {

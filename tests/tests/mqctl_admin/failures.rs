@@ -2,8 +2,8 @@
 
 use mq_tests::Signal;
 
-use crate::operator::{outcome, start};
 use crate::relay::Relay;
+use mq_tests::operator::{outcome, start};
 
 #[tokio::test]
 async fn a_wrong_setting_is_named_and_no_password_is_shown() {

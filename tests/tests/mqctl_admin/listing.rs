@@ -4,8 +4,8 @@ use lapin::ExchangeKind;
 use mq_tests::next;
 use serde_json::json;
 
-use crate::operator::{outcome, output, start};
 use crate::relay::Relay;
+use mq_tests::operator::{outcome, output, start};
 
 #[tokio::test]
 async fn each_list_shows_what_clients_have_made() {

@@ -7,6 +7,5 @@ mod backup_streams;
 mod definitions;
 mod failures;
 mod listing;
-mod operator;
 mod relay;
 mod tls;

@@ -4,7 +4,7 @@ use mq_tests::{Broker, soon};
 use tokio::io::{self, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::operator::Operator;
+use mq_tests::operator::Operator;
 
 pub(crate) struct Relay(TcpListener);
 

@@ -81,7 +81,7 @@ async fn send_all(
         let batches: Vec<_> = request
             .entries
             .iter()
-            .map(|entry| to_batch(entry, || storage.local.cluster()))
+            .map(|entry| to_batch(entry, &storage.local))
             .collect();
         let append = Append {
             ballot: request.vote.into(),

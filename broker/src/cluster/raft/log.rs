@@ -289,7 +289,7 @@ impl RaftLogStorage<Types> for LogStore {
                     .inspect(|proposer| proposer.appended(id.index, &proposal.batch));
                 memory.extend(proposal.memory.take());
             }
-            let batch = Arc::unwrap_or_clone(to_batch(&entry, || local.cluster()));
+            let batch = Arc::unwrap_or_clone(to_batch(&entry, local));
             local
                 .log
                 .append(replication::Entry { id, batch })

@@ -8,7 +8,7 @@ mod snapshot;
 mod state_machine;
 mod types;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,7 +17,9 @@ use mq_storage::replication::Batch;
 use openraft::async_runtime::watch::WatchReceiver;
 use openraft::impls::OneshotResponder;
 use openraft::raft::TransferLeaderRequest;
-use openraft::{ChangeMembers, Config, Instant as _, RaftMetrics, ServerState, SnapshotPolicy};
+use openraft::{
+    ChangeMembers, Config, Instant as _, Precondition, RaftMetrics, ServerState, SnapshotPolicy,
+};
 use tokio::time::{Instant, sleep};
 
 #[cfg(feature = "fuzzing")]
@@ -88,10 +90,16 @@ fn failed(error: impl ToString) -> Error {
 }
 
 fn lease_in(metrics: &RaftMetrics<Types>) -> Option<(u64, Instant)> {
-    let acknowledged = metrics
-        .last_quorum_acked
-        .filter(|_| metrics.state == ServerState::Leader)?;
-    let lease = Instant::now() - acknowledged.elapsed() + LEASE;
+    if metrics.state != ServerState::Leader {
+        return None;
+    }
+    // No other node can be elected while the leader is the only voter.
+    let silence = if metrics.membership_config.voter_ids().eq([metrics.id]) {
+        Duration::ZERO
+    } else {
+        metrics.last_quorum_acked?.elapsed()
+    };
+    let lease = Instant::now() - silence + LEASE;
     (lease > Instant::now()).then_some((metrics.current_term, lease))
 }
 
@@ -193,7 +201,11 @@ impl Consensus {
                 .vote
                 .committed
                 .then_some(metrics.vote.leader_id.voted_for),
-            members: Members::new(0, *membership.log_id(), membership.membership()),
+            members: self
+                .storage
+                .local
+                .members()
+                .with(*membership.log_id(), membership.membership()),
             matched: progress
                 .filter_map(|(id, matched)| Some((*id, matched.as_ref()?.index)))
                 .collect(),
@@ -287,24 +299,19 @@ impl Consensus {
         _ = self.raft.trigger().transfer_leader(successor).await;
     }
 
-    // A change of members that fails is made again by whoever leads then.
-
-    pub(super) async fn add_learner(&self, id: NodeId, name: String) {
-        _ = self.raft.add_learner(id, name, false).await;
-    }
-
-    pub(super) async fn remove_learner(&self, id: NodeId) {
-        _ = self
-            .raft
-            .change_membership(ChangeMembers::RemoveNodes([id].into()), false)
-            .await;
-    }
-
-    pub(super) async fn set_voters(&self, voters: BTreeSet<NodeId>) {
-        _ = self
-            .raft
-            .change_membership(ChangeMembers::ReplaceAllVoters(voters), false)
-            .await;
+    /// Makes `new` the members, unless they are no longer `old`. It returns once that is committed.
+    pub(super) async fn change_members(&self, old: &Members, new: Members) -> Result<(), String> {
+        let learners = old.nodes.keys().copied().filter(|id| !old.is_voter(*id));
+        let change = ChangeMembers::Batch(vec![
+            ChangeMembers::RemoveNodes(learners.filter(|id| !new.nodes.contains_key(id)).collect()),
+            ChangeMembers::SetNodes(new.nodes),
+            ChangeMembers::ReplaceAllVoters(new.voters.into_iter().collect()),
+        ]);
+        let unchanged = Precondition::LastMembershipLogId {
+            last_membership_log_id: old.entry.map(Into::into),
+        };
+        let changed = self.raft.change_membership_if(change, false, [unchanged]);
+        changed.await.map(drop).map_err(|error| error.to_string())
     }
 
     pub(super) async fn serve_appends(&self, link: Link) -> io::Result<()> {

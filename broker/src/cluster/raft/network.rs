@@ -25,7 +25,7 @@ use super::types::{Types, Vote};
 use super::{Raft, append, snapshot};
 use crate::cluster::link::{self, Link, malformed, within};
 use crate::cluster::local::Local;
-use crate::cluster::wire::{Election, NodeId, Purpose, Reply};
+use crate::cluster::wire::{Election, Member, NodeId, Purpose, Reply};
 
 /// How long the reply to a heartbeat or an election may take, and the reply to entries.
 const SHORT_TIME: Duration = Duration::from_secs(1);
@@ -48,21 +48,21 @@ pub(super) struct Client {
 impl RaftNetworkFactory<Types> for Network {
     type Network = Client;
 
-    async fn new_client(&mut self, id: NodeId, name: &String) -> Client {
+    async fn new_client(&mut self, id: NodeId, node: &Member) -> Client {
         Client {
             storage: self.0.clone(),
             id,
-            name: name.clone(),
+            name: node.name.clone(),
             reply_time: LONG_TIME,
             link: None,
             is_link_idle: false,
         }
     }
 
-    async fn new_heartbeat_client(&mut self, id: NodeId, name: &String) -> Client {
+    async fn new_heartbeat_client(&mut self, id: NodeId, node: &Member) -> Client {
         Client {
             reply_time: SHORT_TIME,
-            ..self.new_client(id, name).await
+            ..self.new_client(id, node).await
         }
     }
 }

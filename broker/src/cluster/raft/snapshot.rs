@@ -9,6 +9,7 @@ use mq_storage::Error;
 use mq_storage::replication::ReceivedSnapshot;
 use openraft::type_config::alias::SnapshotMetaOf;
 use tokio::io::AsyncWrite;
+use tokio::sync::mpsc;
 
 use super::Raft;
 use super::state_machine::Snapshot;
@@ -20,6 +21,10 @@ use crate::cluster::wire::{Ballot, Chunk, Members, Reply};
 
 /// The longest wait for a chunk, which a checkpoint precedes, and for the reply.
 const WAIT_TIME: Duration = Duration::from_secs(120);
+
+/// How many chunks may wait between the disk and the link, so that both work at once. The receiver's
+/// disk pauses at the end of each segment.
+const BUFFERED_CHUNKS: usize = 16;
 
 /// Returns the follower's vote.
 pub(super) async fn send(local: &Arc<Local>, link: Link, vote: Vote) -> io::Result<Vote> {
@@ -50,26 +55,28 @@ async fn send_chunks(
     let export =
         local.blocking(|local| catalog::export(&local.replica.projector, &local.replica.store));
     let mut export = export.await.map_err(io::Error::other)?;
-    loop {
-        let next;
-        (next, export) = local.blocking(move |_| (export.next(), export)).await;
-        let bytes = next
-            .transpose()
-            .inspect_err(|_| local.log.suspect_all())
-            .map_err(io::Error::other)?;
-        let is_last = bytes.is_none();
-        link::send(
-            &mut writer,
-            &Chunk {
-                ballot,
-                bytes: bytes.unwrap_or_default(),
-            },
-        )
-        .await?;
-        if is_last {
-            return Ok(());
+    let (chunks, mut read) = mpsc::channel(BUFFERED_CHUNKS);
+    let reading = async move {
+        loop {
+            let next;
+            (next, export) = local.blocking(move |_| (export.next(), export)).await;
+            let next = next.transpose().inspect_err(|_| local.log.suspect_all());
+            let bytes = next.map_err(io::Error::other)?.unwrap_or_default();
+            let is_last = bytes.is_empty();
+            if chunks.send(bytes).await.is_err() || is_last {
+                return Ok(());
+            }
         }
-    }
+    };
+    let sending = async {
+        while let Some(bytes) = read.recv().await {
+            let length = bytes.len() as u32;
+            let head = link::encode(&Chunk { ballot, length });
+            link::send_parts(&mut writer, &[head, bytes]).await?;
+        }
+        Ok(())
+    };
+    tokio::try_join!(reading, sending).map(drop)
 }
 
 /// The follower's side.
@@ -127,15 +134,38 @@ async fn receive(
     local: &Arc<Local>,
     link: &mut Link,
 ) -> io::Result<Result<(Ballot, ReceivedSnapshot), Error>> {
-    let mut incoming = local.log.receive();
-    loop {
-        let Chunk { ballot, bytes } = within(WAIT_TIME, link::receive(link)).await?;
-        if bytes.is_empty() {
-            return Ok(incoming.finish().map(|received| (ballot, received)));
+    let (chunks, mut received) = mpsc::channel(BUFFERED_CHUNKS);
+    let receiving = async {
+        loop {
+            let Chunk { ballot, length } = within(WAIT_TIME, link::receive(link)).await?;
+            let bytes = within(WAIT_TIME, link::receive_bytes(link, length)).await?;
+            _ = chunks.send((ballot, bytes)).await;
+            if length == 0 {
+                return std::future::pending().await;
+            }
         }
-        match local.blocking(move |_| incoming.write(&bytes)).await {
-            Ok(rest) => incoming = rest,
-            Err(error) => return Ok(Err(error)),
+    };
+    let storing = async {
+        let mut incoming = local.log.receive();
+        // The node's status shows the progress for as long as this exists.
+        let progress = local.track_snapshot();
+        loop {
+            let (ballot, bytes) = received.recv().await.expect("the sender outlives this");
+            let length = bytes.len() as u64;
+            if length == 0 {
+                return incoming.finish().map(|received| (ballot, received));
+            }
+            incoming = local.blocking(move |_| incoming.write(&bytes)).await?;
+            let mut progress = progress.lock();
+            progress.received_bytes += length;
+            progress.total_bytes = progress
+                .received_bytes
+                .saturating_add(incoming.missing_bytes());
         }
+    };
+    tokio::select! {
+        biased;
+        stored = storing => Ok(stored),
+        failed = receiving => failed,
     }
 }

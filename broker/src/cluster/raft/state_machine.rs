@@ -55,11 +55,7 @@ impl RaftStateMachine<Types> for StateMachine {
         let local = &self.0.local;
         while let Some((entry, responder)) = entries.try_next().await? {
             if let EntryPayload::Membership(membership) = &entry.payload {
-                local.set_members(Members::new(
-                    local.cluster(),
-                    Some(entry.log_id),
-                    membership,
-                ));
+                local.set_members(local.members().with(Some(entry.log_id), membership));
             }
             self.0.cache.lock().set_applied(entry.log_id);
             if let Some(responder) = responder {

@@ -16,14 +16,15 @@ use prost::Message;
 
 use crate::catalog;
 use crate::cluster::link::malformed;
-use crate::cluster::wire::{Ballot, EntryId, Members, NodeId};
+use crate::cluster::local::Local;
+use crate::cluster::wire::{Ballot, EntryId, Member, Members, NodeId};
 
 openraft::declare_raft_types!(
     pub(in crate::cluster) Types:
         D = Proposal,
         R = (),
         NodeId = NodeId,
-        Node = String,
+        Node = Member,
         LeaderId = LeaderId<u64, NodeId>,
         Responder<T> = OneshotResponder<Self, T>,
 );
@@ -101,22 +102,23 @@ impl From<Ballot> for Vote {
 }
 
 impl Members {
-    pub(super) fn new(
-        cluster: u64,
+    /// The same cluster with other members.
+    pub(super) fn with(
+        self,
         entry: Option<LogId>,
-        membership: &Membership<NodeId, String>,
+        membership: &Membership<NodeId, Member>,
     ) -> Self {
         let mut configs = membership.get_joint_config().iter().rev();
         let mut next = || configs.next().into_iter().flatten().copied().collect();
         Self {
-            cluster,
             entry: entry.map(Into::into),
-            names: membership
+            nodes: membership
                 .nodes()
-                .map(|(id, name)| (*id, name.clone()))
+                .map(|(id, node)| (*id, node.clone()))
                 .collect(),
             voters: next(),
             outgoing_voters: next(),
+            ..self
         }
     }
 
@@ -135,7 +137,7 @@ impl Members {
         let configs = configs
             .map(|ids| BTreeSet::from_iter(ids.iter().copied()))
             .collect();
-        let membership = Membership::new(configs, self.names.clone()).map_err(malformed)?;
+        let membership = Membership::new(configs, self.nodes.clone()).map_err(malformed)?;
         Ok(StoredMembership::new(
             self.entry.map(Into::into),
             membership,
@@ -158,12 +160,12 @@ pub(super) fn to_entry(id: EntryId, batch: Batch, memory: Option<Memory>) -> io:
     })
 }
 
-pub(super) fn to_batch(entry: &Entry, cluster: impl FnOnce() -> u64) -> Arc<Batch> {
+pub(super) fn to_batch(entry: &Entry, local: &Local) -> Arc<Batch> {
     match &entry.payload {
         EntryPayload::Blank => Arc::default(),
         EntryPayload::Normal(proposal) => proposal.batch.clone(),
         EntryPayload::Membership(membership) => {
-            let members = Members::new(cluster(), Some(entry.log_id), membership);
+            let members = local.members().with(Some(entry.log_id), membership);
             Batch::from_attachment(catalog::members_record(members.encode_to_vec())).into()
         }
     }

@@ -13,7 +13,7 @@ use crate::core::*;
 use crate::definitions::Password;
 use crate::driver::manual::{Alarm, ManualDriver};
 
-const USER: &str = "simulator";
+pub(super) const USER: &str = "simulator";
 const CONSUMER: usize = 2;
 const OPERATOR: usize = 3;
 

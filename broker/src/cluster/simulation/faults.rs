@@ -11,7 +11,7 @@ use super::node::Node;
 use super::world::World;
 use super::{NODES, note};
 
-pub(super) const FAULTS: [&str; 14] = [
+pub(super) const FAULTS: [&str; 18] = [
     "kill",
     "power cut",
     "crash in I/O",
@@ -26,13 +26,17 @@ pub(super) const FAULTS: [&str; 14] = [
     "damage",
     "disk",
     "skew",
+    "move",
+    "add",
+    "remove",
+    "transfer",
 ];
 
 impl World {
     pub(super) async fn run_faults(&mut self, mut plan: Rng, count: usize) {
         let mut damaged = BTreeSet::new();
         for _ in 0..count {
-            let any = plan.usize(..NODES);
+            let any = plan.usize(..self.in_use);
             let node = [any, self.leader().unwrap_or(any)][plan.usize(..2)];
             let fault = pick(&mut plan, &FAULTS);
             if self.inject(fault, node, &mut damaged).await {
@@ -42,7 +46,7 @@ impl World {
             self.run_for(millis).await;
             match plan.u8(..4) {
                 0 => self.heal().await,
-                1 => (0..NODES).for_each(|node| self.start(node)),
+                1 => (0..self.in_use).for_each(|node| self.start(node)),
                 2 => self.network.lock().drops = Default::default(),
                 _ => {}
             }
@@ -56,7 +60,7 @@ impl World {
         node: usize,
         damaged: &mut BTreeSet<MessageId>,
     ) -> bool {
-        let [first, second] = [1, 2].map(|step| (node + step) % NODES);
+        let [first, second] = [1, 2].map(|step| (node + step) % self.in_use);
         if self.nodes[node].process.is_none() {
             return false;
         }
@@ -69,7 +73,7 @@ impl World {
             "wipe" if !self.is_whole() => return false,
             "wipe" => self.wipe(node),
             "isolate" => self.isolate(node),
-            "deaf" => self.drop_packets(&[(first, node), (second, node)]),
+            "deaf" => (0..NODES).for_each(|other| self.drop_packets(&[(other, node)])),
             "bridge" => self.drop_packets(&[(first, second), (second, first)]),
             "delays" => self.network.lock().max_delay_ms = pick(&mut self.random, &[10, 60, 300]),
             "resets" => self.network.lock().reset_links(),
@@ -80,6 +84,8 @@ impl World {
                     .filter(|id| damaged.insert(*id));
                 return id.is_some_and(|id| self.nodes[node].rig.damage(&body_of(id)));
             }
+            "move" => self.move_to_new_address(node),
+            "add" | "remove" | "transfer" => return self.operate(fault, node),
             "disk" if self.random.bool() => self.nodes[node].disk_hangs = true,
             "disk" => self.fill_disk(node),
             _ => self.network.lock().skew_ms[node] = pick(&mut self.random, &[0, 1000, 10_000]),
@@ -104,7 +110,13 @@ impl World {
 
     pub(super) fn wipe(&mut self, node: usize) {
         self.nodes[node].kill(false);
-        self.nodes[node] = Node::empty(&mut self.random);
+        self.nodes[node] = Node::empty(&mut self.random, self.in_use);
+    }
+
+    pub(super) fn move_to_new_address(&mut self, node: usize) {
+        self.nodes[node].kill(false);
+        self.network.lock().moves[node] += 1;
+        self.start(node);
     }
 
     /// Hands over, as on SIGTERM.

@@ -1,4 +1,4 @@
-//! A seeded simulator of three nodes: the real core, store and Raft, on simulated disks and a simulated
+//! A seeded simulator of three to five nodes: the real core, store and Raft, on simulated disks and a simulated
 //! network, in virtual time.
 //!
 //! A failure prints its seed. With `MQ_SEED` set to it, the same test runs that seed alone. The seed
@@ -12,6 +12,7 @@ mod faults;
 mod ledger;
 mod network;
 mod node;
+mod operations;
 mod scenarios;
 mod world;
 
@@ -24,8 +25,10 @@ use breaks::Break;
 use faults::FAULTS;
 use world::World;
 
-const NODES: usize = 3;
-const NAMES: [&str; NODES] = ["a", "b", "c"];
+const NODES: usize = 5;
+const NAMES: [&str; NODES] = ["a", "b", "c", "d", "e"];
+/// The first nodes found the cluster, and it never has fewer members.
+const FOUNDERS: usize = 3;
 
 thread_local! {
     static TALLY: RefCell<EventCounts> = RefCell::default();
@@ -52,11 +55,15 @@ fn faults(seed: u64, broken: Option<Break>) -> EventCounts {
     })
 }
 
-const REACHED: &[(&str, &[&str])] = &[("fault", &FAULTS), ("delivered", &["again"])];
+const REACHED: &[(&str, &[&str])] = &[
+    ("fault", &FAULTS),
+    ("delivered", &["again"]),
+    ("carried out", &["add", "remove", "transfer"]),
+];
 
 #[test]
 fn the_cluster_keeps_its_promises_through_faults() {
-    explore(|seed| faults(seed, None), ("fault", 200), REACHED);
+    explore(|seed| faults(seed, None), ("fault", 250), REACHED);
 }
 
 #[test]

@@ -16,6 +16,7 @@ use tokio::time::{Instant, sleep};
 use super::NODES;
 use crate::cluster::link::{Link, Stream};
 use crate::cluster::platform::Platform;
+use crate::cluster::wire::{VERSIONS, Versions};
 
 const BUFFER_BYTES: usize = 16 << 10;
 /// How soon bytes that were dropped are sent again.
@@ -31,6 +32,10 @@ pub(super) struct Network {
     pub max_delay_ms: u64,
     pub listeners: [Option<mpsc::UnboundedSender<Link>>; NODES],
     pub skew_ms: [u64; NODES],
+    /// How often each node has moved. Its host name is its index, and its address is `INDEX.MOVES`.
+    pub moves: [usize; NODES],
+    /// What the release on each machine speaks.
+    pub versions: [Versions; NODES],
     started: Instant,
     links: Vec<JoinHandle<()>>,
 }
@@ -44,6 +49,8 @@ impl Network {
             max_delay_ms: 1,
             listeners: Default::default(),
             skew_ms: Default::default(),
+            moves: Default::default(),
+            versions: [VERSIONS; NODES],
             started: Instant::now(),
             links: Vec::new(),
         }))
@@ -110,10 +117,14 @@ pub(super) struct Machine {
 impl Platform for Machine {
     fn connect<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Link>> {
         Box::pin(async move {
-            let (from, to) = (
-                self.node,
-                address.parse().expect("an address is a node's index"),
-            );
+            let (to, moves) = address.split_once('.').unwrap_or((address, ""));
+            let (from, to): (_, usize) = (self.node, to.parse().unwrap());
+            if moves
+                .parse()
+                .is_ok_and(|moves: usize| moves != self.network.lock().moves[to])
+            {
+                return std::future::pending().await;
+            }
             travel(&self.network, from, to).await;
             travel(&self.network, to, from).await;
             let mut network = self.network.lock();
@@ -135,6 +146,15 @@ impl Platform for Machine {
             }));
             Ok(Box::new(near) as Link)
         })
+    }
+
+    fn resolve<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Vec<String>>> {
+        let moves = self.network.lock().moves[address.parse::<usize>().unwrap()];
+        Box::pin(async move { Ok(vec![format!("{address}.{moves}")]) })
+    }
+
+    fn versions(&self) -> Versions {
+        self.network.lock().versions[self.node]
     }
 
     fn spawn_blocking(&self, work: Work) {

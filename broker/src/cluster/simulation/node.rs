@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use mq_storage::simulation::Rig;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
-use tokio::task::JoinHandle;
+use tokio::task::{JoinHandle, JoinSet};
 
 use super::clients::Term;
 use super::network::{Machine, Network};
@@ -15,7 +15,7 @@ use super::{NAMES, note};
 use crate::Limits;
 use crate::catalog::{Catalog, Projector};
 use crate::cluster::raft::View;
-use crate::cluster::{Cluster, Exit, Replica};
+use crate::cluster::{Cluster, Exit, OrderError, Replica};
 use crate::driver::manual::Alarm;
 use crate::login::Logins;
 
@@ -28,6 +28,8 @@ pub(super) struct Node {
     pub disk_is_full: bool,
     /// The highest term that the node has acted in.
     pub term: u64,
+    /// How many of the nodes its `peers` setting lists.
+    peers: usize,
 }
 
 pub(super) struct Process {
@@ -35,6 +37,8 @@ pub(super) struct Process {
     pub replica: Replica,
     pub alarm: Alarm,
     pub core: Option<Term>,
+    /// The operator's orders that it has taken.
+    pub orders: JoinSet<Result<(), OrderError>>,
     machine: Arc<Machine>,
     stop: oneshot::Sender<()>,
     task: JoinHandle<()>,
@@ -47,7 +51,7 @@ impl Process {
 }
 
 impl Node {
-    pub(super) fn empty(random: &mut Rng) -> Self {
+    pub(super) fn empty(random: &mut Rng, peers: usize) -> Self {
         Self {
             rig: Rig::new(random.fork()).replicated(),
             catalog: Some(Catalog::in_memory().unwrap()),
@@ -55,6 +59,7 @@ impl Node {
             disk_hangs: false,
             disk_is_full: false,
             term: 0,
+            peers,
         }
     }
 
@@ -86,7 +91,7 @@ impl Node {
             node: index,
             blocked: Mutex::new(Some([].into())),
         });
-        let addresses = NAMES
+        let addresses = NAMES[..self.peers]
             .iter()
             .enumerate()
             .map(|(index, name)| ((*name).into(), index.to_string()));
@@ -110,6 +115,7 @@ impl Node {
             replica,
             alarm,
             core: None,
+            orders: JoinSet::new(),
             machine,
             stop,
             task,

@@ -4,17 +4,17 @@ use std::time::Duration;
 
 use super::ledger::body_of;
 use super::world::World;
-use super::{NODES, simulate};
+use super::{FOUNDERS, simulate};
 
 /// Runs a scenario with a few seeds. It gets a whole cluster, and the leader before the two followers.
-fn scenario(script: impl AsyncFn(&mut World, [usize; NODES])) {
+pub(super) fn scenario(script: impl AsyncFn(&mut World, [usize; FOUNDERS])) {
     for seed in 0..4 {
         println!("seed {seed}");
         simulate(async {
             let mut world = World::new(seed, None).await;
             world.run_for(300).await;
             let leader = world.leader().unwrap();
-            script(&mut world, [0, 1, 2].map(|step| (leader + step) % NODES)).await;
+            script(&mut world, [0, 1, 2].map(|step| (leader + step) % FOUNDERS)).await;
             world.audit().await;
         });
     }
@@ -140,7 +140,7 @@ fn one_full_disk_costs_a_handover_and_two_block_the_publishers() {
         world.await_leader_other_than(leader).await;
         world.await_confirm().await;
         let successor = world.leader().unwrap();
-        world.fill_disk(NODES - leader - successor);
+        world.fill_disk(FOUNDERS - leader - successor);
         let is_blocked = |world: &World| {
             world
                 .process(successor)
@@ -163,7 +163,7 @@ fn different_damage_on_every_node_loses_nothing() {
             world.nodes[node].rig.catch_up(&store).unwrap();
             store.checkpoint().unwrap();
             // Each node keeps one of the first three messages intact.
-            for number in (0..NODES).filter(|number| *number != node) {
+            for number in (0..FOUNDERS).filter(|number| *number != node) {
                 assert!(world.nodes[node].rig.damage(&body_of((0, number as u32))));
             }
         }
@@ -178,8 +178,9 @@ fn a_snapshot_survives_the_end_of_either_side() {
         world.wipe(follower);
         for victim in [follower, leader] {
             world.start(follower);
-            let is_learner =
-                |world: &World| world.process(leader).cluster.local.members().names.len() > NODES;
+            let is_learner = |world: &World| {
+                world.process(leader).cluster.local.members().nodes.len() > FOUNDERS
+            };
             world.run_until("it is a learner", is_learner).await;
             world.run_for(250).await;
             world.nodes[victim].kill(true);

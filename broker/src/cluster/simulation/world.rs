@@ -1,4 +1,4 @@
-//! The three nodes, their network and the ledger, and what must hold among them at every moment.
+//! The nodes, their network and the ledger, and what must hold among them at every moment.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,7 +14,8 @@ use super::clients::{Load, Term};
 use super::ledger::Ledger;
 use super::network::Network;
 use super::node::{Node, Process};
-use super::{NODES, note};
+use super::{FOUNDERS, NAMES, NODES, note};
+use crate::cluster::OrderError;
 use crate::cluster::wire::Role;
 use crate::core::{CommitLog, Millis};
 
@@ -26,10 +27,14 @@ pub(super) struct World {
     pub random: Rng,
     pub network: Arc<Mutex<Network>>,
     pub nodes: [Node; NODES],
+    /// How many of the nodes have been set up. They are kept running, members or not.
+    pub in_use: usize,
     pub ledger: Ledger,
     pub broken: Option<Break>,
     /// The node that has led in each term.
     pub leaders: BTreeMap<u64, usize>,
+    /// That of the operator's last order.
+    pub last_outcome: Option<Result<(), OrderError>>,
     load: Load,
 }
 
@@ -38,11 +43,13 @@ impl World {
         let mut random = Rng::with_seed(seed);
         let mut world = Self {
             network: Network::new(random.fork()),
-            nodes: [(); NODES].map(|()| Node::empty(&mut random)),
+            nodes: std::array::from_fn(|node| Node::empty(&mut random, FOUNDERS.max(node + 1))),
+            in_use: FOUNDERS,
             random,
             ledger: Ledger::default(),
             broken,
             leaders: BTreeMap::new(),
+            last_outcome: None,
             load: Load::Publish,
         };
         world.heal().await;
@@ -53,7 +60,7 @@ impl World {
         self.nodes[node].process.as_ref().expect("the node runs")
     }
 
-    fn processes(&self) -> impl Iterator<Item = (usize, &Process)> {
+    pub(super) fn processes(&self) -> impl Iterator<Item = (usize, &Process)> {
         self.nodes
             .iter()
             .enumerate()
@@ -101,6 +108,9 @@ impl World {
             return;
         };
         let now = Millis(self.network.lock().clock_ms(index));
+        if let Some(outcome) = process.orders.try_join_next() {
+            self.last_outcome = outcome.ok();
+        }
         if let Some(ended) = process.core.take_if(|core| core.has_failed()) {
             ended.leadership.end();
         }
@@ -195,7 +205,16 @@ impl World {
         .await
     }
 
-    /// Whether every node runs, votes, and has the cluster's data.
+    /// The members, as the leader has them; none if there is no leader.
+    pub(super) fn members(&self) -> Vec<usize> {
+        let view = self.leader().and_then(|leader| self.process(leader).view());
+        let members = view.unwrap_or_default().members;
+        (0..NODES)
+            .filter(|node| members.newest(NAMES[*node]).is_some())
+            .collect()
+    }
+
+    /// Whether every member runs, votes, and has the cluster's data, and no order is under way.
     pub(super) fn is_whole(&self) -> bool {
         let Some(view) = self.leader().and_then(|leader| self.process(leader).view()) else {
             return false;
@@ -208,12 +227,14 @@ impl World {
                 && members.outgoing_voters.is_empty()
                 && local.identity.read(|identity| !identity.may_lack_entries)
         };
-        view.role == Role::Leader && self.processes().filter(is_voter).count() == NODES
+        view.role == Role::Leader
+            && self.processes().filter(is_voter).count() == view.members.nodes.len()
+            && !self.has_orders()
     }
 
     /// Ends every fault, and waits until the cluster is whole and confirms.
     pub(super) async fn heal(&mut self) {
-        for node in 0..NODES {
+        for node in 0..self.in_use {
             self.nodes[node].rig.die_after(None);
             self.nodes[node].free_disk();
             self.start(node);
@@ -249,13 +270,18 @@ impl World {
                 .unwrap();
             (store.digest(), contents.digest(), contents.members)
         };
+        let members = self.members();
         let have_caught_up = |world: &Self| {
             let applied = |node| world.process(node).cluster.local.log.bounds().applied;
-            (0..NODES).all(|node| applied(node) == applied(0))
+            members
+                .iter()
+                .all(|&node| applied(node) == applied(members[0]))
         };
         self.run_until("all have caught up", have_caught_up).await;
         assert!(
-            (1..NODES).all(|node| state(self.process(node)) == state(self.process(0))),
+            members
+                .iter()
+                .all(|&node| state(self.process(node)) == state(self.process(members[0]))),
             "the replicas differ"
         );
         if self.ledger.redeliveries > 0 {

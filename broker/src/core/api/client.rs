@@ -14,6 +14,8 @@ pub(crate) struct Peer {
     pub remote: SocketAddr,
     pub local: SocketAddr,
     pub tls: bool,
+    /// A follower passes its bytes on to this node.
+    pub is_relayed: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -40,6 +42,7 @@ impl Client {
                 remote: address,
                 local: address,
                 tls: false,
+                is_relayed: false,
             },
             vhost: None,
             max_channels: 1,

@@ -38,6 +38,12 @@ impl Role {
             .iter()
             .any(|tag| self.tags().contains(&tag.as_str()))
     }
+
+    /// The error for a user who lacks this role.
+    pub(crate) fn lacked_by(self, user: &str) -> BrokerError {
+        let tag = self.tags()[0];
+        BrokerError::access(format_args!("user '{user}' does not have the {tag} tag"))
+    }
 }
 
 pub(super) fn check_user(user: &UserDefinition) -> Result {
@@ -80,13 +86,9 @@ impl Definitions {
     }
 
     pub(crate) fn require_role(&self, user: &str, role: Role) -> Result {
-        if self.has_role(user, role) {
-            return Ok(());
-        }
-        let tag = role.tags()[0];
-        Err(BrokerError::access(format_args!(
-            "user '{user}' does not have the {tag} tag"
-        )))
+        self.has_role(user, role)
+            .then_some(())
+            .ok_or_else(|| role.lacked_by(user))
     }
 
     /// Adds or replaces a user. The user's connections stay open.

@@ -39,7 +39,8 @@ pub(crate) struct Cli {
     /// Print the result as JSON, with the rate of each second
     #[arg(long)]
     pub(crate) json: bool,
-    /// The broker, as SCHEME://user:password@host:port/vhost, with amqp, amqps, mq or mqs
+    /// The broker, as SCHEME://user:password@host:port/vhost, with amqp, amqps, mq or mqs. Of
+    /// several hosts with commas between them, the leader is used
     #[arg(long, env = "MQ_BENCH_URL", hide_env_values = true)]
     #[arg(default_value = "amqp://127.0.0.1:5672")]
     pub(crate) url: String,

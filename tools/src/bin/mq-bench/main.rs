@@ -23,7 +23,7 @@ use cli::Cli;
 use error::{Error, Result};
 use plan::Plan;
 use report::Report;
-use transport::{Amqp, Native, Protocol, Transport};
+use transport::{Amqp, Native, Protocol, Target, Transport};
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
@@ -40,7 +40,8 @@ async fn run(cli: Cli) -> Result<()> {
     if cli.list {
         return print(&workloads::listing());
     }
-    let plan = Plan::new(&cli)?;
+    let targets = Target::all(&cli.url, cli.ca_file.as_deref(), cli.timeout)?;
+    let plan = Plan::new(&cli, targets[0].clone())?;
     cli.keep.as_deref().map_or(Ok(()), resume_file::probe)?;
     interrupt::listen()?;
     // If this is refused, the connection that finds no descriptor says so.
@@ -48,14 +49,15 @@ async fn run(cli: Cli) -> Result<()> {
     descriptors.current = descriptors.maximum;
     let _ = setrlimit(Resource::Nofile, descriptors);
     match plan.target.protocol {
-        Protocol::Amqp => visit::<Amqp>(&cli, plan).await,
-        Protocol::Native => visit::<Native>(&cli, plan).await,
+        Protocol::Amqp => visit::<Amqp>(&cli, plan, &targets).await,
+        Protocol::Native => visit::<Native>(&cli, plan, &targets).await,
     }
 }
 
 /// Measures, and then removes the queues whatever the outcome.
-async fn visit<L: Transport>(cli: &Cli, plan: Plan) -> Result<()> {
-    let transport = interrupt::or(L::open(&plan.target)).await?;
+async fn visit<L: Transport>(cli: &Cli, mut plan: Plan, targets: &[Target]) -> Result<()> {
+    let transport;
+    (transport, plan.target) = interrupt::or(transport::open_best::<L>(targets)).await?;
     let outcome = measure(cli, transport, plan.clone()).await;
     if cli.keep.is_some() {
         let name = &plan.name;

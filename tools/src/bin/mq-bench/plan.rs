@@ -32,7 +32,7 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    pub(crate) fn new(cli: &Cli) -> Result<Self> {
+    pub(crate) fn new(cli: &Cli, target: Target) -> Result<Self> {
         let kind = cli.queue_type.as_deref();
         let kind = kind.map(|kind| ("x-queue-type".to_owned(), kind.into()));
         let mut queue_arguments = Table::default();
@@ -43,7 +43,7 @@ impl Plan {
         let checked = queue_arguments.check();
         checked.map_err(|cause| Error::Usage(format!("bad --queue-argument: {cause}")))?;
         let mut plan = Self {
-            target: Target::new(&cli.url, cli.ca_file.as_deref(), cli.timeout)?,
+            target,
             name: format!("{PREFIX}{:012x}", fastrand::u64(..1 << 48)),
             load: cli.load.clone(),
             shape: cli.shape.clone(),

@@ -44,6 +44,14 @@ pub(crate) enum Command {
         /// The data directory
         dir: PathBuf,
     },
+    /// Make a surviving node the start of a new cluster, when a majority is gone for good
+    Recover {
+        /// The survivor's data directory
+        dir: PathBuf,
+        /// Only say what the survivor has, and what may be lost
+        #[arg(long)]
+        dry_run: bool,
+    },
     /// Print a queue's messages as JSON Lines, for `mqctl publish --json`
     Dump {
         /// The data directory

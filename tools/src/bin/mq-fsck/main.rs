@@ -2,6 +2,7 @@
 
 mod cli;
 mod dump;
+mod recover;
 mod report;
 mod text;
 
@@ -76,6 +77,7 @@ fn run(command: Command, json: bool) -> Result<Status, Error> {
     let (Command::Check { dir }
     | Command::Repair { dir, .. }
     | Command::Compact { dir }
+    | Command::Recover { dir, .. }
     | Command::Dump { dir, .. }) = &command;
     let store = ClosedStore::lock(dir, Options::default())?;
     let inspection = inspect(&store)?;
@@ -114,7 +116,14 @@ fn run(command: Command, json: bool) -> Result<Status, Error> {
             report = Report::new(&inspect(&store)?);
             report.note_compaction(sizes);
         }
-        Command::Check { .. } | Command::Repair { .. } | Command::Compact { .. } => {}
+        Command::Recover { dir, dry_run } if report.status == Status::Healthy => {
+            check_owner(&dir)?;
+            drop(inspection);
+            drop(store);
+            recover::run(&dir, dry_run, json)?;
+            return Ok(Status::Healthy);
+        }
+        _ => {}
     }
     let mut out = io::stdout().lock();
     if json {
@@ -137,8 +146,7 @@ fn inspect(store: &ClosedStore) -> Result<Inspection<'_>, Error> {
     })?)
 }
 
-/// Returns a spinner that turns until it is dropped.
-fn begin_changes(directory: &Path, activity: &'static str) -> Result<ProgressBar, Error> {
+fn check_owner(directory: &Path) -> Result<(), Error> {
     // New files are private to whoever makes them, so `sudo` would lock the broker out.
     if let Ok(owner) = directory.metadata().map(|metadata| metadata.uid())
         && owner != 0
@@ -146,6 +154,12 @@ fn begin_changes(directory: &Path, activity: &'static str) -> Result<ProgressBar
     {
         return Err(Error::OtherOwner(directory.to_owned(), owner));
     }
+    Ok(())
+}
+
+/// Returns a spinner that turns until it is dropped.
+fn begin_changes(directory: &Path, activity: &'static str) -> Result<ProgressBar, Error> {
+    check_owner(directory)?;
     let spinner = ProgressBar::new_spinner().with_message(activity);
     spinner.enable_steady_tick(Duration::from_millis(100));
     Ok(spinner.with_finish(ProgressFinish::AndClear))

@@ -27,12 +27,13 @@ pub(crate) struct Cli {
 #[derive(Args)]
 #[command(next_help_heading = "Broker")]
 pub(crate) struct Target {
-    /// The broker, as mq://user:password@host:port/vhost
+    /// The broker, as mq://user:password@host:port/vhost; for a cluster, several hosts with commas
+    /// between them
     #[arg(long, global = true, env = "MQ_URL", hide_env_values = true)]
     #[arg(default_value = "mq://guest:guest@127.0.0.1:5680/")]
     pub(crate) url: String,
-    /// The broker's HTTP API, for administration; the login is that of --url [default: port 15672
-    /// of its host, or 15671 with TLS]
+    /// The broker's HTTP API, for administration, or several with commas between them; the login is
+    /// that of --url [default: port 15672 of its hosts, or 15671 with TLS]
     #[arg(long, global = true, env = "MQ_API", hide_env_values = true)]
     #[arg(value_name = "URL")]
     pub(crate) api: Option<String>,

@@ -47,6 +47,8 @@ pub(crate) enum Error {
     Refused { status: StatusCode, reason: String },
     #[error("the broker is not healthy: {0}")]
     Unhealthy(String),
+    #[error("node {0} has stopped answering; it stays a learner until it is back or removed")]
+    NodeLost(String),
     #[error("user {0:?} exists; change it with: mqctl set user {0:?}")]
     UserExists(String),
     #[error("nothing was saved, because the backup did not arrive whole: {0}")]

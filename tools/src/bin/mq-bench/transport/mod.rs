@@ -4,6 +4,7 @@ mod amqp;
 mod native;
 mod target;
 
+use futures_util::stream::{FuturesUnordered, StreamExt};
 use mq_client::Table;
 
 pub(crate) use amqp::Amqp;
@@ -11,6 +12,21 @@ pub(crate) use native::Native;
 pub(crate) use target::{Protocol, Target};
 
 use crate::error::Result;
+
+/// Connects to the first target that does not relay, or else to any. There is at least one.
+pub(crate) async fn open_best<L: Transport>(targets: &[Target]) -> Result<(L, Target)> {
+    let open = async |target: &Target| Ok((L::open(target).await?, target.clone()));
+    let mut attempts: FuturesUnordered<_> = targets.iter().map(open).collect();
+    let mut best = None::<Result<(L, Target)>>;
+    while let Some(outcome) = attempts.next().await {
+        match outcome {
+            Ok((ref transport, _)) if !transport.is_relayed() => return outcome,
+            _ if best.as_ref().is_none_or(Result::is_err) => best = Some(outcome),
+            _ => {}
+        }
+    }
+    best.expect("there is a target")
+}
 
 /// A connection with one channel.
 ///
@@ -21,6 +37,9 @@ pub(crate) trait Transport: Sized + 'static {
     type Tag;
 
     async fn open(target: &Target) -> Result<Self>;
+
+    /// Whether a follower relays the connection to its leader.
+    fn is_relayed(&self) -> bool;
 
     /// Makes the requests together, and adds up the messages that [`Request::Count`] finds.
     async fn request(&mut self, requests: &[Request<'_>]) -> Result<u64>;

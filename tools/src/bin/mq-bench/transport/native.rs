@@ -79,6 +79,10 @@ impl Transport for Native {
         })
     }
 
+    fn is_relayed(&self) -> bool {
+        self.connection.is_relayed()
+    }
+
     async fn request(&mut self, requests: &[Request<'_>]) -> Result<u64> {
         let calls = requests.iter().map(|request| call(&self.channel, request));
         Ok(try_join_all(calls).await?.into_iter().sum())

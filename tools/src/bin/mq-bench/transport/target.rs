@@ -30,7 +30,15 @@ pub(crate) struct Target {
 }
 
 impl Target {
-    pub(crate) fn new(url: &str, ca_file: Option<&Path>, timeout: Duration) -> Result<Self> {
+    /// One for each host of the URL.
+    pub(crate) fn all(url: &str, ca_file: Option<&Path>, timeout: Duration) -> Result<Vec<Self>> {
+        let urls = mq_client::split_hosts(url);
+        urls.iter()
+            .map(|url| Self::new(url, ca_file, timeout))
+            .collect()
+    }
+
+    fn new(url: &str, ca_file: Option<&Path>, timeout: Duration) -> Result<Self> {
         let mut url = Url::parse(url).map_err(bad_url)?;
         let (protocol, secure, default_port) = match url.scheme() {
             "amqp" => (Protocol::Amqp, false, 5672),

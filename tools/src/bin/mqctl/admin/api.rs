@@ -3,6 +3,9 @@
 use std::fmt::Display;
 use std::io::{self, BufReader, Read};
 use std::path::Path;
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use mq_proto::native::{DEFAULT_PORT, DEFAULT_TLS_PORT};
@@ -22,10 +25,16 @@ use crate::error::{Error, Result};
 /// The most bytes of an error response that are read.
 const MAX_REFUSAL_BYTES: u64 = 1 << 20;
 
+/// How long the leader's answer is awaited, once another node has answered.
+const LEADER_WAIT: Duration = Duration::from_millis(200);
+
+#[derive(Clone)]
 pub(crate) struct Api {
     agent: Agent,
     /// The base URL, without a trailing slash.
     base: String,
+    /// All that were named.
+    bases: Vec<String>,
     authorization: String,
     vhost: String,
 }
@@ -36,10 +45,18 @@ impl Api {
         let (user, password) = options.credentials();
         let login = BASE64_STANDARD.encode(format!("{user}:{password}"));
         let timeout = Some(target.timeout);
-        let base = match &target.api {
-            Some(api) => check_base(api)?.to_owned(),
-            None => usual_base(&target.url)?,
+        let bases: Result<Vec<_>> = match &target.api {
+            Some(api) => api
+                .split(',')
+                .map(|base| check_base(base.trim()).map(str::to_owned))
+                .collect(),
+            None => mq_client::split_hosts(&target.url)
+                .iter()
+                .map(|url| usual_base(url))
+                .collect(),
         };
+        let bases = bases?;
+        let base = bases[0].clone();
         let mut config = Agent::config_builder()
             .http_status_as_error(false)
             // The password goes to the address that was named, and to no other.
@@ -50,15 +67,46 @@ impl Api {
             .timeout_per_read(timeout)
             .timeout_per_write(timeout);
         let ca_file = target.ca_file.as_deref().or(options.ca_path());
-        if ca_file.is_some() || !base.starts_with("http:") {
+        if ca_file.is_some() || bases.iter().any(|base| !base.starts_with("http:")) {
             config = config.tls_config(tls(ca_file).map_err(|cause| unusable(&base, cause))?);
         }
-        Ok(Self {
+        let api = Self {
             agent: config.build().into(),
             base,
+            bases,
             authorization: format!("Basic {login}"),
             vhost: options.vhost().to_owned(),
-        })
+        };
+        Ok(api.at_best_node())
+    }
+
+    /// Of several nodes, picks the leader, or else one that answers.
+    pub(super) fn at_best_node(&self) -> Self {
+        let (sender, answers) = mpsc::channel();
+        for base in self.bases.iter().filter(|_| self.bases.len() > 1) {
+            let sender = sender.clone();
+            let node = Self {
+                base: base.clone(),
+                ..self.clone()
+            };
+            thread::spawn(
+                move || match node.get::<Value>(&["health", "checks", "is-leader"]) {
+                    Ok(_) => drop(sender.send((node, true))),
+                    Err(Error::Refused { .. }) => drop(sender.send((node, false))),
+                    Err(_) => {}
+                },
+            );
+        }
+        drop(sender);
+        let Ok(first) = answers.recv() else {
+            return self.clone();
+        };
+        let later = std::iter::from_fn(|| answers.recv_timeout(LEADER_WAIT).ok());
+        let leader = [first.clone()]
+            .into_iter()
+            .chain(later)
+            .find(|(_, is_leader)| *is_leader);
+        leader.unwrap_or(first).0
     }
 
     pub(super) fn vhost<'a>(&'a self, place: &'a Place) -> &'a str {

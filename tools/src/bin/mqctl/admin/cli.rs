@@ -49,6 +49,40 @@ pub(crate) enum Task {
         /// A new or empty directory on this machine
         dir: PathBuf,
     },
+    /// Show the nodes of a cluster, add or remove one, or move the leadership
+    #[command(subcommand)]
+    Cluster(ClusterTask),
+}
+
+#[derive(Subcommand)]
+pub(crate) enum ClusterTask {
+    /// Print each node's role, version, lag, disk and clock; exit with 3 if there is no leader
+    Status(Format),
+    /// Add a running node, or replace a dead one of that name, and wait until it votes
+    Add {
+        /// Its name, and where it listens for the other nodes
+        #[arg(value_name = "NAME=HOST:PORT", value_parser = name_and_address)]
+        node: (String, String),
+        /// Return while it still copies the data
+        #[arg(long)]
+        no_wait: bool,
+    },
+    /// Take a node out of the cluster, whether it runs or not
+    Remove {
+        /// Its name
+        name: String,
+    },
+    /// Have another node lead; this closes every client's connection
+    Transfer {
+        /// The new leader [default: the follower with the longest log]
+        name: Option<String>,
+    },
+}
+
+fn name_and_address(text: &str) -> Result<(String, String), String> {
+    let (name, address) = text.split_once('=').ok_or("expected NAME=HOST:PORT")?;
+    mq_broker::ClusterConfig::check_peer(name, address)?;
+    Ok((name.to_owned(), address.to_owned()))
 }
 
 #[derive(Args, Clone, Copy)]

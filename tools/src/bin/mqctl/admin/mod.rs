@@ -4,6 +4,7 @@ pub(crate) mod access;
 mod api;
 mod backup;
 pub(crate) mod cli;
+mod cluster;
 mod definitions;
 mod listing;
 mod status;
@@ -29,6 +30,7 @@ pub(crate) fn run(api: &Api, task: Task) -> Result<()> {
         }
         Task::Export { file, vhost } => definitions::export(api, &file, vhost.as_deref()),
         Task::Import { file, vhost } => definitions::import(api, &file, vhost.as_deref()),
+        Task::Cluster(task) => cluster::run(api, task),
         Task::Backup { dir } => backup::save(api, &dir),
     }
 }

@@ -7,11 +7,23 @@ use super::wire::{FRAME_MAX, Wire};
 use crate::error::{Error, Result};
 use crate::transport::Target;
 
-/// Gives the connection, and the largest frame that may be sent on it.
-pub(super) async fn log_in(target: &Target) -> Result<(Wire, u32)> {
+pub(super) struct LoggedIn {
+    pub(super) wire: Wire,
+    /// The largest frame that may be sent.
+    pub(super) frame_max: u32,
+    pub(super) is_relayed: bool,
+}
+
+pub(super) async fn log_in(target: &Target) -> Result<LoggedIn> {
     let mut wire = Wire::dial(target).await.map_err(Error::Socket)?;
     wire.output.extend_from_slice(&PROTOCOL_HEADER);
-    expect(&mut wire, MethodId::CONNECTION_START).await?;
+    let start = wire.answer(|method| match method {
+        Method::ConnectionStart {
+            server_properties, ..
+        } => Some(server_properties.decode().unwrap_or_default()),
+        _ => None,
+    });
+    let is_relayed = start.await?.get("relayed").is_some();
 
     let (user, password) = target.options.credentials();
     Method::ConnectionStartOk {
@@ -40,7 +52,11 @@ pub(super) async fn log_in(target: &Target) -> Result<(Wire, u32)> {
     expect(&mut wire, MethodId::CONNECTION_OPEN_OK).await?;
     Method::ChannelOpen {}.encode(CHANNEL, &mut wire.output);
     expect(&mut wire, MethodId::CHANNEL_OPEN_OK).await?;
-    Ok((wire, frame_max))
+    Ok(LoggedIn {
+        wire,
+        frame_max,
+        is_relayed,
+    })
 }
 
 pub(super) async fn expect(wire: &mut Wire, id: MethodId) -> Result<()> {

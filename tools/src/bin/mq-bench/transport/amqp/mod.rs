@@ -24,6 +24,7 @@ const CHANNEL: u16 = 1;
 pub(crate) struct Amqp {
     wire: Wire,
     frame_max: u32,
+    is_relayed: bool,
     timeout: Duration,
     encoder: Encoder,
     assembler: Assembler,
@@ -41,17 +42,26 @@ impl Transport for Amqp {
 
     async fn open(target: &Target) -> Result<Self> {
         let opened = within(target.timeout, login::log_in(target)).await;
-        let (wire, frame_max) = opened.map_err(|cause| Error::Connect {
+        let login::LoggedIn {
+            wire,
+            frame_max,
+            is_relayed,
+        } = opened.map_err(|cause| Error::Connect {
             address: target.address.clone(),
             cause: cause.into(),
         })?;
         Ok(Self {
             wire,
             frame_max,
+            is_relayed,
             timeout: target.timeout,
             encoder: Encoder::new(Template::default(), frame_max)?,
             assembler: Assembler::default(),
         })
+    }
+
+    fn is_relayed(&self) -> bool {
+        self.is_relayed
     }
 
     async fn request(&mut self, requests: &[Request<'_>]) -> Result<u64> {

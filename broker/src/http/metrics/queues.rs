@@ -1,57 +1,20 @@
-//! Prometheus metrics, gathered when they are asked for.
+//! The metrics of the core: its connections, queues and exchanges.
 
 use std::fmt;
-use std::time::Duration;
 
-use axum::routing::get;
 use foldhash::HashMap;
-use mq_storage::{Budget, LaneId, Latencies, Position, Statistics, Store};
+use mq_storage::{Budget, LaneId, Position, Store};
 use parking_lot::Mutex;
-use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
+use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
-use prometheus_client::registry::Registry;
 
-use super::{ApiError, Caller, Result, Routes, health, overview, report};
-use crate::core::{Core, Counted, ExchangeView, Millis, QueueView, Role, published_at};
-
-const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-
-pub(super) fn routes() -> Routes {
-    Routes::new().route("/metrics", get(scrape))
-}
-
-async fn scrape(caller: Caller) -> Result {
-    caller.require(Role::Monitoring)?;
-    let make = move || {
-        let queues: Vec<_> = caller.scan(&[], Core::scan_queues)?.collect();
-        let exchanges = caller.scan(&[], Core::scan_exchanges)?;
-        let exchanges = exchanges.filter(|one| one.delayed.is_some()).collect();
-        let (connections, channels) = overview::count_connections(&caller)?;
-        let now = caller.app.driver.view(Core::now);
-        let store = caller.app.driver.node().store();
-        let oldest = caller.app.head_timestamps.oldest(store, &queues);
-        let mut registry = Registry::default();
-        registry.register_collector(Box::new(Metrics {
-            queues,
-            oldest,
-            exchanges,
-            now,
-            store: store.statistics()?,
-            connections,
-            channels,
-        }));
-        let mut out = String::new();
-        text::encode(&mut out, &registry)
-            .map(|()| out.into_bytes())
-            .map_err(ApiError::internal)
-    };
-    report::answer(&report::LISTS, CONTENT_TYPE, make).await
-}
+use super::encode_gauges;
+use crate::core::{Core, Counted, ExchangeView, Millis, QueueView, published_at};
+use crate::http::{Caller, Result, overview};
 
 /// When the message at each lane's head was published. A head that has not moved is not read again.
 #[derive(Default)]
-pub(super) struct HeadTimestamps(Mutex<HashMap<(LaneId, Position), Millis>>);
+pub(in crate::http) struct HeadTimestamps(Mutex<HashMap<(LaneId, Position), Millis>>);
 
 impl HeadTimestamps {
     /// For each queue, when its oldest ready message was published. It may read from disk.
@@ -76,25 +39,36 @@ impl HeadTimestamps {
     }
 }
 
-struct Metrics {
+pub(super) struct CoreMetrics {
     queues: Vec<QueueView>,
     oldest: Vec<Option<Millis>>,
     exchanges: Vec<ExchangeView>,
     now: Millis,
-    store: Statistics,
     connections: usize,
     channels: usize,
 }
 
-impl fmt::Debug for Metrics {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Metrics").finish_non_exhaustive()
+impl CoreMetrics {
+    /// It blocks.
+    pub(super) fn gather(caller: &Caller) -> Result<Self> {
+        let queues: Vec<_> = caller.scan(&[], Core::scan_queues)?.collect();
+        let exchanges = caller.scan(&[], Core::scan_exchanges)?;
+        let exchanges = exchanges.filter(|one| one.delayed.is_some()).collect();
+        let (connections, channels) = overview::count_connections(caller)?;
+        let now = caller.app.driver.view(Core::now);
+        let store = caller.app.driver.node().store();
+        let oldest = caller.app.head_timestamps.oldest(store, &queues);
+        Ok(Self {
+            queues,
+            oldest,
+            exchanges,
+            now,
+            connections,
+            channels,
+        })
     }
-}
 
-impl Collector for Metrics {
-    fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
-        let store = &self.store;
+    pub(super) fn encode(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
         let gauges = [
             (
                 "mq_connections",
@@ -103,77 +77,12 @@ impl Collector for Metrics {
             ),
             ("mq_channels", "Open channels", self.channels as u64),
             ("mq_queues", "Queues", self.queues.len() as u64),
-            (
-                "mq_store_memory_bytes",
-                "Messages held in memory",
-                store.memory_bytes,
-            ),
-            (
-                "mq_wal_bytes",
-                "The size of the log's files",
-                store.log_bytes,
-            ),
-            ("mq_queue_files", "Queue files", store.queue_files),
-            (
-                "mq_queue_file_bytes",
-                "The size of the queue files",
-                store.queue_file_bytes,
-            ),
-            (
-                "mq_disk_free_bytes",
-                "Free space on the data directory's disk",
-                store.disk_free_bytes,
-            ),
-            (
-                "mq_disk_full",
-                "1 while a full disk blocks publishers",
-                health::is_disk_full(store).into(),
-            ),
         ];
-        for (name, help, value) in gauges {
-            out.encode_descriptor(name, help, None, MetricType::Gauge)?
-                .encode_gauge(&(value as f64))?;
-        }
-        let counters = [
-            (
-                "mq_wal_written_bytes",
-                "Bytes written to the log",
-                store.log_written_bytes,
-            ),
-            ("mq_checkpoints", "Checkpoints", store.checkpoints),
-            (
-                "mq_gc_rewrites",
-                "Queue files written by garbage collection",
-                store.rewrites,
-            ),
-            (
-                "mq_damaged_messages",
-                "Messages lost to damage",
-                store.damaged_records,
-            ),
-        ];
-        for (name, help, value) in counters {
-            out.encode_descriptor(name, help, None, MetricType::Counter)?
-                .encode_counter::<NoLabelSet, _, u64>(&value, None)?;
-        }
-        histogram(
-            &mut out,
-            "mq_confirm_seconds",
-            "From taking a batch of publishes to having it stored",
-            &store.commits,
-        )?;
-        histogram(
-            &mut out,
-            "mq_sync_seconds",
-            "Syncs of the log",
-            &store.syncs,
-        )?;
-        self.encode_queues(&mut out)?;
-        self.encode_exchanges(&mut out)
+        encode_gauges(out, gauges)?;
+        self.encode_queues(out)?;
+        self.encode_exchanges(out)
     }
-}
 
-impl Metrics {
     fn encode_queues(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
         let mut gauge = |name, help, value: &dyn Fn(usize, &QueueView) -> f64| {
             self.per_queue(out, name, help, MetricType::Gauge, value)
@@ -292,24 +201,4 @@ impl Metrics {
         }
         Ok(())
     }
-}
-
-fn histogram(
-    out: &mut DescriptorEncoder<'_>,
-    name: &str,
-    help: &str,
-    latencies: &Latencies,
-) -> fmt::Result {
-    let seconds = |bound: Option<Duration>| bound.map_or(f64::INFINITY, |at| at.as_secs_f64());
-    let buckets = latencies
-        .buckets()
-        .map(|(bound, count)| (seconds(bound), count));
-    let buckets: Vec<_> = buckets.collect();
-    let mut metric = out.encode_descriptor(name, help, None, MetricType::Histogram)?;
-    metric.encode_histogram::<NoLabelSet>(
-        latencies.total().as_secs_f64(),
-        latencies.count(),
-        &buckets,
-        None,
-    )
 }

@@ -1,0 +1,80 @@
+//! Prometheus metrics, gathered when they are asked for. A node reports its own store, and the cluster
+//! as it sees it. Only a node with a core has queues and connections to report.
+
+mod cluster;
+mod queues;
+mod store;
+
+use std::fmt;
+
+use axum::routing::get;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, text};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::registry::Registry;
+
+pub(super) use queues::HeadTimestamps;
+
+use super::{ApiError, NodeCaller, NodeRoutes, Result, report};
+use crate::cluster::Report;
+use crate::core::Role;
+use queues::CoreMetrics;
+
+const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+pub(super) fn routes() -> NodeRoutes {
+    NodeRoutes::new().route("/metrics", get(scrape))
+}
+
+async fn scrape(caller: NodeCaller) -> Result {
+    caller.require(Role::Monitoring)?;
+    let make = move || {
+        let core = caller
+            .with_core()
+            .map(|caller| CoreMetrics::gather(&caller));
+        let mut registry = Registry::default();
+        registry.register_collector(Box::new(Metrics {
+            core: core.transpose()?,
+            store: caller.state.node.store().statistics()?,
+            cluster: caller.state.report(),
+        }));
+        let mut out = String::new();
+        text::encode(&mut out, &registry)
+            .map(|()| out.into_bytes())
+            .map_err(ApiError::internal)
+    };
+    report::answer(&report::LISTS, CONTENT_TYPE, make).await
+}
+
+struct Metrics {
+    store: mq_storage::Statistics,
+    cluster: Option<Report>,
+    core: Option<CoreMetrics>,
+}
+
+impl fmt::Debug for Metrics {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Metrics").finish_non_exhaustive()
+    }
+}
+
+impl Collector for Metrics {
+    fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
+        store::encode(&self.store, &mut out)?;
+        self.cluster
+            .iter()
+            .try_for_each(|report| cluster::encode(report, &mut out))?;
+        self.core.iter().try_for_each(|core| core.encode(&mut out))
+    }
+}
+
+/// Each is a name, its help, and its value.
+fn encode_gauges<const N: usize>(
+    out: &mut DescriptorEncoder<'_>,
+    gauges: [(&str, &str, u64); N],
+) -> fmt::Result {
+    gauges.into_iter().try_for_each(|(name, help, value)| {
+        out.encode_descriptor(name, help, None, MetricType::Gauge)?
+            .encode_gauge(&(value as f64))
+    })
+}
