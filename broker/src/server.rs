@@ -203,6 +203,7 @@ async fn lead(node: &Arc<Node>, cluster: &Cluster, acceptor: &Acceptor) -> Error
         let error = match blocking(|| Driver::start(node, log)).await {
             Err(error) => error,
             Ok(driver) => {
+                cluster.settle(&leadership).await;
                 acceptor.offer(driver.clone());
                 cluster.announce(&leadership);
                 let error = tokio::select! {

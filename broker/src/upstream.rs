@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use mq_proto::amqp::ReplyCode;
 use tokio::sync::{SetOnce, watch};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::Protocol;
 use crate::cluster::{Cluster, Relay};
@@ -14,6 +14,9 @@ use crate::driver::Driver;
 
 /// How long a client waits for a leader, before it is refused.
 const LEADER_WAIT: Duration = Duration::from_secs(5);
+
+/// How much longer it waits while there is a leader, since many clients may be ahead of it.
+const RELAY_WAIT: Duration = Duration::from_secs(25);
 
 /// The core that serves clients on this node, with its HTTP API.
 pub(crate) struct Service<Api> {
@@ -100,11 +103,15 @@ impl<Api> Upstream<Api> {
                 _ = services.changed().await;
             }
         };
+        let patience = async {
+            sleep(LEADER_WAIT).await;
+            _ = timeout(RELAY_WAIT, cluster.leader_lost()).await;
+        };
         tokio::select! {
             biased;
             service = local => Ok(Route::Local(service)),
             relay = cluster.relay(protocol, peer) => Ok(Route::Leader(relay)),
-            () = sleep(LEADER_WAIT) => Err(refusal(cluster.outage())),
+            () = patience => Err(refusal(cluster.outage())),
         }
     }
 }

@@ -81,7 +81,10 @@ impl Local {
     ) -> io::Result<Hello> {
         let hello: Hello = within(CONNECT_TIME, link::receive(link)).await?;
         self.notice_fence(&hello);
-        let refusal = self.check(&hello).err().or_else(|| refuse(&hello));
+        let checked = self.check(&hello);
+        self.peers
+            .send_if_modified(|peers| checked.is_ok() && peers.greet(&hello.name, hello.run));
+        let refusal = checked.err().or_else(|| refuse(&hello));
         let answer = Hello {
             refusal: refusal.clone(),
             ..self.hello_to(&hello.name)

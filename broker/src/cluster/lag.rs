@@ -26,7 +26,7 @@ impl Lag {
         }
     }
 
-    /// Takes the last entries of this node and of any leader. Returns whether the node is caught up.
+    /// Takes this node's last applied entry, and the last entry of any leader. Returns whether the node is caught up.
     pub(super) fn update(&mut self, own: EntryId, leader: Option<EntryId>) -> bool {
         if let Some((entry, since)) = self.awaited {
             let is_late = since.elapsed() >= BEHIND_TIME;

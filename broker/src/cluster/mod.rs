@@ -67,6 +67,9 @@ use wire::{Hello, Order, Preamble, Purpose};
 /// The pause before a follower asks the leader again to take a client.
 const RELAY_RETRY: Duration = Duration::from_millis(20);
 
+/// The longest that clients wait for a new core's first batches.
+const START_TIME: Duration = Duration::from_secs(1);
+
 /// How many clients a follower connects to the leader at once. The leader drops handshakes beyond a limit.
 const MAX_RELAY_DIALS: usize = 12;
 
@@ -167,6 +170,11 @@ impl Cluster {
         self.supervisor.next_leadership().await
     }
 
+    /// Waits for the batches with which a core has started, such as that of the first administrator.
+    pub(crate) async fn settle(&self, leadership: &Leadership) {
+        _ = timeout(START_TIME, self.supervisor.settle(leadership)).await;
+    }
+
     /// Tells the other nodes that the leadership's core takes clients.
     pub(crate) fn announce(&self, leadership: &Leadership) {
         leadership.start_serving();
@@ -186,6 +194,11 @@ impl Cluster {
     /// Waits until another node leads.
     pub(crate) async fn leader_found(&self) {
         _ = self.supervisor.upstream().wait_for(Option::is_some).await;
+    }
+
+    /// Waits until no other node leads.
+    pub(crate) async fn leader_lost(&self) {
+        _ = self.supervisor.upstream().wait_for(Option::is_none).await;
     }
 
     /// Waits until this node is a voter, and so has all of the cluster's data.

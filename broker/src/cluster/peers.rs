@@ -19,8 +19,11 @@ struct Peer {
     status: Option<(Status, Instant)>,
     /// Where it has last answered, with any host name resolved.
     address: Option<String>,
-    /// Which run of it sends the statuses, while that link lasts.
+    /// Which run of it has answered there, and whether that link lasts.
     run: Option<u64>,
+    is_linked: bool,
+    /// Another run of it has dialled this node since, so it may listen elsewhere.
+    has_restarted: bool,
     /// Why it could last not be reached.
     problem: Option<String>,
     /// Its machine has refused a connection, so its process has ended.
@@ -84,12 +87,21 @@ impl Peers {
         self.update(name, |peer| {
             peer.address = Some(address.to_owned());
             peer.run = Some(run);
+            (peer.is_linked, peer.has_restarted) = (true, false);
             peer.problem = None;
         });
     }
 
     pub(super) fn unlink(&mut self, name: &str) {
-        self.update(name, |peer| peer.run = None);
+        self.update(name, |peer| peer.is_linked = false);
+    }
+
+    /// Notes that a run of a peer has dialled this node. Returns whether that is news.
+    pub(super) fn greet(&mut self, name: &str, run: u64) -> bool {
+        let is_news = |peer: &&mut Peer| peer.run != Some(run) && !peer.has_restarted;
+        let peer = self.all.get_mut(name).filter(is_news);
+        peer.map(|peer| (peer.has_restarted, peer.is_down, peer.status) = (true, false, None))
+            .is_some()
     }
 
     pub(super) fn record(&mut self, name: &str, status: Status, clock_ms: u64) {
@@ -106,7 +118,7 @@ impl Peers {
     }
 
     pub(super) fn mark_down(&mut self, name: &str) {
-        self.update(name, |peer| peer.is_down = true);
+        self.update(name, |peer| peer.is_down = !peer.has_restarted);
     }
 
     pub(super) fn set_problem(&mut self, name: &str, problem: &str) {
@@ -124,7 +136,7 @@ impl Peers {
 
     /// The run of a peer that this node is linked to.
     pub(super) fn run(&self, name: &str) -> Option<u64> {
-        self.all.get(name)?.run
+        self.all.get(name).filter(|peer| peer.is_linked)?.run
     }
 
     pub(super) fn skew_ms(&self, name: &str) -> i64 {
@@ -211,5 +223,26 @@ impl Peers {
         needed
             .and_then(|index| rooms.get(index).copied())
             .unwrap_or(u64::MAX)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_says_nothing_of_a_run_that_has_started_at_another_address() {
+        let names = ["a", "b"].map(|name| (name.to_owned(), String::new()));
+        let mut peers = Peers::new("a", Roster::new(names.into(), Default::default()));
+        let is_gone_after_refusal = |peers: &mut Peers, run| {
+            peers.greet("b", run);
+            peers.mark_down("b");
+            peers.has_gone("b", 1, 1)
+        };
+        peers.link("b", "old", 1);
+        assert!(is_gone_after_refusal(&mut peers, 1));
+        assert!(!is_gone_after_refusal(&mut peers, 2));
+        peers.link("b", "new", 2);
+        assert!(is_gone_after_refusal(&mut peers, 2));
     }
 }

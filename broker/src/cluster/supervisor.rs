@@ -115,6 +115,9 @@ impl Supervisor {
                 "node {name} is not a member of the cluster; `mqctl cluster add {name}=HOST:PORT` adds it"
             );
         }
+        if let Some((leader, _)) = &*self.upstream.borrow() {
+            return format!("node {name} has not reached the leader, node {leader}, in time");
+        }
         let may_vote = local.may_vote_for(local.last_entry());
         let is_empty = local.cluster() == 0;
         let peers = local.peers.borrow();
@@ -286,7 +289,7 @@ impl Supervisor {
         let Some(consensus) = self.consensus.get() else {
             return;
         };
-        self.settle_and_end(consensus).await;
+        self.settle_and_end().await;
         if let Some(successor) = elections::successor(&self.local, consensus, |_, _| true) {
             elections::transfer(consensus, successor).await;
         }
@@ -294,24 +297,34 @@ impl Supervisor {
 
     pub(super) async fn transfer(&self, consensus: &Consensus, successor: NodeId) {
         let _handing_over = self.handing_over.lock().await;
-        self.settle_and_end(consensus).await;
+        self.settle_and_end().await;
         elections::transfer(consensus, successor).await;
     }
 
-    async fn settle_and_end(&self, consensus: &Consensus) {
+    async fn settle_and_end(&self) {
         let leadership = self.leadership.borrow().clone();
         if let Some(leadership) = leadership {
-            leadership.request_flush();
-            // A busy core never settles, so this waits only for the batches so far.
-            let submitted = leadership.submitted();
-            let has_applied = || {
-                leadership
-                    .applied()
-                    .map_or(true, |applied| applied.get() >= submitted)
-            };
-            _ = timeout(SETTLE_TIME, consensus.wait_for_store(has_applied)).await;
+            _ = timeout(SETTLE_TIME, self.settle(&leadership)).await;
         }
         self.end_leadership();
+    }
+
+    /// Waits until the batches so far are applied, or the leadership has ended.
+    pub(super) async fn settle(&self, leadership: &Leadership) {
+        leadership.request_flush();
+        let submitted = leadership.submitted();
+        let has_applied = || {
+            leadership
+                .applied()
+                .map_or(true, |applied| applied.get() >= submitted)
+        };
+        if let Some(consensus) = self.consensus() {
+            tokio::select! {
+                biased;
+                () = consensus.wait_for_store(has_applied) => {}
+                () = leadership.ended() => {}
+            }
+        }
     }
 
     /// Keeps this node's status, and its view of who serves clients, up to date. Fails if the disk has.
@@ -384,7 +397,8 @@ impl Supervisor {
                 release: env!("CARGO_PKG_VERSION").into(),
                 uptime_ms: local.started.elapsed().as_millis() as u64,
                 lag_entries: of_leader.map_or(0, |leader| leader.index.saturating_sub(last.index)),
-                is_caught_up: lag.update(last, of_leader) && cluster != 0,
+                is_caught_up: lag.update(local.log.bounds().applied.into(), of_leader)
+                    && cluster != 0,
                 snapshot: local.snapshot_progress(),
                 ..status.clone()
             };

@@ -58,9 +58,9 @@ impl Subject {
     }
 
     async fn following(mut cluster: Box<Cluster>) -> Self {
-        let [_, follower, _] = cluster.roles().await;
+        let [leader, follower, _] = cluster.roles().await;
         Self {
-            http_address: cluster[follower].http_address(),
+            http_address: cluster[leader].http_address(),
             nodes: Nodes::Three(cluster, follower),
         }
     }

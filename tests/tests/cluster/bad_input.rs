@@ -35,7 +35,7 @@ fn wrong_settings_stop_the_start_with_their_reason_and_create_no_data() {
         ),
         (
             secret,
-            &["--node=a", "--peers=a=127.0.0.1"],
+            &["--node=a", "--peers=a=127.0.0.1,b=127.0.0.1:1"],
             "expected NAME=HOST:PORT",
         ),
         (

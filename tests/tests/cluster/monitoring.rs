@@ -93,7 +93,7 @@ async fn a_follower_checks_logins_and_roles_itself() {
     let operator = a.operator();
     operator.run("cluster transfer a").await;
     operator
-        .feed("add user watcher --tags monitoring", b"secret")
+        .feed("declare user watcher --tags monitoring", b"secret")
         .await
         .unwrap();
     let watcher = b.operator().logged_in("watcher:secret");

@@ -83,7 +83,7 @@ async fn the_data_of_a_single_broker_is_not_recovered() {
     assert!(
         recover(&alone, &[])
             .unwrap_err()
-            .contains("holds no cluster's data")
+            .contains("is not the directory of a cluster's node")
     );
     alone.start("");
 }
