@@ -422,10 +422,11 @@ impl Supervisor {
         let serving = peers.serving().filter(|_| may_follow);
         let upstream = serving.map(|(name, status)| (name.to_owned(), status.term));
         if upstream != *self.upstream.borrow() {
-            if let Some((leader, term)) = &upstream {
-                tracing::info!(leader, term, "following");
+            match (self.upstream.send_replace(upstream.clone()), upstream) {
+                (_, Some((leader, term))) => tracing::info!(leader, term, "following"),
+                (Some((leader, term)), None) => tracing::info!(leader, term, "no longer following"),
+                (None, None) => {}
             }
-            self.upstream.send_replace(upstream);
         }
     }
 }
