@@ -40,6 +40,7 @@ impl World {
             let node = [any, self.leader().unwrap_or(any)][plan.usize(..2)];
             let fault = pick(&mut plan, &FAULTS);
             if self.inject(fault, node, &mut damaged).await {
+                tracing::info!(fault, node, "injected");
                 note("fault", fault);
             }
             let millis = pick(&mut plan, &[0, 4, 20, 100, 400, 1400]);

@@ -4,7 +4,7 @@
 //! A failure prints its seed. With `MQ_SEED` set to it, the same test runs that seed alone. The seed
 //! fixes the settings, the faults and the pauses between them. It does not fix Raft's election
 //! timeouts, or the order in which tokio wakes the receivers of one channel. So a failure that depends on
-//! timing may take a few runs to come back.
+//! timing may take a few runs to come back. `MQ_LOG=debug` adds the log of all nodes, and of Raft.
 
 mod breaks;
 mod clients;
@@ -39,6 +39,16 @@ fn note(event: &'static str, subject: &'static str) {
 }
 
 fn simulate(run: impl Future<Output = ()>) -> EventCounts {
+    let level = std::env::var("MQ_LOG")
+        .ok()
+        .and_then(|level| level.parse::<tracing::Level>().ok());
+    let _log = level.map(|level| {
+        let log = tracing_subscriber::fmt()
+            .with_max_level(level)
+            .without_time()
+            .with_test_writer();
+        tracing::subscriber::set_default(log.finish())
+    });
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_time()
         .start_paused(true)

@@ -119,14 +119,14 @@ impl Platform for Machine {
         Box::pin(async move {
             let (to, moves) = address.split_once('.').unwrap_or((address, ""));
             let (from, to): (_, usize) = (self.node, to.parse().unwrap());
+            travel(&self.network, from, to).await;
+            travel(&self.network, to, from).await;
             if moves
                 .parse()
                 .is_ok_and(|moves: usize| moves != self.network.lock().moves[to])
             {
                 return std::future::pending().await;
             }
-            travel(&self.network, from, to).await;
-            travel(&self.network, to, from).await;
             let mut network = self.network.lock();
             let listener = network.listeners[to]
                 .as_ref()

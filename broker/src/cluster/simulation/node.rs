@@ -8,6 +8,7 @@ use mq_storage::simulation::Rig;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinHandle, JoinSet};
+use tracing::Instrument;
 
 use super::clients::Term;
 use super::network::{Machine, Network};
@@ -109,7 +110,7 @@ impl Node {
         network.listeners[index] = Some(links);
         network.is_powered[index] = true;
         let run = cluster.clone().run(incoming, stopped.map(drop));
-        let task = tokio::spawn(run);
+        let task = tokio::spawn(run.instrument(tracing::warn_span!("node", index)));
         self.process = Some(Process {
             cluster,
             replica,
