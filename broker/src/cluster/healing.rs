@@ -92,7 +92,15 @@ async fn fetch(
         };
         let answer: Copies = link::call(&mut link, &request, ANSWER_TIME).await?;
         if !answer.is_known {
-            return Err(io::ErrorKind::NotFound.into());
+            // A peer that needs a snapshot will get no better copy than the others have.
+            let purged = local.log.bounds().purged.index.get();
+            let needs_snapshot = |status: &Status| status.last.index < purged;
+            let is_final = local
+                .peers
+                .borrow()
+                .status(peer)
+                .is_some_and(needs_snapshot);
+            return is_final.then_some(()).ok_or(io::ErrorKind::NotFound.into());
         }
         let records = answer.records.into_iter().map(|copy| {
             Record::new(

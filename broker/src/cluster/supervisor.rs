@@ -259,8 +259,8 @@ impl Supervisor {
         }
     }
 
-    /// Removes the records that no node has intact, if the core is not about to read them. They would
-    /// fail every snapshot. The core does not learn of the removal, and is therefore replaced.
+    /// Removes the records that no node has intact, if the core is not about to read them. Every
+    /// snapshot would spread them. The core does not learn of the removal, and is therefore replaced.
     async fn remove_lost_records(&self, consensus: &Consensus) -> std::convert::Infallible {
         let log = &self.local.log;
         loop {

@@ -319,6 +319,9 @@ pub(super) struct Chunk {
     pub ballot: Ballot,
     #[prost(uint32, tag = "2")]
     pub length: u32,
+    /// The snapshot holds damaged records that no node has intact.
+    #[prost(bool, tag = "3")]
+    pub has_lost_records: bool,
 }
 
 /// Asks for the intact records of a lane, from a position on.

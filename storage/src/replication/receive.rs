@@ -22,6 +22,7 @@ pub struct IncomingSnapshot {
     file: Option<(File, u64)>,
     /// The size of those segments.
     unfinished_bytes: u64,
+    accepts_damage: bool,
 }
 
 /// A snapshot that is on this replica's disk and has been verified. Dropping it deletes its files.
@@ -41,11 +42,18 @@ impl Log {
             segments: VecDeque::new(),
             file: None,
             unfinished_bytes: 0,
+            accepts_damage: false,
         }
     }
 }
 
 impl IncomingSnapshot {
+    /// Verifies no further segment. This is for a sender that [has given up](Log::has_given_up) on records,
+    /// and may need this replica to commit their removal.
+    pub fn accept_damage(&mut self) {
+        self.accepts_damage = true;
+    }
+
     /// Stores the next bytes of the stream, and verifies the live records of each complete segment.
     pub fn write(mut self, mut bytes: &[u8]) -> Result<Self> {
         while !bytes.is_empty() {
@@ -68,7 +76,9 @@ impl IncomingSnapshot {
                     *offset += taken;
                     if *offset == segment.bytes.end {
                         file.sync()?;
-                        snapshot.verify(file, *lane, segment)?;
+                        if !self.accepts_damage {
+                            snapshot.verify(file, *lane, segment)?;
+                        }
                         self.unfinished_bytes -= segment.bytes.end;
                         self.file = None;
                         self.segments.pop_front();

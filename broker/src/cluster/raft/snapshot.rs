@@ -52,6 +52,7 @@ async fn send_chunks(
     mut writer: impl AsyncWrite + Unpin,
     ballot: Ballot,
 ) -> io::Result<()> {
+    let has_lost_records = local.log.has_given_up();
     let export =
         local.blocking(|local| catalog::export(&local.replica.projector, &local.replica.store));
     let mut export = export.await.map_err(io::Error::other)?;
@@ -71,7 +72,11 @@ async fn send_chunks(
     let sending = async {
         while let Some(bytes) = read.recv().await {
             let length = bytes.len() as u32;
-            let head = link::encode(&Chunk { ballot, length });
+            let head = link::encode(&Chunk {
+                ballot,
+                length,
+                has_lost_records,
+            });
             link::send_parts(&mut writer, &[head, bytes]).await?;
         }
         Ok(())
@@ -137,9 +142,10 @@ async fn receive(
     let (chunks, mut received) = mpsc::channel(BUFFERED_CHUNKS);
     let receiving = async {
         loop {
-            let Chunk { ballot, length } = within(WAIT_TIME, link::receive(link)).await?;
+            let chunk: Chunk = within(WAIT_TIME, link::receive(link)).await?;
+            let length = chunk.length;
             let bytes = within(WAIT_TIME, link::receive_bytes(link, length)).await?;
-            _ = chunks.send((ballot, bytes)).await;
+            _ = chunks.send((chunk, bytes)).await;
             if length == 0 {
                 return std::future::pending().await;
             }
@@ -150,10 +156,13 @@ async fn receive(
         // The node's status shows the progress for as long as this exists.
         let progress = local.track_snapshot();
         loop {
-            let (ballot, bytes) = received.recv().await.expect("the sender outlives this");
+            let (chunk, bytes) = received.recv().await.expect("the sender outlives this");
             let length = bytes.len() as u64;
             if length == 0 {
-                return incoming.finish().map(|received| (ballot, received));
+                return incoming.finish().map(|received| (chunk.ballot, received));
+            }
+            if chunk.has_lost_records {
+                incoming.accept_damage();
             }
             incoming = local.blocking(move |_| incoming.write(&bytes)).await?;
             let mut progress = progress.lock();

@@ -71,7 +71,7 @@ impl World {
             "stop" => self.stop(node).await,
             "blackout" => self.nodes.iter_mut().for_each(|node| node.kill(true)),
             // Only a minority may lose its data.
-            "wipe" if !self.is_whole() => return false,
+            "wipe" if !self.is_whole() || !self.has_all_copies() => return false,
             "wipe" => self.wipe(node),
             "isolate" => self.isolate(node),
             "deaf" => (0..NODES).for_each(|other| self.drop_packets(&[(other, node)])),

@@ -22,6 +22,8 @@ pub(super) fn body_of((publisher, number): MessageId) -> Vec<u8> {
 pub(super) struct Ledger {
     pub sent: [u32; 2],
     pub confirmed: BTreeSet<MessageId>,
+    /// A message whose every copy a scenario has destroyed.
+    pub lost: Option<MessageId>,
     pub declared: Vec<String>,
     live: BTreeSet<MessageId>,
     kept: Vec<MessageId>,
@@ -67,7 +69,7 @@ impl Ledger {
 
     /// Call it once both queues are drained.
     pub(super) fn audit(&self) {
-        let kept = BTreeSet::from_iter(self.kept.iter().copied());
+        let kept = BTreeSet::from_iter(self.kept.iter().copied().chain(self.lost));
         let lost: Vec<_> = self.confirmed.difference(&kept).collect();
         assert!(lost.is_empty(), "confirmed and lost: {lost:?}");
         assert!(self.live == kept, "half a fan-out");

@@ -187,3 +187,26 @@ fn a_snapshot_survives_the_end_of_either_side() {
         }
     });
 }
+
+#[test]
+fn a_record_that_no_node_has_keeps_no_majority_from_forming() {
+    scenario(async |world, [leader, wiped, lagging]| {
+        world.nodes[lagging].kill(false);
+        let lost = (0, world.ledger.sent[0]);
+        let log = world.process(leader).cluster.local.log.clone();
+        world
+            .run_until("it is confirmed", |world| {
+                world.ledger.confirmed.contains(&lost)
+            })
+            .await;
+        let entry = log.bounds().last.index;
+        world
+            .run_until("the log has moved on", |_| {
+                log.bounds().purged.index > entry
+            })
+            .await;
+        assert!(world.nodes[leader].rig.damage(&body_of(lost)));
+        world.ledger.lost = Some(lost);
+        world.wipe(wiped);
+    });
+}

@@ -232,6 +232,16 @@ impl World {
             && !self.has_orders()
     }
 
+    /// Whether every member has each entry that the leader has applied.
+    pub(super) fn has_all_copies(&self) -> bool {
+        let bounds = |node| self.process(node).cluster.local.log.bounds();
+        self.leader().is_some_and(|leader| {
+            self.members()
+                .into_iter()
+                .all(|node| bounds(node).last.index >= bounds(leader).applied.index)
+        })
+    }
+
     /// Ends every fault, and waits until the cluster is whole and confirms.
     pub(super) async fn heal(&mut self) {
         for node in 0..self.in_use {
