@@ -13,6 +13,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tracing::Instrument;
+use tracing::field::Empty;
 
 use crate::cluster::{Cluster, RelayedClient};
 use crate::connection_task::{LINGER, PendingConnection, Socket, before_deadline};
@@ -191,7 +192,9 @@ impl Acceptor {
                 Ok(()) => {}
             }
         };
-        connections.spawn(serving.instrument(tracing::info_span!("connection", %peer)));
+        let span =
+            tracing::info_span!("connection", %peer, user = Empty, vhost = Empty, client = Empty);
+        connections.spawn(serving.instrument(span));
     }
 
     async fn accept(

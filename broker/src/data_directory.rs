@@ -41,9 +41,11 @@ pub(crate) fn open(config: &Config, login_key: [u8; 16]) -> Result<Arc<Node>, Er
         if let Err(error) = make_private(path)
             && error.kind() != io::ErrorKind::NotFound
         {
-            tracing::warn!(?path, %error, "cannot make this private to its owner");
+            tracing::warn!(path = %path.display(), %error, "cannot make this private to its owner");
         }
     }
+    let path = std::path::absolute(directory.path()).unwrap_or_default();
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), directory = %path.display(), "starting");
     let administrator = config.administrator.clone();
     Node::new(
         directory.open()?,
@@ -129,7 +131,9 @@ pub(crate) fn remove_set_aside(directory: &Path) {
 
 fn remove(path: &Path) {
     match fs::remove_dir_all(path) {
-        Ok(()) => tracing::info!(?path, "deleted data that was set aside"),
-        Err(error) => tracing::warn!(?path, %error, "cannot delete data that was set aside"),
+        Ok(()) => tracing::info!(path = %path.display(), "deleted data that was set aside"),
+        Err(error) => {
+            tracing::warn!(path = %path.display(), %error, "cannot delete data that was set aside")
+        }
     }
 }

@@ -14,6 +14,7 @@
 //! ```
 
 mod acceptor;
+mod alarms;
 mod amqp;
 mod blocking;
 mod catalog;
@@ -30,6 +31,7 @@ mod error;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
+mod history;
 mod http;
 mod limits;
 mod listener;

@@ -63,7 +63,7 @@ impl MemberSetup {
         let path = data_directory::set_aside(&self.config)?;
         tracing::warn!(
             reason,
-            ?path,
+            path = %path.display(),
             "setting this node's data aside, to fetch it from the cluster again"
         );
         match self.open() {

@@ -13,7 +13,7 @@ use crate::cluster::{Cluster, Exit};
 use crate::driver::{Driver, Node};
 use crate::listener::Listener;
 use crate::member::{Member, MemberSetup};
-use crate::{Config, Error, ScrubPace, Tls, data_directory, scrub};
+use crate::{Config, Error, ScrubPace, Tls, alarms, data_directory, scrub};
 
 /// A broker that has opened its data directory and its ports.
 pub struct Broker {
@@ -86,6 +86,7 @@ impl Broker {
                     tokio::select! {
                         error = drive(&driver) => Exit::Failure(error),
                         never = scrub::run(driver.node().store(), scrub) => match never {},
+                        never = alarms::log(driver.node(), || acceptor.driver()) => match never {},
                     }
                 };
                 let exit = serve(&acceptor, None, &mut listeners, core, stop).await;
@@ -101,6 +102,7 @@ impl Broker {
                     exit = member.exited() => exit,
                     error = lead(member.node(), cluster, &acceptor) => Exit::Failure(error),
                     never = scrub::run(member.node().store(), scrub) => match never {},
+                    never = alarms::log(member.node(), || acceptor.driver()) => match never {},
                 }
             };
             let exit = serve(
@@ -188,6 +190,8 @@ async fn drive(driver: &Arc<Driver>) -> Error {
     let mut tasks = JoinSet::new();
     tasks.spawn(driver.clone().run());
     tasks.spawn(driver.clone().follow_wall_clock());
+    let sampled = driver.clone();
+    tasks.spawn(async move { match sampled.history().record(&sampled).await {} });
     let ended = tasks.join_next().await.expect("the driver has tasks");
     ended.unwrap_or_else(|task| resume_unwind(task.into_panic()))
 }

@@ -117,6 +117,18 @@ impl Layout {
         Ok(Some(copy.path().to_owned()))
     }
 
+    /// Leaves an empty file in the quarantine for bytes of which no copy is left, so that their loss is
+    /// still known after a restart. It holds no data, so it needs no sync, and a full disk is no error.
+    pub(crate) fn mark_missing(&self, source: &str, offset: u64) -> Result<()> {
+        match self
+            .quarantine
+            .create_file(&format!("{source}.missing.{offset}"))
+        {
+            Err(error) if error.is_shortage() => Ok(()),
+            outcome => outcome.map(drop),
+        }
+    }
+
     pub(crate) fn needs_repair(
         &self,
         path: &Path,

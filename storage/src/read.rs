@@ -265,6 +265,10 @@ impl Engine {
             Some(file) => self.layout.quarantine(file, segment.salt, bytes.clone())?,
             None => None,
         };
+        let name = segment.id.file_name(FileKind::Records);
+        if saved_copy.is_none() {
+            self.layout.mark_missing(&name, bytes.start)?;
+        }
         let mut state = self.state.lock();
         let found = state.index.lane_mut(lane);
         let records = found.map_or(0, |found| found.report_damage(&positions));
@@ -281,7 +285,7 @@ impl Engine {
             self.request_wal_flush(&mut state);
         }
         let dir = self.layout.segments_of(lane.queue);
-        let path = dir.path().join(segment.id.file_name(FileKind::Records));
+        let path = dir.path().join(name);
         Err(Error::Damaged(Box::new(Damage {
             lane,
             positions,

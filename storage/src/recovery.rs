@@ -26,7 +26,13 @@ use crate::wal::{self, Boundary, Entry, Extent, OpenExtent, Replayed, Ring, WalF
 use crate::{Error, Options, Result};
 
 pub(crate) fn open(layout: Layout, options: Options, lock: &Lock) -> Result<Engine> {
-    let (mut manifest, manifest_bytes) = match Manifest::load(&layout)? {
+    let loaded = Manifest::load(&layout)?;
+    let last_stop = match loaded {
+        None => "none",
+        Some(_) if layout.is_marked_stopped()? => "clean",
+        Some(_) => "unclean",
+    };
+    let (mut manifest, manifest_bytes) = match loaded {
         Some(loaded) => loaded,
         None => {
             layout.sync_ancestors()?;
@@ -79,6 +85,12 @@ pub(crate) fn open(layout: Layout, options: Options, lock: &Lock) -> Result<Engi
         manifest.wal.push(open.extent);
         wal.push(open);
     }
+    let replayed_commits = log
+        .last()
+        .index
+        .get()
+        .saturating_sub(manifest.applied.index.get());
+    tracing::info!(last_stop, replayed_commits, "opened the store");
     manifest.applied = applied;
     manifest.synced = log.last().index;
     manifest.is_replicated = options.replicated;
@@ -178,7 +190,8 @@ fn reopen_wal(
         let path = file.path().display();
         match layout.quarantine(file, extent.salt, bytes.clone()) {
             Ok(copy) => {
-                tracing::warn!(%path, offset = bytes.start, ?copy, "dropping an unfinished write at the end of the WAL")
+                let copy = copy.map(|copy| copy.display().to_string());
+                tracing::warn!(%path, offset = bytes.start, copy, "dropping an unfinished write at the end of the WAL")
             }
             Err(error) if error.is_shortage() => {
                 tracing::warn!(%path, offset = bytes.start, %error, "dropping an unfinished write at the end of the WAL")
@@ -268,12 +281,12 @@ fn remove_leftovers(layout: &Layout, manifest: &mut Manifest) -> Result<()> {
                 manifest.next_segment = manifest.next_segment.max(SegmentId(id.0 + 1));
             }
             _ => {
-                tracing::warn!(path = ?path(&name), "keeping a file that the manifest does not know")
+                tracing::warn!(path = %path(&name).display(), "keeping a file that the manifest does not know")
             }
         }
     }
     for id in missing {
-        tracing::error!(path = ?path(&id.file_name(FileKind::Records)), "a segment is missing; a read will name its records");
+        tracing::error!(path = %path(&id.file_name(FileKind::Records)).display(), "a segment is missing; a read will name its records");
     }
     Ok(())
 }

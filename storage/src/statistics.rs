@@ -88,6 +88,21 @@ impl Latencies {
 }
 
 impl Store {
+    /// [`Statistics::room_bytes`] alone. This queries the file system's free space.
+    pub fn room_bytes(&self) -> Result<u64> {
+        let disk_free_bytes = self.disk_free_bytes()?;
+        let mut state = self.engine.state.lock();
+        self.engine.update_usable_bytes(&mut state, disk_free_bytes);
+        Ok(state.pressure.usable_bytes())
+    }
+
+    /// How many damaged ranges of segments have a file in the folder `quarantine`. The files outlast a
+    /// restart, and may be deleted at any time.
+    pub fn quarantined_ranges(&self) -> Result<usize> {
+        let names = self.engine.layout.quarantine.list()?;
+        Ok(names.iter().filter(|name| name.contains(".seg.")).count())
+    }
+
     /// The store's metrics. This queries the file system's free space, and visits every queue.
     pub fn statistics(&self) -> Result<Statistics> {
         let disk_free_bytes = self.disk_free_bytes()?;

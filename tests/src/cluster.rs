@@ -56,16 +56,20 @@ impl Cluster {
     /// The term that a running node has last led or followed in, and whether it led.
     pub fn term_of(&self, node: usize) -> Option<(u64, bool)> {
         let log = self[node].log();
-        let line = log
+        let lines = log
             .lines()
-            .rfind(|line| line.contains(" leading ") || line.contains(" following "))?;
-        let term = line
-            .split("term=")
-            .nth(1)?
-            .split(' ')
-            .next()?
-            .parse()
-            .ok()?;
+            .filter(|line| line.contains(" leading ") || line.contains(" following "));
+        let term_in = |line: &str| {
+            line.split("term=")
+                .nth(1)?
+                .split(' ')
+                .next()?
+                .parse::<u64>()
+                .ok()
+        };
+        // The end of one term may be logged just after the start of the next.
+        let line = lines.max_by_key(|line| term_in(line))?;
+        let term = term_in(line)?;
         (self.is_running[node] && !line.contains("no longer"))
             .then_some((term, line.contains(" leading ")))
     }

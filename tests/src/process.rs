@@ -104,6 +104,10 @@ impl Process {
             }
             process
                 .log()
+                // This makes a line of JSON look like one of text.
+                .replace(r#","protocol":"#, " protocol=")
+                .replace(r#","address":""#, " address=")
+                .replace("\"}\n", "\n")
                 .split_inclusive('\n')
                 .filter(|line| line.ends_with('\n'))
                 .filter(|line| line.contains("listening") && line.contains(&protocol))

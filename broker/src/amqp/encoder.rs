@@ -69,7 +69,7 @@ impl connection_task::Encoder for Encoder {
                 self.content(channel, &message, &envelope, out);
             }
             EventKind::ChannelClosed(token, error) | EventKind::Refused(token, error) => {
-                tracing::info!(channel, reason = ?error.to_string(), "closing a channel");
+                tracing::info!(channel, reason = error.to_string(), "closing a channel");
                 let MethodId { class, method } = method_of(token);
                 let text = error.to_string();
                 Method::ChannelClose {

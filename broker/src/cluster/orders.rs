@@ -115,7 +115,7 @@ async fn carry_out(
         Action::Remove if !is_member && order.is_repeated => return Ok(()),
         Action::Transfer if *name == local.name => return Ok(()),
         Action::Transfer if is_member || name.is_empty() => {
-            tracing::info!(?user, to = name, "transferring the leadership");
+            tracing::info!(user, to = name, "transferring the leadership");
             return transfer(local, supervisor, consensus, name).await;
         }
         Action::Remove if is_member => remove(local, &old, name)?,
@@ -132,7 +132,7 @@ async fn carry_out(
             .change_members(&old, new)
             .await
             .map_err(Hindered)?;
-        tracing::info!(?user, ?action, node = name, "changed the members");
+        tracing::info!(user, ?action, node = name, "changed the members");
     }
     Ok(())
 }

@@ -59,6 +59,14 @@ impl<D: Decoder, E: Encoder> ConnectionTask<D, E> {
             mut decoder,
             encoder,
         } = self;
+        let (user, vhost, name) = (&*client.user, client.vhost.as_deref(), client.name());
+        tracing::record_all!(
+            tracing::Span::current(),
+            user = user,
+            vhost = vhost,
+            client = name
+        );
+        tracing::info!("opened a connection");
         let heartbeat = client.heartbeat;
         let connection = driver.connect(client);
         let (reader, writer) = socket.halves();
@@ -68,9 +76,11 @@ impl<D: Decoder, E: Encoder> ConnectionTask<D, E> {
         let ending = {
             let reading = pin!(reader.run(&connection, heartbeat, &received_input, &mut decoder));
             let writing = pin!(writer.run(&connection, heartbeat, &received_input));
-            run_halves(&connection, reading, writing).await?
+            run_halves(&connection, reading, writing).await
         };
-        let Ending::Handshake(closer) = ending else {
+        let reason = ending.as_ref().err().map(io::Error::to_string);
+        tracing::info!(reason, "a connection has ended");
+        let Ending::Handshake(closer) = ending? else {
             return Ok(());
         };
         drop(connection);

@@ -162,7 +162,7 @@ impl<S: AsyncWrite + Unpin, E: Encoder> Writer<S, E> {
                 return self.ending = Some(Ending::HangUp);
             }
             EventKind::ConnectionAborted(_, error) => {
-                tracing::info!(reason = ?error.to_string(), "closing the connection");
+                tracing::info!(reason = error.to_string(), "closing the connection");
                 self.end(Closer::Broker);
             }
             EventKind::ConnectionClosed(_) => self.end(Closer::Client),

@@ -9,7 +9,7 @@
 //! | part | job |
 //! | --- | --- |
 //! | `api` | The values that front ends and the core exchange: requests, events, messages, errors |
-//! | `step` | The time, the batch of changes to the store, timers, the work budget, and the effects |
+//! | `step` | The time, the batch of changes to the store, timers, the work budget, the effects, and the exchanges' traffic |
 //! | `routing` | For each exchange type, an index from a message to its bindings |
 //! | `definitions` | Users, virtual hosts, policies, exchanges, bindings, and what queues were declared with |
 //! | `queues` | The messages, and what a queue's arguments do to them |
@@ -29,9 +29,13 @@ mod step;
 
 pub(crate) use api::*;
 pub(crate) use definitions::quota::check_message_size;
-pub(crate) use definitions::{Pattern, Role};
+pub(crate) use definitions::{Hop, Pattern, Role, Verdict};
 pub(crate) use operations::{
-    Administration, Command, Completion, Core, ExchangeView, QueueView, ReadTask, Request, Scope,
+    Administration, Command, Completion, Core, Diagnosis, ExchangeView, QueueView, ReadTask,
+    Request, Sample, Scope, Subject,
 };
-pub(crate) use sessions::{ChannelView, ConnectionView, ConsumerView, Unsent};
-pub(crate) use step::{CommitLog, Counted, FREE_BYTES, Meter, Submitted, Tuning, Work};
+pub(crate) use queues::{Account, DeadLetterFault, Exit, Published, Publisher, QueueStats};
+pub(crate) use sessions::{ChannelView, ConnectionView, ConsumerView, Holding, Unsent};
+pub(crate) use step::{
+    CommitLog, Counted, FREE_BYTES, Meter, Submitted, TAPPED_BODY_BYTES, Tuning, Work,
+};

@@ -195,3 +195,18 @@ pub(crate) enum DestinationType {
     #[serde(alias = "e")]
     Exchange,
 }
+
+impl ExchangeDefinition {
+    /// What the default exchange of a virtual host is listed as.
+    pub(crate) fn default_in(vhost: Arc<str>) -> Self {
+        Self {
+            name: "".into(),
+            vhost,
+            kind: "direct".into(),
+            durable: true,
+            auto_delete: false,
+            internal: false,
+            arguments: Table::new(),
+        }
+    }
+}

@@ -1,5 +1,6 @@
 //! AMQP field tables as JSON objects, the way RabbitMQ's HTTP API shows them. Widths are not kept.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use mq_proto::amqp::{RawTable, SHORT_STR_MAX, Table, Value};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -16,8 +17,16 @@ pub(crate) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<
 pub(crate) fn to_json(table: &Table) -> Json {
     table
         .iter()
-        .map(|(name, value)| (String::from_utf8_lossy(name), value_to_json(value)))
+        .map(|(name, value)| (text(name), value_to_json(value)))
         .collect()
+}
+
+/// Bytes that are no text are shown in the words that RabbitMQ's API has for them.
+pub(crate) fn text(bytes: &[u8]) -> String {
+    str::from_utf8(bytes).map_or_else(
+        |_| format!("Not UTF-8, base64 is: {}", BASE64_STANDARD.encode(bytes)),
+        str::to_owned,
+    )
 }
 
 fn value_to_json(value: &Value) -> Json {
@@ -28,7 +37,7 @@ fn value_to_json(value: &Value) -> Json {
         Value::Decimal { scale, value } => {
             (f64::from(*value) / 10_f64.powi((*scale).into())).into()
         }
-        Value::LongStr(bytes) | Value::Binary(bytes) => String::from_utf8_lossy(bytes).into(),
+        Value::LongStr(bytes) | Value::Binary(bytes) => text(bytes).into(),
         Value::Timestamp(seconds) => (*seconds).into(),
         Value::Array(items) => items.iter().map(value_to_json).collect(),
         Value::Table(table) => to_json(table),
@@ -58,6 +67,9 @@ fn value_from_json(json: Json) -> Result<Value, String> {
     Ok(match json {
         Json::Null => Value::Void,
         Json::Bool(truth) => Value::Bool(truth),
+        Json::Number(number) if number.is_u64() && !number.is_i64() => {
+            return Err(format!("{number} does not fit a signed 64-bit integer"));
+        }
         Json::Number(number) => number
             .as_i64()
             .map(Value::I64)

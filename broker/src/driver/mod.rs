@@ -29,6 +29,7 @@ use crate::Error;
 use crate::clock::{self, StepDetector};
 use crate::core::{BrokerError, Client, CommitLog, ConnectionKey, Core, Millis, ReadTask};
 use crate::definitions::UserDefinition;
+use crate::history::History;
 pub(crate) use budget::{Charge, Usage};
 pub(crate) use node::Node;
 use read_pool::ReadPool;
@@ -43,6 +44,7 @@ pub(crate) struct Driver {
     inner: Mutex<Inner>,
     node: Arc<Node>,
     stopping: Notify,
+    history: History,
     /// Its sender belongs to the read pool, and is dropped with it.
     dropped: watch::Receiver<()>,
     /// This is the last field, so the core is dropped before it.
@@ -132,6 +134,7 @@ impl Driver {
                 read_pool: ReadPool::new(node.store().clone(), budget, complete),
                 node,
                 stopping: Notify::new(),
+                history: History::default(),
                 dropped,
             }
         });
@@ -141,6 +144,10 @@ impl Driver {
 
     pub(crate) fn node(&self) -> &Arc<Node> {
         &self.node
+    }
+
+    pub(crate) fn history(&self) -> &History {
+        &self.history
     }
 
     /// Checks a login against the core's users; see [`Logins::log_in`].

@@ -41,8 +41,8 @@ async fn download(caller: Caller) -> Result {
         // once.
         drop(guard);
         match written.and_then(|()| writer.blocking_send(Piece::End)) {
-            Ok(()) => tracing::info!(?user, "sent a backup"),
-            Err(error) => tracing::warn!(?user, %error, "giving up a backup"),
+            Ok(()) => tracing::info!(user = &*user, "sent a backup"),
+            Err(error) => tracing::warn!(user = &*user, %error, "giving up a backup"),
         }
     };
     // Not on the blocking pool, whose few threads serve consumers' reads.

@@ -67,6 +67,10 @@ impl Row for Binding {
     fn key(&self) -> (&str, &str) {
         (&self.definition.vhost, &self.definition.source)
     }
+
+    fn terms(&self) -> &str {
+        &self.definition.destination
+    }
 }
 
 async fn answer(

@@ -78,6 +78,10 @@ async fn browse(
     let messages = page.messages.into_iter().map(|browsed| {
         let due = browsed.due.map(|due| due.0);
         let fields = [
+            (
+                "payload_crc32",
+                crc32fast::hash(browsed.delivery.message().body).into(),
+            ),
             ("attempts", browsed.attempts.into()),
             ("due_at", due.into()),
         ];

@@ -173,18 +173,38 @@ impl Caller {
         Ok(self.app.driver.view(check)?)
     }
 
+    pub(super) fn rights(&self, vhost: &str, name: &str) -> serde_json::Value {
+        serde_json::json!(
+            self.app
+                .driver
+                .view(|core| core.rights(&self.user.name, vhost, name))
+        )
+    }
+
     /// Takes a view of the core. `names` are a virtual host, and a queue or an exchange in it, or fewer.
     pub(super) fn view<T>(
         &self,
         names: &[String],
         look: impl FnOnce(&Core, Scope<'_>) -> Result<T, BrokerError>,
     ) -> Result<T> {
+        Ok(self.app.driver.view(|core| look(core, self.scope(names)))?)
+    }
+
+    /// Like [`view`](Self::view), for a question that needs the core's working space.
+    pub(super) fn inspect<T>(
+        &self,
+        names: &[String],
+        look: impl FnOnce(&mut Core, Scope<'_>) -> Result<T, BrokerError>,
+    ) -> Result<T> {
+        Ok(self.app.driver.step(|core| look(core, self.scope(names)))?)
+    }
+
+    fn scope<'a>(&'a self, names: &'a [String]) -> Scope<'a> {
         let name = |index: usize| names.get(index).map(String::as_str);
-        let scope = Scope {
+        Scope {
             user: &self.user.name,
             vhost: name(0),
             name: name(1),
-        };
-        Ok(self.app.driver.view(|core| look(core, scope))?)
+        }
     }
 }

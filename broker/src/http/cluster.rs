@@ -72,7 +72,11 @@ async fn order(
     name: &str,
     address: &str,
 ) -> Result<StatusCode> {
-    caller.require(Role::Administrator)?;
+    // An empty node knows no administrator yet, which is no fault of the login.
+    let outage = || caller.state.outage().map(ApiError::unavailable);
+    caller
+        .require(Role::Administrator)
+        .map_err(|refusal| outage().unwrap_or(refusal))?;
     match caller
         .state
         .cluster()?

@@ -5,9 +5,12 @@ use axum::response::IntoResponse;
 use axum::routing::get;
 use serde_json::{Value, json};
 
+use super::figures::{MessageStats, OF_CLIENTS, OF_CONSUMER};
 use super::listing::{LazyRow, Listing, one, report};
 use super::{Caller, Names, Result, Routes};
-use crate::core::{Administration, ChannelView, ConnectionView, ConsumerView, Core, Dialect, Role};
+use crate::core::{
+    Administration, ChannelView, Client, ConnectionView, ConsumerView, Core, Dialect, Role,
+};
 use crate::definitions::table;
 
 pub(super) fn routes() -> Routes {
@@ -27,9 +30,19 @@ pub(super) fn routes() -> Routes {
         .route("/consumers/{vhost}", get(list_consumers))
 }
 
+/// What a search finds a client by.
+fn terms(client: &Client) -> String {
+    let product = client
+        .properties
+        .get("product")
+        .and_then(|value| value.as_str());
+    [&client.user, client.name(), product.unwrap_or_default()].join("\n")
+}
+
 fn connection(view: ConnectionView) -> LazyRow {
-    let vhost = view.client.vhost.clone().unwrap_or_default();
-    LazyRow::new(vhost, view.name.clone(), move || connection_json(&view))
+    let vhost = view.vhosts.first().cloned().unwrap_or_default();
+    let terms = terms(&view.client);
+    LazyRow::new(vhost, view.name.clone(), move || connection_json(&view)).found_by(terms)
 }
 
 fn connection_json(view: &ConnectionView) -> Value {
@@ -39,8 +52,10 @@ fn connection_json(view: &ConnectionView) -> Value {
     json!({
         "name": view.name,
         "user": client.user,
-        "vhost": client.vhost,
-        "protocol": if client.dialect == Dialect::Amqp { "AMQP 0-9-1" } else { "mq 1" },
+        "vhost": view.vhosts.first().filter(|_| view.vhosts.len() == 1),
+        "vhosts": view.vhosts,
+        "protocol": protocol(client.dialect),
+        "message_stats": MessageStats(OF_CLIENTS, view.meter, view.now),
         "peer_host": peer.remote.ip(),
         "peer_port": peer.remote.port(),
         "host": peer.local.ip(),
@@ -56,14 +71,24 @@ fn connection_json(view: &ConnectionView) -> Value {
     })
 }
 
-fn channel_name(view: &ChannelView) -> String {
+pub(super) fn protocol(dialect: Dialect) -> &'static str {
+    match dialect {
+        Dialect::Amqp => "AMQP 0-9-1",
+        Dialect::Native => "mq 1",
+        Dialect::Http => "HTTP",
+    }
+}
+
+pub(super) fn channel_name(view: &ChannelView) -> String {
     format!("{} ({})", view.connection, view.number)
 }
 
 fn channel(view: ChannelView) -> LazyRow {
+    let terms = terms(&view.client);
     LazyRow::new(view.vhost.clone(), channel_name(&view).into(), move || {
         channel_json(&view)
     })
+    .found_by(terms)
 }
 
 fn channel_json(view: &ChannelView) -> Value {
@@ -72,6 +97,7 @@ fn channel_json(view: &ChannelView) -> Value {
         "name": channel_name(view),
         "number": view.number,
         "user": view.client.user,
+        "client": view.client.name(),
         "vhost": view.vhost,
         "state": "running",
         "confirm": view.confirming,
@@ -80,19 +106,27 @@ fn channel_json(view: &ChannelView) -> Value {
         "messages_unacknowledged": view.unacked,
         "prefetch_count": view.prefetch,
         "global_prefetch_count": view.shared_prefetch,
+        "message_stats": MessageStats(OF_CLIENTS, view.meter, view.now),
         "connection_details": { "name": view.connection, "peer_host": remote.ip(), "peer_port": remote.port() },
     })
 }
 
 pub(super) fn consumer(view: ConsumerView) -> LazyRow {
+    let terms = format!(
+        "{}\n{}\n{}\n{}",
+        view.tag,
+        view.queue,
+        view.channel.connection,
+        terms(&view.channel.client)
+    );
     LazyRow::new(Default::default(), Default::default(), move || {
         consumer_json(&view)
     })
+    .found_by(terms)
 }
 
 fn consumer_json(view: &ConsumerView) -> Value {
     let channel = &view.channel;
-    let remote = view.channel.client.peer.remote;
     json!({
         "consumer_tag": view.tag,
         "queue": { "name": view.queue, "vhost": channel.vhost },
@@ -100,14 +134,24 @@ fn consumer_json(view: &ConsumerView) -> Value {
         "exclusive": view.exclusive,
         "active": view.active,
         "prefetch_count": channel.prefetch,
-        "channel_details": {
-            "name": channel_name(channel),
-            "number": channel.number,
-            "connection_name": channel.connection,
-            "user": channel.client.user,
-            "peer_host": remote.ip(),
-            "peer_port": remote.port(),
-        },
+        "messages_unacknowledged": view.unacked,
+        "oldest_unacknowledged_ms": view.oldest_ms,
+        "last_settled_ms": view.settled_ms,
+        "message_stats": MessageStats(OF_CONSUMER, view.meter, channel.now),
+        "channel_details": channel_details(channel),
+    })
+}
+
+pub(super) fn channel_details(channel: &ChannelView) -> Value {
+    let remote = channel.client.peer.remote;
+    json!({
+        "name": channel_name(channel),
+        "number": channel.number,
+        "connection_name": channel.connection,
+        "user": channel.client.user,
+        "client": channel.client.name(),
+        "peer_host": remote.ip(),
+        "peer_port": remote.port(),
     })
 }
 

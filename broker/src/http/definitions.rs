@@ -42,7 +42,8 @@ async fn export(caller: Caller, Names(names): Names) -> Result {
         let path = |vhost: &Arc<str>, name: &Arc<str>| (vhost.clone(), name.clone());
         let exchanges = all.exchanges.iter().map(|one| path(&one.vhost, &one.name));
         let exchanges: HashSet<_> = exchanges.collect();
-        all.exchanges.retain(|one| !one.name.starts_with("amq."));
+        all.exchanges
+            .retain(|one| !one.name.is_empty() && !one.name.starts_with("amq."));
         let shared = queues.filter(|queue| !queue.exclusive);
         all.queues.extend(shared.map(|queue| queue.definition));
         let queues = all.queues.iter().map(|one| path(&one.vhost, &one.name));

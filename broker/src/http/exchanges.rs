@@ -1,14 +1,15 @@
 //! Lists, declares and deletes exchanges.
 
 use axum::routing::get;
-use mq_proto::amqp::Table;
 use serde::Serialize;
+use serde_json::json;
 
+use super::figures::{MessageStats, OF_EXCHANGE};
 use super::policies::Applied;
 use super::queues::Conditions;
 use super::{Body, Caller, Listing, Names, Query, Result, Routes, Row, one, put};
-use crate::core::{Command, Core, DeclareExchange, ExchangeView};
-use crate::definitions::ExchangeDefinition;
+use crate::core::{Command, Core, DeclareExchange, ExchangeView, Millis};
+use crate::definitions::{ExchangeDefinition, table};
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -28,6 +29,15 @@ struct Exchange {
     policy: Applied,
     #[serde(skip_serializing_if = "Option::is_none")]
     messages_delayed: Option<u64>,
+    message_stats: MessageStats,
+    unroutable_keys: Vec<UnroutableKey>,
+}
+
+#[derive(Serialize)]
+struct UnroutableKey {
+    routing_key: String,
+    messages: u64,
+    last_at: u64,
 }
 
 impl Row for Exchange {
@@ -36,48 +46,43 @@ impl Row for Exchange {
     }
 }
 
-/// Adds the default exchanges in scope to the others.
-fn with_defaults(
-    caller: &Caller,
-    names: &[String],
-    exchanges: impl IntoIterator<Item = ExchangeView>,
-) -> Result<Vec<Exchange>> {
-    let vhosts = caller.view(names, Core::view_vhosts)?;
-    let has_defaults = names.get(1).is_none_or(String::is_empty);
-    let vhosts = vhosts.into_iter().filter(|_| has_defaults);
-    let defaults = vhosts.map(|vhost| Exchange {
-        definition: ExchangeDefinition {
-            name: "".into(),
-            vhost: vhost.name,
-            kind: "direct".into(),
-            durable: true,
-            auto_delete: false,
-            internal: false,
-            arguments: Table::new(),
-        },
-        policy: Applied(None),
-        messages_delayed: None,
-    });
-    let others = exchanges.into_iter().map(|view| Exchange {
-        definition: view.definition,
-        policy: Applied(view.policy),
-        messages_delayed: view.delayed,
-    });
-    Ok(defaults.chain(others).collect())
+impl Exchange {
+    fn new(view: ExchangeView, now: Millis) -> Self {
+        let keys = view.traffic.unroutable.iter().map(|one| UnroutableKey {
+            routing_key: table::text(&one.key),
+            messages: one.count,
+            last_at: one.last_at.0,
+        });
+        Self {
+            unroutable_keys: keys.collect(),
+            message_stats: MessageStats(OF_EXCHANGE, view.traffic.meter, now),
+            definition: view.definition,
+            policy: Applied(view.policy),
+            messages_delayed: view.delayed,
+        }
+    }
 }
 
 fn exchange(caller: &Caller, names: &[String]) -> Result<Exchange> {
-    let named = caller.view(names, Core::view_exchanges)?;
-    one(with_defaults(caller, names, named)?, "such exchange")
+    let (named, now) = caller.view(names, |core, scope| {
+        Ok((core.view_exchanges(scope)?, core.now()))
+    })?;
+    Ok(Exchange::new(one(named, "such exchange")?, now))
 }
 
 async fn list(caller: Caller, Names(names): Names, listing: Listing) -> Result {
-    let find = move || with_defaults(&caller, &names, caller.scan(&names, Core::scan_exchanges)?);
+    let find = move || {
+        let exchanges = caller.scan(&names, Core::scan_exchanges)?;
+        let now = caller.app.driver.view(Core::now);
+        Ok(exchanges.map(move |view| Exchange::new(view, now)))
+    };
     listing.answer_with(find).await
 }
 
 async fn show(caller: Caller, Names(names): Names, listing: Listing) -> Result {
-    listing.answer_one(exchange(&caller, &names)?)
+    let mut answer = json!(exchange(&caller, &names)?);
+    answer["rights"] = caller.rights(&names[0], &names[1]);
+    listing.answer_one(answer)
 }
 
 async fn declare(caller: Caller, Names(names): Names, body: Body) -> Result {

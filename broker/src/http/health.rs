@@ -7,15 +7,11 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use mq_storage::Statistics;
 use serde_json::json;
 
-use super::{Caller, Names, NodeCaller, NodeRoutes, NodeState, Result, Routes};
+use super::{Caller, Names, NodeCaller, NodeRoutes, NodeState, Result, Routes, report};
+use crate::alarms::{self, Alarm};
 use crate::cluster::{NodeReport, Report};
-use crate::driver::Node;
-
-/// With fewer free bytes than this, the disk counts as full.
-const MIN_FREE_BYTES: u64 = 1 << 20;
 
 pub(super) fn routes() -> Routes {
     Routes::new().route("/aliveness-test/{vhost}", get(aliveness))
@@ -34,12 +30,22 @@ pub(super) fn node_routes() -> NodeRoutes {
         .route("/protocol-listener/{protocol}", get(listener));
     NodeRoutes::new()
         .nest("/api/health/checks", checks)
+        .route("/api/alarms", get(list_alarms))
         .route("/healthz", get(async || StatusCode::OK))
         .route("/readyz", get(ready))
 }
 
-pub(super) fn is_disk_full(store: &Statistics) -> bool {
-    store.room_bytes < MIN_FREE_BYTES
+impl NodeState {
+    /// It blocks.
+    pub(super) fn alarms(&self) -> Result<Vec<Alarm>> {
+        let service = self.upstream.local();
+        let driver = service.as_ref().map(|service| &**service.driver());
+        Ok(alarms::find(&self.node, driver, self.report().as_ref())?)
+    }
+}
+
+async fn list_alarms(caller: NodeCaller) -> Result<Json<Vec<Alarm>>> {
+    report::search(move || caller.state.alarms().map(Json)).await
 }
 
 fn health_response(problem: Option<String>) -> Response {
@@ -52,18 +58,8 @@ fn health_response(problem: Option<String>) -> Response {
     }
 }
 
-fn disk_alarm(node: &Node) -> Result<Option<String>> {
-    let is_full = is_disk_full(&node.store().statistics()?);
-    let effect = if node.store().log().is_ok() {
-        "this node takes no messages"
-    } else {
-        "publishers are blocked"
-    };
-    Ok(is_full.then(|| format!("the disk is full, and {effect}")))
-}
-
 async fn local_alarms(caller: NodeCaller) -> Result {
-    Ok(health_response(disk_alarm(&caller.state.node)?))
+    Ok(health_response(alarms::of_disk(&caller.state.node)?))
 }
 
 async fn alarms(caller: NodeCaller) -> Result {
@@ -77,7 +73,7 @@ async fn alarms(caller: NodeCaller) -> Result {
         Some(format!("the disk of node {} is full", full.name))
     };
     Ok(health_response(
-        disk_alarm(&caller.state.node)?.or_else(of_peers),
+        alarms::of_disk(&caller.state.node)?.or_else(of_peers),
     ))
 }
 
@@ -136,5 +132,5 @@ async fn listener(caller: NodeCaller, Names(names): Names) -> Response {
 
 async fn aliveness(caller: Caller, Names(names): Names) -> Result {
     caller.open_session(&names[0]).await?;
-    Ok(health_response(disk_alarm(caller.app.driver.node())?))
+    Ok(health_response(alarms::of_disk(caller.app.driver.node())?))
 }

@@ -36,8 +36,8 @@ macro_rules! properties {
             pub(super) fn encode(self) -> Result<Vec<u8>> {
                 $(check_name(stringify!($text), self.$text.as_deref().unwrap_or_default()).map_err(ApiError::bad_request)?;)*
                 let headers = self.headers.map(table::from_json).transpose().map_err(|problem| ApiError::bad_request(format_args!("headers: {problem}")))?;
-let headers = headers.map(|headers| headers.to_bytes());
-let mut encoded = Vec::new();
+                let headers = headers.map(|headers| headers.to_bytes());
+                let mut encoded = Vec::new();
                 let headers = headers.as_deref().map(RawTable::new);
                 amqp::Properties { $($text: self.$text.as_deref().map(str::as_bytes),)* $($number: self.$number,)* headers }.encode(&mut encoded);
                 Ok(encoded)
@@ -46,7 +46,7 @@ let mut encoded = Vec::new();
             fn decode(encoded: &[u8]) -> Self {
                 let properties = amqp::Properties::decode(encoded).unwrap_or_default();
                 let headers = properties.headers.and_then(|headers| headers.decode().ok()).map(|headers| table::to_json(&headers));
-                Self { $($text: properties.$text.map(|text| String::from_utf8_lossy(text).into_owned()),)* $($number: properties.$number,)* headers }
+                Self { $($text: properties.$text.map(table::text),)* $($number: properties.$number,)* headers }
             }
         }
     };
@@ -89,7 +89,7 @@ fn metadata(delivery: &Delivery, encoding: Encoding) -> Value {
         "payload_bytes": message.body.len(),
         "redelivered": delivery.redelivered,
         "exchange": String::from_utf8_lossy(message.exchange),
-        "routing_key": String::from_utf8_lossy(message.routing_key),
+        "routing_key": table::text(message.routing_key),
         "properties": Properties::decode(message.properties),
     })
 }

@@ -17,6 +17,7 @@ mod definitions_file;
 mod error;
 mod exchanges;
 mod extract;
+mod figures;
 mod forward;
 mod health;
 mod json;
@@ -32,9 +33,14 @@ mod queues;
 mod redrive;
 mod request_session;
 mod reservation;
+mod route;
+mod samples;
+mod tail;
 mod upload;
 mod users;
 mod vhosts;
+mod why;
+mod words;
 
 use std::io;
 use std::net::SocketAddr;
@@ -53,6 +59,7 @@ use mq_storage::Fsync;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::Protocol;
+use crate::cluster::Cluster;
 use crate::core::Peer;
 use crate::driver::{Driver, Node};
 use crate::upstream::Upstream;
@@ -82,6 +89,7 @@ pub(crate) struct NodeState {
 /// The state of the handlers of one core.
 pub(crate) struct AppState {
     driver: Arc<Driver>,
+    cluster: Option<Arc<Cluster>>,
     /// Each listener's protocol and address.
     listeners: Vec<(&'static str, SocketAddr)>,
     fsync: Fsync,
@@ -155,12 +163,16 @@ impl Http {
             policies::routes(),
             queues::routes(),
             redrive::routes(),
+            route::routes(),
+            tail::routes(),
             users::routes(),
             vhosts::routes(),
+            why::routes(),
         ];
         let api = api.into_iter().fold(Routes::new(), Routes::merge);
         let app = Arc::new(AppState {
             driver,
+            cluster: self.state.upstream.cluster().cloned(),
             listeners: self.state.listeners.clone(),
             fsync: self.state.fsync,
             head_timestamps: metrics::HeadTimestamps::default(),

@@ -5,7 +5,8 @@ use rustix::process::{Resource, getrlimit};
 use serde_json::{Value, json};
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
-use super::{ApiError, Listing, Names, NodeCaller, NodeRoutes, Result, health, report};
+use super::{ApiError, Listing, Names, NodeCaller, NodeRoutes, Result, report};
+use crate::alarms;
 use crate::cluster::NodeReport;
 use crate::core::Role;
 use crate::driver::Node;
@@ -88,7 +89,7 @@ fn measure(node: &Node) -> Result<Value> {
         "processors": std::thread::available_parallelism().ok(),
         "mem_used": process.map(|process| process.memory()),
         "disk_free": store.disk_free_bytes,
-        "disk_free_alarm": health::is_disk_full(&store),
+        "disk_free_alarm": alarms::is_disk_full(store.room_bytes),
         "fd_used": process.and_then(|process| process.open_files()),
         "fd_total": getrlimit(Resource::Nofile).current,
     }))

@@ -3,114 +3,58 @@
 use axum::Json;
 use axum::routing::get;
 use mq_storage::Fsync;
-use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Caller, Result, Routes, health, report};
-use crate::core::{Core, Counted, Meter, Millis, QueueView, Role};
+use super::figures::{Depth, MessageStats, OF_CLIENTS, Outflow};
+use super::samples::Window;
+use super::{Caller, Query, Result, Routes, report};
+use crate::alarms;
+use crate::core::{Core, Meter, Role, Subject};
 use crate::definitions::UserDefinition;
 
 pub(super) fn routes() -> Routes {
     Routes::new()
         .route("/overview", get(overview))
         .route("/whoami", get(whoami))
+        .route("/access", get(access))
         .route("/storage", get(storage))
 }
 
-/// Totals, and rates per second.
-#[derive(Default, Serialize)]
-pub(super) struct MessageStats {
-    publish: u64,
-    publish_details: Rate,
-    deliver_get: u64,
-    deliver_get_details: Rate,
-    redeliver: u64,
-    redeliver_details: Rate,
-    ack: u64,
-    ack_details: Rate,
-}
-
-#[derive(Default, Serialize)]
-struct Rate {
-    rate: f64,
-}
-
-impl MessageStats {
-    pub(super) fn of(meters: &[Meter], now: Millis) -> Self {
-        let read = |what| {
-            let (total, rate) = meters
-                .iter()
-                .map(|meter| meter.read(what, now))
-                .fold((0, 0.0), |sum, one| (sum.0 + one.0, sum.1 + one.1));
-            let rate = (rate * 10.0).round() / 10.0;
-            (total, Rate { rate })
-        };
-        let mut stats = Self::default();
-        (stats.publish, stats.publish_details) = read(Counted::Publish);
-        (stats.deliver_get, stats.deliver_get_details) = read(Counted::Deliver);
-        (stats.redeliver, stats.redeliver_details) = read(Counted::Redeliver);
-        (stats.ack, stats.ack_details) = read(Counted::Ack);
-        stats
-    }
-}
-
-#[derive(Default, Serialize)]
-pub(super) struct Depth {
-    messages: u64,
-    messages_ready: u64,
-    messages_unacknowledged: u64,
-    messages_delayed: u64,
-    messages_dlx: u64,
-}
-
-impl Depth {
-    pub(super) fn of(queue: &QueueView) -> Self {
-        let mut depth = Self::default();
-        depth.add(queue);
-        depth
-    }
-
-    pub(super) fn add(&mut self, queue: &QueueView) {
-        self.messages += queue.stats.ready + queue.stats.unacked + queue.stats.delayed;
-        self.messages_ready += queue.stats.ready;
-        self.messages_unacknowledged += queue.stats.unacked;
-        self.messages_delayed += queue.stats.delayed;
-        self.messages_dlx += queue.stats.dead_letters;
-    }
-}
-
 /// How many connections a caller sees, and how many channels they have.
-pub(super) fn count_connections(caller: &Caller) -> Result<(usize, usize)> {
+fn count_connections(caller: &Caller) -> Result<(usize, usize)> {
     let all = caller.scan(&[], Core::scan_connections)?;
     Ok(all.fold((0, 0), |(connections, channels), one| {
         (connections + 1, channels + one.channels)
     }))
 }
 
-async fn overview(caller: Caller) -> Result<Json<Value>> {
-    report::search(move || totals(&caller)).await
+async fn overview(caller: Caller, Query(window): Query<Window>) -> Result<Json<Value>> {
+    report::search(move || totals(&caller, window)).await
 }
 
-fn totals(caller: &Caller) -> Result<Json<Value>> {
-    let (meters, now) = caller.view(&[], |core, scope| Ok((core.meters(scope)?, core.now())))?;
+fn totals(caller: &Caller, window: Window) -> Result<Json<Value>> {
+    let (accounts, now) =
+        caller.view(&[], |core, scope| Ok((core.accounts(scope)?, core.now())))?;
+    let meter = Meter::sum(accounts.iter().map(|(_, account)| account.meter()), now);
     let (connections, channels) = count_connections(caller)?;
     let mut depth = Depth::default();
     let mut queues = 0;
     let mut consumers = 0;
     for queue in caller.scan(&[], Core::scan_queues)? {
-        depth.add(&queue);
+        depth.add(&queue.stats);
         queues += 1;
         consumers += queue.stats.consumers;
     }
-    // Each virtual host has a meter, and a default exchange.
-    let mut exchanges = meters.len();
+    let mut exchanges = 0;
     let mut delayed = 0;
     for exchange in caller.scan(&[], Core::scan_exchanges)? {
         exchanges += 1;
         delayed += exchange.delayed.unwrap_or(0);
     }
     let listeners = caller.app.listeners.iter().map(|(protocol, address)| json!({ "protocol": protocol, "ip_address": address.ip(), "port": address.port() }));
-    Ok(Json(json!({
+    let driver = &caller.app.driver;
+    let cluster = caller.app.cluster.as_ref().map(|cluster| cluster.report());
+    let mut answer = json!({
         "product_name": "mq",
         "product_version": env!("CARGO_PKG_VERSION"),
         "uptime": caller.app.driver.node().uptime().as_millis() as u64,
@@ -123,9 +67,26 @@ fn totals(caller: &Caller) -> Result<Json<Value>> {
         },
         "queue_totals": depth,
         "exchange_totals": { "messages_delayed": delayed },
-        "message_stats": MessageStats::of(&meters, now),
+        "message_stats": MessageStats(OF_CLIENTS, meter, now),
+        "account": Outflow::of(accounts.iter().map(|(_, account)| account)),
+        "alarms": alarms::find(driver.node(), Some(driver), cluster.as_ref())?,
         "listeners": listeners.collect::<Value>(),
-    })))
+    });
+    let vhosts: Vec<_> = accounts
+        .iter()
+        .map(|(key, _)| Subject::Vhost(*key))
+        .collect();
+    window.add(caller, &vhosts, &mut answer, "/queue_totals")?;
+    Ok(Json(answer))
+}
+
+/// The virtual hosts that the caller sees. Unlike their list, it does not add up their queues.
+async fn access(caller: Caller) -> Result<Json<Value>> {
+    let mut vhosts = caller.view(&[], Core::entrances)?;
+    vhosts.sort_unstable();
+    let describe =
+        |(name, enter, configure)| json!({ "name": name, "enter": enter, "configure": configure });
+    Ok(Json(vhosts.into_iter().map(describe).collect()))
 }
 
 async fn whoami(caller: Caller) -> Json<Value> {
@@ -136,7 +97,7 @@ pub(super) fn identify(user: UserDefinition) -> Json<Value> {
     Json(json!({ "name": user.name, "tags": user.tags }))
 }
 
-async fn storage(caller: Caller) -> Result<Json<Value>> {
+async fn storage(caller: Caller, Query(window): Query<Window>) -> Result<Json<Value>> {
     caller.require(Role::Monitoring)?;
     let store = caller.app.driver.node().store().statistics()?;
     let fsync = match caller.app.fsync {
@@ -144,10 +105,10 @@ async fn storage(caller: Caller) -> Result<Json<Value>> {
         Fsync::Interval(interval) => humantime::format_duration(interval).to_string(),
         Fsync::Never => "never".to_owned(),
     };
-    Ok(Json(json!({
+    let mut answer = json!({
         "fsync": fsync,
         "disk_free_bytes": store.disk_free_bytes,
-        "disk_full": health::is_disk_full(&store),
+        "disk_full": alarms::is_disk_full(store.room_bytes),
         "memory_bytes": store.memory_bytes,
         "log_bytes": store.log_bytes,
         "log_written_bytes": store.log_written_bytes,
@@ -162,5 +123,8 @@ async fn storage(caller: Caller) -> Result<Json<Value>> {
         "scrubs": store.scrubs,
         "scrubbed_bytes": store.scrubbed_bytes,
         "scrub_damaged_records": store.scrub_damaged_records,
-    })))
+        "quarantined_ranges": caller.app.driver.node().store().quarantined_ranges()?,
+    });
+    window.add_of_store(&caller, &mut answer)?;
+    Ok(Json(answer))
 }

@@ -6,11 +6,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::extract::{Body, Names, Query, switch};
+use super::figures::{Balance, Depth, MessageStats, OF_QUEUE};
 use super::listing::{LazyRow, Listing, Row, one};
-use super::overview::{Depth, MessageStats};
 use super::policies::Applied;
+use super::samples::Window;
 use super::{Caller, Result, Routes, connections, put};
-use crate::core::{Command, Core, DeclareQueue, Millis, QueueView};
+use crate::core::{Command, Core, DeclareQueue, Millis, QueueView, Subject};
 use crate::definitions::{QueueDefinition, table};
 
 pub(super) fn routes() -> Routes {
@@ -44,6 +45,9 @@ struct Queue {
     remembered_ids: u64,
     duplicates_dropped: u64,
     message_stats: MessageStats,
+    account: Balance,
+    #[serde(skip)]
+    subject: Subject,
 }
 
 impl Queue {
@@ -52,13 +56,15 @@ impl Queue {
             kind: if queue.is_quorum { "quorum" } else { "classic" },
             exclusive: queue.exclusive,
             state: "running",
-            depth: Depth::of(&queue),
+            depth: Depth::of(&queue.stats),
             message_bytes: queue.stats.bytes,
             message_bytes_ready: queue.stats.ready_bytes,
             consumers: queue.stats.consumers,
             remembered_ids: queue.stats.remembered_ids,
             duplicates_dropped: queue.stats.duplicates,
-            message_stats: MessageStats::of(&[queue.stats.meter], now),
+            message_stats: MessageStats(OF_QUEUE, queue.stats.account.meter(), now),
+            account: Balance::of(&queue.stats),
+            subject: Subject::Queue(queue.key),
             policy: Applied(queue.policy),
             definition: queue.definition,
             effective_arguments: queue.effective_arguments,
@@ -81,6 +87,7 @@ impl Row for Queue {
             _ if field.starts_with("message_stats") => {
                 json!({ "message_stats": self.message_stats })
             }
+            _ if field.starts_with("account") => json!({ "account": self.account }),
             _ => json!(self),
         }
     }
@@ -102,19 +109,29 @@ async fn list(caller: Caller, Names(names): Names, listing: Listing) -> Result {
     listing.answer_with(find).await
 }
 
-async fn show(caller: Caller, Names(names): Names, listing: Listing) -> Result {
+async fn show(
+    caller: Caller,
+    Names(names): Names,
+    Query(window): Query<Window>,
+    listing: Listing,
+) -> Result {
     #[derive(Serialize)]
     struct Detailed {
         #[serde(flatten)]
-        queue: Queue,
+        queue: Value,
         consumer_details: Vec<LazyRow>,
     }
 
     let find = move || {
         let consumers = caller.scan(&names, Core::scan_consumers)?;
+        let found = queue(&caller, &names)?;
+        let mut queue = json!(found);
+        window.add(&caller, &[found.subject], &mut queue, "")?;
+        queue["rights"] = caller.rights(&names[0], &names[1]);
+        queue["default_exchange_rights"] = caller.rights(&names[0], "");
         Ok(Detailed {
             consumer_details: consumers.map(connections::consumer).collect(),
-            queue: queue(&caller, &names)?,
+            queue,
         })
     };
     listing.answer_one_with(find).await

@@ -3,10 +3,12 @@
 use axum::routing::get;
 use foldhash::HashMap;
 use serde::Serialize;
+use serde_json::json;
 
-use super::overview::{Depth, MessageStats};
-use super::{Body, Caller, Listing, Names, Result, Routes, Row, one, put};
-use crate::core::{Administration, Core, Role};
+use super::figures::{Depth, MessageStats, OF_CLIENTS, Outflow};
+use super::samples::Window;
+use super::{Body, Caller, Listing, Names, Query, Result, Routes, Row, one, put};
+use crate::core::{Administration, Core, Role, Subject};
 use crate::definitions::VhostDefinition;
 
 pub(super) fn routes() -> Routes {
@@ -22,6 +24,9 @@ struct Vhost {
     #[serde(flatten)]
     depth: Depth,
     message_stats: MessageStats,
+    account: Outflow,
+    #[serde(skip)]
+    subject: Subject,
 }
 
 impl Row for Vhost {
@@ -31,20 +36,22 @@ impl Row for Vhost {
 }
 
 fn vhosts(caller: &Caller, names: &[String]) -> Result<Vec<Vhost>> {
-    let (vhosts, meters, now) = caller.view(names, |core, scope| {
-        Ok((core.view_vhosts(scope)?, core.meters(scope)?, core.now()))
+    let (vhosts, accounts, now) = caller.view(names, |core, scope| {
+        Ok((core.view_vhosts(scope)?, core.accounts(scope)?, core.now()))
     })?;
     let mut depths = HashMap::<_, Depth>::default();
     for queue in caller.scan(names, Core::scan_queues)? {
         let vhost = queue.definition.vhost.clone();
-        depths.entry(vhost).or_default().add(&queue);
+        depths.entry(vhost).or_default().add(&queue.stats);
     }
     let rows = vhosts
         .into_iter()
-        .zip(meters)
-        .map(|(definition, meter)| Vhost {
+        .zip(accounts)
+        .map(|(definition, (key, account))| Vhost {
             depth: depths.remove(&definition.name).unwrap_or_default(),
-            message_stats: MessageStats::of(&[meter], now),
+            message_stats: MessageStats(OF_CLIENTS, account.meter(), now),
+            account: Outflow::of([&account]),
+            subject: Subject::Vhost(key),
             definition,
         });
     Ok(rows.collect())
@@ -54,8 +61,18 @@ async fn list(caller: Caller, listing: Listing) -> Result {
     listing.answer_with(move || vhosts(&caller, &[])).await
 }
 
-async fn show(caller: Caller, Names(names): Names, listing: Listing) -> Result {
-    let find = move || one(vhosts(&caller, &names)?, "such vhost");
+async fn show(
+    caller: Caller,
+    Names(names): Names,
+    Query(window): Query<Window>,
+    listing: Listing,
+) -> Result {
+    let find = move || {
+        let vhost = one(vhosts(&caller, &names)?, "such vhost")?;
+        let mut answer = json!(vhost);
+        window.add(&caller, &[vhost.subject], &mut answer, "")?;
+        Ok(answer)
+    };
     listing.answer_one_with(find).await
 }
 

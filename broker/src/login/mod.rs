@@ -63,7 +63,7 @@ impl Drop for Attempt<'_> {
         {
             let name = &self.name[..self.name.len().min(MAX_LOGGED_NAME_BYTES)];
             let user = String::from_utf8_lossy(name);
-            tracing::warn!(address = %self.address, ?user, reason, "{MESSAGE}");
+            tracing::warn!(address = %self.address, user = &*user, reason, "{MESSAGE}");
         }
     }
 }
@@ -82,7 +82,7 @@ impl Logins {
     /// Logs why a connection is refused or dropped, within the limit on its peer's lines.
     pub(crate) fn warn(&self, address: IpAddr, message: &'static str, reason: impl Display) {
         if self.log_limit.admit(address, message) {
-            tracing::warn!(%address, reason = ?reason.to_string(), "{message}");
+            tracing::warn!(%address, reason = reason.to_string(), "{message}");
         }
     }
 

@@ -132,8 +132,9 @@ impl Driver {
 
     fn truncate(&mut self, store: &Store, last: CommitNumber) -> Result<()> {
         self.replica().may_end_at = Some(last);
+        let was_longer = store.log()?.bounds().last.index > last;
         let outcome = store.log()?.truncate(last);
-        if outcome.is_ok() || store.log()?.bounds().last.index == last {
+        if outcome.is_ok() || (was_longer && store.log()?.bounds().last.index == last) {
             self.catch_up(store);
             self.history.truncate(last);
             self.replica().term += 1;

@@ -35,6 +35,7 @@ pub(crate) async fn wind_up(mut subject: Subject, world: &World, plan: &Plan, rn
     delete(&subject, world.strays.take()).await;
     drain(&Queue::ALL, await_zero(&subject, &MESSAGES), world, rng).await;
 
+    check_account(&subject, Queue::Deduplicating, world);
     // The deduplicating queue's ids take up space.
     delete(&subject, [Queue::Deduplicating.name()]).await;
     // A dead letter that is between its queues is counted only as space.
@@ -47,6 +48,12 @@ pub(crate) async fn wind_up(mut subject: Subject, world: &World, plan: &Plan, rn
     )
     .await;
     world.model.borrow_mut().audit(world.run.get());
+    for queue in Queue::ALL
+        .into_iter()
+        .filter(|&queue| queue != Queue::Deduplicating)
+    {
+        check_account(&subject, queue, world);
+    }
 
     await_zero(&subject, &["mq_connections", "mq_channels"]).await;
     let metrics = subject.metrics();
@@ -70,6 +77,38 @@ pub(crate) async fn wind_up(mut subject: Subject, world: &World, plan: &Plan, rn
     }
     subject.stop();
     subject.brokers().into_iter().for_each(check_directory);
+}
+
+/// Compares the account of a drained queue, which began with the broker's last run, with the ledger.
+fn check_account(subject: &Subject, queue: Queue, world: &World) {
+    let metrics = subject.metrics();
+    let sum = |name, labels: &[&str]| -> u64 {
+        let series = metrics.series(name).into_iter();
+        series
+            .filter(|(line, _)| labels.iter().all(|label| line.contains(label)))
+            .map(|(_, value)| value)
+            .sum()
+    };
+    let own = &format!("queue=\"{}\"", queue.name());
+    let came = sum("mq_queue_restored_total", &[own]) + sum("mq_queue_published_total", &[own]);
+    let [acked, died] =
+        ["reason=\"acked\"", "dead_lettered"].map(|how| sum("mq_queue_left_total", &[own, how]));
+    assert_eq!(
+        came,
+        acked + died,
+        "the account of {queue:?} does not balance"
+    );
+    assert_eq!(
+        acked,
+        world.model.borrow().acked_in(queue, world.run.get()),
+        "acks of {queue:?}"
+    );
+    if queue == Queue::Dead {
+        assert_eq!(
+            sum("mq_queue_published_total", &[own]),
+            sum("mq_queue_left_total", &["dead_lettered"])
+        );
+    }
 }
 
 async fn delete(subject: &Subject, queues: impl IntoIterator<Item = String>) {

@@ -215,6 +215,17 @@ impl Model {
         assert!(owed.is_empty(), "{} are lost, as {some:?}", owed.len());
     }
 
+    /// How many messages have left a drained queue by an ack in this run. An ack that was lost is
+    /// followed by another delivery, or by the message's death.
+    pub(crate) fn acked_in(&self, queue: Queue, run: u32) -> u64 {
+        let has_died = |id| queue != Queue::Dead && self.traces.contains_key(&(id, Queue::Dead));
+        let acked = self.traces.iter().filter(|&(&(id, place), trace)| {
+            let is_acked = matches!(trace.settled, Some((_, Settlement::Ack)));
+            place == queue && trace.last_seen.run == run && is_acked && !has_died(id)
+        });
+        acked.count() as u64
+    }
+
     /// The queue that must still deliver a message that was put into `queue`.
     fn owing(&self, id: usize, queue: Queue) -> Option<Queue> {
         if queue != Queue::Dead && self.traces.contains_key(&(id, Queue::Dead)) {

@@ -213,5 +213,8 @@ async fn a_record_that_no_node_has_intact_keeps_no_node_from_being_rebuilt() {
     cluster.start_again(wiped);
     await_vote(&cluster, wiped).await;
     cluster.await_log(leader, "no node has intact").await;
+    cluster
+        .await_log(leader, &format!("messages={}", COUNT - 1))
+        .await;
     assert_eq!(cluster[wiped].client().await.ready("jobs").await, COUNT - 1);
 }

@@ -1,6 +1,6 @@
 //! Damage that no consumer has reached yet.
 
-use mq_tests::{Broker, PERSISTENT, eventually};
+use mq_tests::{Broker, PERSISTENT, Signal, eventually};
 
 use crate::fixture::*;
 
@@ -21,7 +21,7 @@ async fn a_follower_finds_and_heals_damage_by_itself() {
 }
 
 #[tokio::test]
-async fn a_single_broker_reports_damage() {
+async fn a_single_broker_reports_damage_until_its_quarantine_is_emptied() {
     let mut broker = Broker::start_http_with(&[&SMALL[..], &[OFTEN]].concat());
     let client = broker.client().await;
     client.queue("jobs").await;
@@ -43,4 +43,22 @@ async fn a_single_broker_reports_damage() {
         client.hold("jobs", COUNT as usize - 1).await[1500].data,
         body(1501).as_bytes()
     );
+    assert_eq!(client.ready("jobs").await, 0);
+    assert!(http_get(&broker.http_address(), "/api/queues/%2F/jobs").contains(r#""damaged":1"#));
+
+    broker.restart(Signal::KILL);
+    let http = broker.http_address();
+    assert!(http_get(&http, "/api/alarms").contains(r#""kind":"damage""#));
+    eventually("it is logged", async || {
+        broker.log().contains("an alarm has begun")
+    })
+    .await;
+    for file in std::fs::read_dir(broker.data_dir().join("quarantine")).unwrap() {
+        std::fs::remove_file(file.unwrap().path()).unwrap();
+    }
+    eventually("that is logged", async || {
+        broker.log().contains("an alarm has ended")
+    })
+    .await;
+    assert!(http_get(&http, "/metrics").contains(r#"mq_alarm{kind="damage"} 0"#));
 }

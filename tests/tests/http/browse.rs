@@ -31,6 +31,7 @@ async fn a_cursor_leads_through_the_ready_messages_and_leaves_them_alone() {
     let fields = browsed.as_object_mut().unwrap();
     assert_eq!(fields.remove("attempts"), Some(json!(0)));
     assert_eq!(fields.remove("due_at"), Some(json!(null)));
+    assert_eq!(fields.remove("payload_crc32"), Some(json!(0xf4db_df21_u32)));
     fields.insert("message_count".to_owned(), 4.into());
     let got = fixture.take_one("q", "ack_requeue_false");
     assert_eq!(got[0], browsed);

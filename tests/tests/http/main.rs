@@ -2,17 +2,22 @@
 //! topic.
 #![cfg(test)]
 
+mod accounts;
 mod bad_input;
 mod browse;
 mod definitions;
 mod delays;
 mod fixture;
 mod listings;
+mod log;
 mod logins;
 mod metrics;
 mod permissions;
 mod policies;
 mod redrive;
 mod revocation;
+mod route;
 mod scripts;
 mod tags;
+mod tail;
+mod why;

@@ -23,10 +23,7 @@ async fn each_list_shows_what_clients_have_made() {
         ("bindings", "/ news queue jobs sport.# -"),
         ("connections", " guest / AMQP 0-9-1 running 1 "),
         ("channels", " (1) guest / 1 1 1"),
-        (
-            "consumers",
-            &format!("/ jobs {} true 1 127.", consumer.tag()),
-        ),
+        ("consumers", &format!("/ jobs {} true 1 1 ", consumer.tag())),
     ] {
         for scope in ["", " --vhost /"] {
             let table = admin.table(&format!("list {list}{scope}")).await;

@@ -6,6 +6,7 @@ mod backup;
 mod backup_streams;
 mod definitions;
 mod failures;
+mod incidents;
 mod listing;
 mod relay;
 mod tls;

@@ -41,8 +41,8 @@ impl Piped {
 
     fn cause_errors(&self) {
         let mut client = RawClient::open(&self.address, RawClient::FRAME_MAX, 0);
-        let missing = "n".repeat(255);
-        for _ in 0..ERRORS {
+        for number in 0..ERRORS {
+            let missing = format!("{number:0255}");
             client.call(1, request::get(&missing), MethodId::CHANNEL_CLOSE);
             client.send(1, Method::ChannelCloseOk {});
             client.open_channel(1);

@@ -1,10 +1,10 @@
 //! Who is at the other end of a connection.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use mq_proto::amqp::Table;
+use mq_proto::amqp::{SHORT_STR_MAX, Table};
 
 use super::request::Dialect;
 
@@ -31,7 +31,43 @@ pub(crate) struct Client {
     pub properties: Table,
 }
 
+/// Who has done something. It is small, so that it can be kept after its connection has ended.
+#[derive(Debug)]
+pub(crate) struct Identity {
+    /// The connection's name.
+    pub connection: Arc<str>,
+    pub user: Arc<str>,
+    pub host: IpAddr,
+    pub dialect: Dialect,
+    /// See [`Client::name`].
+    pub client: Box<str>,
+}
+
 impl Client {
+    /// What the client calls this connection, or else itself. It may be empty.
+    pub(crate) fn name(&self) -> &str {
+        let text = |field| {
+            self.properties
+                .get(field)?
+                .as_str()
+                .filter(|text| !text.is_empty())
+        };
+        let name = text("connection_name")
+            .or(text("product"))
+            .unwrap_or_default();
+        &name[..name.floor_char_boundary(SHORT_STR_MAX)]
+    }
+
+    pub(crate) fn identity(&self) -> Identity {
+        Identity {
+            connection: format!("{} -> {}", self.peer.remote, self.peer.local).into(),
+            user: self.user.clone(),
+            host: self.peer.remote.ip(),
+            dialect: self.dialect,
+            client: self.name().into(),
+        }
+    }
+
     #[cfg(test)]
     pub(crate) fn for_test(dialect: Dialect, user: &str) -> Self {
         let address = ([127, 0, 0, 1], 1).into();

@@ -22,3 +22,10 @@ slotmap::new_key_type! {
     pub(crate) struct ExchangeKey;
     pub(crate) struct VhostKey;
 }
+
+/// An exchange, which may be a default one. Those have no definition, and so no key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ExchangeId {
+    Default(VhostKey),
+    Named(ExchangeKey),
+}

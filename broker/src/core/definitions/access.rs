@@ -24,6 +24,13 @@ pub(crate) struct Access {
     writable: Vec<Option<ExchangeKey>>,
 }
 
+impl Definitions {
+    /// What a user may do, for a request that has no channel.
+    pub(crate) fn operator_access(&self, user: &str, vhost: &str) -> Result<Access> {
+        Access::new(self, user, vhost, ConnectionKey::default(), Dialect::Http)
+    }
+}
+
 impl Access {
     /// Fails unless the virtual host exists, and the user has permissions in it.
     pub(crate) fn new(

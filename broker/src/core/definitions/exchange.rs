@@ -105,6 +105,13 @@ pub(crate) struct Exchange {
     pub(super) visited: u64,
 }
 
+impl Exchange {
+    /// The type that it routes like.
+    pub(crate) fn kind(&self) -> Kind {
+        self.routing
+    }
+}
+
 /// The default exchange can be published to, and nothing else.
 pub(super) fn check_not_default(name: &str) -> Result {
     if name.is_empty() {

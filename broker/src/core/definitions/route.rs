@@ -3,7 +3,9 @@
 use mq_proto::amqp::Properties;
 use smallvec::SmallVec;
 
-use crate::core::api::{BrokerError, ChannelKey, ExchangeKey, Message, QueueKey, Result, VhostKey};
+use crate::core::api::{
+    BrokerError, ChannelKey, ExchangeId, ExchangeKey, Message, QueueKey, Result, VhostKey,
+};
 use crate::core::definitions::Definitions;
 use crate::core::routing::delay::header_delay_ms;
 use crate::core::routing::{Destination, MAX_WORK, Matches, RoutingInput};
@@ -16,6 +18,8 @@ pub(crate) struct Route {
     pub queues: SmallVec<[QueueKey; 4]>,
     /// The channels that get the message as a direct reply, each once.
     pub requesters: Vec<ChannelKey>,
+    /// The exchanges that the message has passed. The first is the one that it was sent to.
+    pub exchanges: SmallVec<[ExchangeId; 2]>,
     pub delay_ms: u64,
     /// The delay is the publish's own, and applies in every queue. Otherwise it comes from the `x-delay`
     /// header, and applies only in delay queues.
@@ -77,6 +81,7 @@ impl Definitions {
         match exchange {
             Some(exchange) => matches.found.push(Destination::Exchange(exchange)),
             None => {
+                route.exchanges.push(ExchangeId::Default(vhost));
                 self.route_by_name(vhost, &input, &mut matches);
                 let vhost = &self.vhosts[vhost];
                 route
@@ -110,6 +115,7 @@ impl Definitions {
                         continue;
                     }
                     matches.work += 4;
+                    route.exchanges.push(ExchangeId::Named(key));
                     if let Some(delay_queue) = exchange.delay_queue {
                         matches.work += input.property_bytes / 8;
                         match header_delay_ms(properties.headers) {
@@ -145,7 +151,12 @@ impl Definitions {
 
     /// Routes like the default exchange: each key names a queue.
     #[inline]
-    fn route_by_name(&self, vhost: VhostKey, input: &RoutingInput<'_>, matches: &mut Matches<'_>) {
+    pub(super) fn route_by_name(
+        &self,
+        vhost: VhostKey,
+        input: &RoutingInput<'_>,
+        matches: &mut Matches<'_>,
+    ) {
         let queues = &self.vhosts[vhost].queues;
         for key in input.keys() {
             matches.work += 1 + key.len() / 128;
@@ -154,14 +165,15 @@ impl Definitions {
         }
     }
 
-    /// Adds the destinations of an exchange's matching bindings, or else its alternate exchange.
+    /// Adds the destinations of an exchange's matching bindings, or else its alternate exchange. Returns
+    /// whether any binding has matched.
     #[inline]
-    fn route_through(
+    pub(super) fn route_through(
         &mut self,
         key: ExchangeKey,
         input: &RoutingInput<'_>,
         matches: &mut Matches<'_>,
-    ) {
+    ) -> bool {
         let before = matches.found.len();
         self.exchanges[key].router.route(input, matches);
         // A stale binding must neither win a hash nor keep a message from the alternate exchange.
@@ -176,8 +188,9 @@ impl Definitions {
             }
         }
         let exchange = &self.exchanges[key];
+        let has_matched = matches.found.len() > before;
         match exchange.alternate.as_deref() {
-            Some(_) if matches.found.len() > before => {}
+            Some(_) if has_matched => {}
             Some(b"") => self.route_by_name(exchange.vhost, input, matches),
             Some(name) => {
                 let alternate = self.vhosts[exchange.vhost].exchanges.get(name).copied();
@@ -185,5 +198,6 @@ impl Definitions {
             }
             None => {}
         }
+        has_matched
     }
 }

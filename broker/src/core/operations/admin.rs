@@ -15,8 +15,8 @@ use super::{Core, ReadTask};
 use crate::Limits;
 use crate::catalog::row_bytes;
 use crate::core::api::{
-    Answer, BrokerError, ChannelKey, Client, ConnectionKey, EventKind, QueueKey, Result, Token,
-    VhostKey,
+    Answer, BrokerError, ChannelKey, Client, ConnectionKey, EventKind, Identity, QueueKey, Result,
+    Token, VhostKey,
 };
 use crate::core::definitions::import::Plan;
 use crate::core::definitions::{Permission, Policy, PolicyChange, QUEUE_WORK, Right, Role};
@@ -109,6 +109,7 @@ impl Core {
         if adds_row {
             self.definitions.allow_stored(row_bytes(0), &self.cx)?;
         }
+        let audit = request.to_audit(self.sessions[key].identity().clone());
         let mut job = Job::default();
         match request {
             Administration::PutVhost(vhost) => {
@@ -145,6 +146,10 @@ impl Core {
                 self.force_close(self.connection_named(name)?, reason);
             }
         }
+        job.then(|_, _| {
+            audit();
+            Ok(())
+        });
         if job.run(self)? {
             return Ok(Outcome::once_recorded(Answer::Done, true, &self.cx));
         }
@@ -325,6 +330,10 @@ impl Core {
 
     fn client(&self, connection: ConnectionKey) -> Option<&Client> {
         Some(self.sessions.connection(connection)?.client())
+    }
+
+    pub(super) fn author(&self, channel: ChannelKey) -> &Identity {
+        self.sessions[self.sessions[channel].connection()].identity()
     }
 
     pub(super) fn user_of(&self, connection: ConnectionKey) -> &Arc<str> {

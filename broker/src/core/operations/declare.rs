@@ -2,6 +2,7 @@
 //! the definitions means for the rest of the core.
 
 use super::Core;
+use super::audit::audit;
 use super::job::Job;
 use crate::core::api::{
     Answer, Bind, BrokerError, ChannelKey, DeclareExchange, DeclareQueue, Dialect, Result, Target,
@@ -130,6 +131,12 @@ impl Core {
                 "{resource} in use: it holds delayed messages"
             )));
         }
+        audit!(
+            self.author(channel),
+            vhost = resource.vhost,
+            exchange = resource.name,
+            "deleted an exchange"
+        );
         let is_stored = exchange.spec.durable;
         self.define(|definitions, cx| definitions.delete_exchange(key, cx));
         Ok(Outcome::once_recorded(Answer::Done, is_stored, &self.cx))

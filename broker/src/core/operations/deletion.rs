@@ -7,6 +7,7 @@
 use mq_storage::Admission;
 
 use super::Core;
+use super::audit::audit;
 use crate::core::api::{Answer, BrokerError, ChannelKey, QueueKey, Result, ensure};
 use crate::core::definitions::Right;
 use crate::core::sessions::Resume;
@@ -20,6 +21,14 @@ impl Core {
             return Ok(Outcome::Retry);
         }
         let (removed, batch) = self.queues.purge(key, &mut self.cx);
+        let queue = self.queues[key].resource();
+        audit!(
+            self.author(channel),
+            vhost = queue.vhost,
+            queue = queue.name,
+            messages = removed,
+            "purged a queue"
+        );
         let answer = Answer::Removed(removed);
         let batch = batch.unwrap_or_default();
         Ok(Outcome::once_applied(answer, batch, &mut self.cx))
@@ -88,7 +97,19 @@ impl Core {
                 "the disk is full, so the {dead_letters} dead letters of {resource} cannot be moved; purge it first to drop them"
             )));
         }
-        let is_stored = self.definitions.queue(key).spec.is_stored();
+        let spec = &self.definitions.queue(key).spec;
+        let is_stored = spec.is_stored();
+        let messages = queue.backlog().len() - dead_letters;
+        // Clients delete their own temporary queues all the time.
+        if spec.owner.is_none() || messages > 0 {
+            audit!(
+                self.author(channel),
+                vhost = resource.vhost,
+                queue = resource.name,
+                messages,
+                "deleted a queue"
+            );
+        }
         self.remove_queue(key);
         Ok(self.once_deleted(channel, key, removed, is_stored))
     }

@@ -26,6 +26,10 @@ impl Import {
         Self(Mutex::new(plan))
     }
 
+    pub(super) fn items(&self) -> usize {
+        self.0.lock().items().len()
+    }
+
     pub(super) fn add_tasks(&self, job: &mut Job) {
         job.mark_as_adding_definitions();
         let plan = std::mem::take(&mut *self.0.lock());

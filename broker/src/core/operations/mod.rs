@@ -4,12 +4,14 @@
 //! gives its queue the turn that delivers it.
 
 mod admin;
+mod audit;
 mod browse;
 mod command;
 mod consume;
 mod declare;
 mod deletion;
 mod import;
+mod inspect;
 mod job;
 mod publish;
 mod read_task;
@@ -20,6 +22,7 @@ mod view;
 
 pub(crate) use admin::Administration;
 pub(crate) use command::{Command, Request};
+pub(crate) use inspect::{Diagnosis, Sample, Subject};
 pub(crate) use read_task::{Completion, ReadTask};
 pub(crate) use view::{ExchangeView, QueueView, Scope};
 

@@ -252,11 +252,6 @@ impl Core {
 
     /// Tells a client that its connection waits for memory, or no longer does.
     pub(crate) fn report_memory_wait(&mut self, key: ConnectionKey, waits: bool) {
-        let event = if waits {
-            EventKind::Blocked("low on memory (receive-memory)")
-        } else {
-            EventKind::Unblocked
-        };
-        self.sessions.emit((key, 0), event, &mut self.cx);
+        self.sessions.report_memory_wait(key, waits, &mut self.cx);
     }
 }

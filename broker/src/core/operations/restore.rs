@@ -47,9 +47,19 @@ impl Core {
             core.queues.add(key, &core.definitions, lanes, &mut core.cx);
         }
         core.follow_definitions();
+        let messages: u64 = queues
+            .values()
+            .map(|&key| core.queues[key].backlog().len())
+            .sum();
+        tracing::info!(queues = queues.len(), messages, "restored the queues");
         for queue in stored.into_values() {
             let messages: u64 = queue.lanes.iter().map(|lane| lane.live.len()).sum();
-            tracing::warn!(id = queue.id.number(), label = ?queue.name, messages, "keeping a stored queue that the catalog does not know; run mq-fsck");
+            tracing::warn!(
+                id = queue.id.number(),
+                label = queue.name,
+                messages,
+                "keeping a stored queue that the catalog does not know; run mq-fsck"
+            );
         }
         // The first step may read from a queue that only this commit creates.
         core.cx.batcher.submit();

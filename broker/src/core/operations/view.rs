@@ -12,24 +12,24 @@ use mq_proto::amqp::Table;
 
 use super::Core;
 use crate::core::api::{
-    ChannelKey, ConnectionKey, ExchangeKey, Millis, QueueKey, Result, VhostKey,
+    ChannelKey, ConnectionKey, ExchangeId, ExchangeKey, Millis, QueueKey, Result, VhostKey,
 };
 use crate::core::definitions::{Bindings, Role, Vhost};
-use crate::core::queues::QueueStats;
+use crate::core::queues::{Account, QueueStats};
 use crate::core::routing::{Binding, Destination};
 use crate::core::sessions::{ChannelView, ConnectionView, ConsumerView};
-use crate::core::step::Meter;
+use crate::core::step::ExchangeTraffic;
 use crate::definitions::{
     BindingDefinition, DestinationType, ExchangeDefinition, PermissionDefinition, PolicyDefinition,
     QueueDefinition, UserDefinition, VhostDefinition,
 };
 
-type Scan<T> = Box<dyn FnMut(&Core, &mut Vec<T>) -> bool>;
+pub(super) type Scan<T> = Box<dyn FnMut(&Core, &mut Vec<T>) -> bool + Send>;
 
 /// A scan that looks at one key in each call.
-fn scan_each<K: 'static, T, V: IntoIterator<Item = T>>(
+pub(super) fn scan_each<K: Send + 'static, T, V: IntoIterator<Item = T>>(
     keys: Vec<K>,
-    view: impl Fn(&Core, K) -> V + 'static,
+    view: impl Fn(&Core, K) -> V + Send + 'static,
 ) -> Scan<T> {
     let mut keys = keys.into_iter();
     Box::new(move |core, out| keys.next().map(|key| out.extend(view(core, key))).is_some())
@@ -37,9 +37,9 @@ fn scan_each<K: 'static, T, V: IntoIterator<Item = T>>(
 
 /// A scan of a B-tree for each key. `next` finds the first entry within a range, and returns the entry's
 /// own key and its view, if it has one.
-fn scan_sorted<K: Copy + 'static, C: 'static, T: 'static>(
+fn scan_sorted<K: Copy + Send + 'static, C: Send + 'static, T: 'static>(
     mut keys: Vec<K>,
-    next: impl Fn(&Core, K, (Bound<C>, Bound<C>)) -> Option<(C, Option<T>)> + 'static,
+    next: impl Fn(&Core, K, (Bound<C>, Bound<C>)) -> Option<(C, Option<T>)> + Send + 'static,
 ) -> Scan<T> {
     let mut last = None;
     Box::new(move |core, out| {
@@ -59,7 +59,7 @@ fn scan_sorted<K: Copy + 'static, C: 'static, T: 'static>(
 }
 
 /// A scan of the bindings that `set_of` finds for each key.
-fn scan_bindings<K: Copy + 'static>(
+fn scan_bindings<K: Copy + Send + 'static>(
     keys: Vec<K>,
     set_of: fn(&Core, K) -> Option<&Bindings>,
 ) -> Scan<BindingDefinition> {
@@ -80,6 +80,7 @@ pub(crate) struct Scope<'a> {
 }
 
 pub(crate) struct QueueView {
+    pub key: QueueKey,
     pub definition: QueueDefinition,
     pub exclusive: bool,
     pub is_quorum: bool,
@@ -93,6 +94,7 @@ pub(crate) struct ExchangeView {
     pub definition: ExchangeDefinition,
     /// How many messages it holds, if it is a delayed exchange.
     pub delayed: Option<u64>,
+    pub traffic: ExchangeTraffic,
     pub policy: Option<Arc<PolicyDefinition>>,
 }
 
@@ -122,10 +124,12 @@ impl Core {
         self.definitions.require_permission(user, vhost).map(drop)
     }
 
-    /// The message counters of each virtual host in scope.
-    pub(crate) fn meters(&self, scope: Scope<'_>) -> Result<Vec<Meter>> {
+    /// The account of each virtual host in scope.
+    pub(crate) fn accounts(&self, scope: Scope<'_>) -> Result<Vec<(VhostKey, Account)>> {
         let vhosts = self.visible(scope)?.into_iter();
-        Ok(vhosts.map(|vhost| self.queues.meter(vhost)).collect())
+        Ok(vhosts
+            .map(|vhost| (vhost, self.queues.account_of(vhost)))
+            .collect())
     }
 
     pub(crate) fn view_vhosts(&self, scope: Scope<'_>) -> Result<Vec<VhostDefinition>> {
@@ -199,6 +203,7 @@ impl Core {
         let declared = self.definitions.get_queue(key)?;
         let spec = &declared.spec;
         (!declared.deleting).then(|| QueueView {
+            key,
             effective_arguments: self.definitions.effective_arguments(key).into_owned(),
             definition: self.definitions.queue_definition(key),
             exclusive: spec.owner.is_some(),
@@ -210,22 +215,34 @@ impl Core {
 
     /// For a scope that names one exchange.
     pub(crate) fn view_exchanges(&self, scope: Scope<'_>) -> Result<Vec<ExchangeView>> {
-        let keys = self.visible_exchanges(scope)?.into_iter();
-        Ok(keys.filter_map(|key| self.view_exchange(key)).collect())
+        let all = self.visible_exchange_ids(scope)?.into_iter();
+        Ok(all.filter_map(|id| self.view_exchange(id)).collect())
     }
 
     pub(crate) fn scan_exchanges(&self, scope: Scope<'_>) -> Result<Scan<ExchangeView>> {
-        let exchanges = self.visible_exchanges(scope)?;
-        Ok(scan_each(exchanges, Self::view_exchange))
+        Ok(scan_each(
+            self.visible_exchange_ids(scope)?,
+            Self::view_exchange,
+        ))
     }
 
-    fn view_exchange(&self, key: ExchangeKey) -> Option<ExchangeView> {
-        let exchange = self.definitions.get_exchange(key)?;
-        let delay_queue = exchange.delay_queue.map(|key| &self.queues[key]);
+    fn view_exchange(&self, id: ExchangeId) -> Option<ExchangeView> {
+        let (definition, exchange) = match id {
+            ExchangeId::Default(vhost) => {
+                let vhost = self.definitions.get_vhost(vhost)?.name.clone();
+                (ExchangeDefinition::default_in(vhost), None)
+            }
+            ExchangeId::Named(key) => {
+                let exchange = self.definitions.get_exchange(key)?;
+                (self.definitions.exchange_definition(key), Some(exchange))
+            }
+        };
+        let delay_queue = exchange.and_then(|exchange| exchange.delay_queue);
         Some(ExchangeView {
-            definition: self.definitions.exchange_definition(key),
-            delayed: delay_queue.map(|queue| queue.backlog().delayed()),
-            policy: exchange.policy.clone(),
+            definition,
+            delayed: delay_queue.map(|key| self.queues[key].backlog().delayed()),
+            traffic: self.cx.traffic.get(id),
+            policy: exchange.and_then(|exchange| exchange.policy.clone()),
         })
     }
 
@@ -256,14 +273,14 @@ impl Core {
     }
 
     /// The user's own connections, or all for a user with the monitoring role. If the scope names a
-    /// virtual host, only the connections that are tied to it.
+    /// virtual host, only the connections that use it.
     pub(crate) fn scan_connections(&self, scope: Scope<'_>) -> Result<Scan<ConnectionView>> {
         self.visible(scope)?;
         let vhost: Option<Arc<str>> = scope.vhost.map(Arc::from);
         let connections = self.visible_connections(scope.user);
         Ok(scan_each(connections, move |core, key| {
-            let view = core.sessions.view_connection(key);
-            view.filter(|view| vhost.is_none() || vhost == view.client.vhost)
+            let view = core.sessions.view_connection(key, core.cx.now);
+            view.filter(|view| vhost.iter().all(|vhost| view.vhosts.contains(vhost)))
         }))
     }
 
@@ -277,7 +294,7 @@ impl Core {
                 vhosts.binary_search(&vhost).is_ok()
             };
             let channels = connection.flat_map(|one| one.channels()).filter(is_visible);
-            Vec::from_iter(channels.filter_map(|key| core.sessions.view_channel(key)))
+            Vec::from_iter(channels.filter_map(|key| core.sessions.view_channel(key, core.cx.now)))
         }))
     }
 
@@ -287,7 +304,7 @@ impl Core {
         let mut consumers = Vec::new().into_iter();
         Ok(Box::new(move |core, out| {
             if let Some(key) = consumers.next() {
-                out.extend(core.sessions.view_consumer(key, &core.queues));
+                out.extend(core.sessions.view_consumer(key, &core.queues, &core.cx));
                 return true;
             }
             let Some(key) = queues.next() else {
@@ -325,7 +342,7 @@ impl Core {
     }
 
     /// The virtual hosts in scope, in the order of their keys.
-    fn visible(&self, scope: Scope<'_>) -> Result<Vec<VhostKey>> {
+    pub(super) fn visible(&self, scope: Scope<'_>) -> Result<Vec<VhostKey>> {
         let monitors = self.definitions.has_role(scope.user, Role::Monitoring);
         let is_visible = |key: &VhostKey| {
             let vhost = self.definitions.vhost(*key);
@@ -349,7 +366,7 @@ impl Core {
         Ok(keys.map(|key| self.definitions.vhost(key)))
     }
 
-    fn visible_queues(&self, scope: Scope<'_>) -> Result<Vec<QueueKey>> {
+    pub(super) fn visible_queues(&self, scope: Scope<'_>) -> Result<Vec<QueueKey>> {
         let vhosts = self.visible_vhosts(scope)?;
         match scope.name {
             None => Ok(vhosts
@@ -357,6 +374,17 @@ impl Core {
                 .collect()),
             Some(name) => vhosts.map(|vhost| vhost.require_queue(name)).collect(),
         }
+    }
+
+    /// With the default exchanges.
+    pub(super) fn visible_exchange_ids(&self, scope: Scope<'_>) -> Result<Vec<ExchangeId>> {
+        let vhosts = self.visible(scope)?.into_iter();
+        let defaults = vhosts.filter(|_| scope.name.is_none_or(str::is_empty));
+        let named = self.visible_exchanges(scope)?.into_iter();
+        Ok(defaults
+            .map(ExchangeId::Default)
+            .chain(named.map(ExchangeId::Named))
+            .collect())
     }
 
     fn visible_exchanges(&self, scope: Scope<'_>) -> Result<Vec<ExchangeKey>> {

@@ -3,7 +3,7 @@
 use mq_storage::Admission;
 
 use super::schedule::{Key, ScheduleKind};
-use super::{Clients, Depth, Queues, Routed};
+use super::{Clients, Depth, Publisher, Queues, Routed};
 use crate::core::api::{Message, MessageFlags, Millis, QueueKey};
 use crate::core::step::{Context, Counted, work};
 
@@ -47,10 +47,12 @@ impl Queues {
         &mut self,
         routed: &Routed<'_>,
         full: &[QueueKey],
+        from: &Publisher,
         cx: &mut Context,
     ) -> bool {
         let id = routed.id;
         let route = &routed.route;
+        self.count_arrival(&route.queues, from, cx);
         let message = (&routed.message, routed.flags);
         if id.is_none() && route.delay_ms == 0 && full.is_empty() {
             return self.append_now(&route.queues, message, cx);
@@ -77,6 +79,15 @@ impl Queues {
             | self.append_later(&waiting, message, cx.now, cx)
     }
 
+    #[inline]
+    pub(super) fn count_arrival(&mut self, targets: &[QueueKey], from: &Publisher, cx: &Context) {
+        for &key in targets {
+            let queue = &mut self.all[key];
+            queue.account.count(Counted::Publish, 1, cx);
+            queue.publishers.count(from, cx.now);
+        }
+    }
+
     /// Makes a message ready in each of `targets`, and returns whether any copy is durable.
     #[inline]
     pub(super) fn append_now(
@@ -97,7 +108,6 @@ impl Queues {
             let lane = queue
                 .backlog
                 .append(message, flags, queue.consumers > 0, &mut cx.batcher);
-            queue.meter.add(Counted::Publish, 1, cx.now);
             self.lanes.push(lane);
             is_durable |= lane.queue.is_durable();
             if !lane.queue.is_durable() {

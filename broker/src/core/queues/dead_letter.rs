@@ -9,10 +9,10 @@ use mq_storage::Admission;
 use super::backlog::{Depth, Obstacle, Reason};
 use super::death::XDeath;
 use super::features::Overflow;
-use super::{Forwarder, Queue, Queues, Routed};
+use super::{Exit, Forwarder, Publisher, Queue, Queues, Routed};
 use crate::core::api::{Envelope, EnvelopeRef, Message, MessageFlags, Millis, QueueKey};
 use crate::core::definitions::{Origin, Route};
-use crate::core::step::{BatchId, Context, Uptime, wait_ms, work};
+use crate::core::step::{BatchId, Context, Counted, Uptime, wait_ms, work};
 
 /// How many full queues may dead-letter one refused publish.
 const MAX_REFUSED_COPIES: usize = 4096;
@@ -59,10 +59,9 @@ enum IfFull {
 }
 
 enum Forwarded {
-    Moved,
+    /// It has moved on, or was dropped.
+    Left(Exit),
     Blocked(Obstacle),
-    /// The bindings make routing it too much work.
-    TooCostly,
     NotAdmitted(Admission),
 }
 
@@ -91,27 +90,21 @@ impl Forwarder<'_> {
             let Some(letter) = queue.backlog.next_dead_letter(cx) else {
                 break;
             };
-            let is_deleted = queue.is_deleted;
-            let if_full = if is_deleted {
+            let if_full = if queue.is_deleted {
                 IfFull::WaitInTarget
             } else {
                 IfFull::Block(letter.group)
             };
             let dead = EnvelopeRef(&letter.envelope);
             let reason = letter.reason;
-            let needs_route = !is_deleted && queue.features.keeps_unroutable(reason);
             cx.atomically(|cx| match self.forward(key, dead, reason, if_full, cx) {
                 Forwarded::NotAdmitted(admission) => {
                     let at = cx.uptime + wait_ms(admission);
                     self.queues.all[key].moves.refused = Some((admission, at));
                 }
-                Forwarded::Blocked(obstacle) if obstacle != Obstacle::NoRoute || needs_route => {
-                    self.queues.block(key, &letter, obstacle);
-                }
-                Forwarded::TooCostly if !is_deleted => {
-                    self.queues.block(key, &letter, Obstacle::NoRoute)
-                }
-                Forwarded::Blocked(_) | Forwarded::TooCostly | Forwarded::Moved => {
+                Forwarded::Blocked(obstacle) => self.queues.block(key, &letter, obstacle),
+                Forwarded::Left(exit) => {
+                    self.queues.count_exit(key, exit, 1, cx);
                     let backlog = &mut self.queues.all[key].backlog;
                     backlog.remove_dead_letter(&letter, &mut cx.batcher);
                     if letter.group.is_some() {
@@ -124,7 +117,10 @@ impl Forwarder<'_> {
         let queue = &mut self.queues.all[key];
         if queue.is_deleted && queue.is_out_of_space() {
             // Its own messages may be what fills the disk, and nobody can purge it now.
+            let before = queue.backlog.len();
             queue.backlog.purge_messages(&mut cx.batcher);
+            let removed = before - queue.backlog.len();
+            self.queues.count_exit(key, Exit::QueueDeleted, removed, cx);
         }
     }
 
@@ -164,14 +160,21 @@ impl Forwarder<'_> {
         cx.work.add_bytes(dead.0.len());
         let queue = &mut self.queues.all[key];
         queue.flow.open_window();
-        let Some(destination) = queue.features.dead_letter.clone() else {
-            return Forwarded::Blocked(Obstacle::NoRoute);
+        let can_wait = matches!(if_full, IfFull::Block(_));
+        let is_kept = can_wait && queue.features.keeps_unroutable(reason);
+        let without_route = |is_kept: bool| match is_kept {
+            true => Forwarded::Blocked(Obstacle::NoRoute),
+            false => Forwarded::Left(Exit::Unroutable),
         };
+        let Some(destination) = queue.features.dead_letter.clone() else {
+            return without_route(is_kept);
+        };
+        let from = Publisher::DeadLetters(queue.name.clone());
         let name = destination.exchange.as_bytes();
         let exchange = match self.definitions.require_exchange(queue.vhost, name) {
             _ if name.is_empty() => None,
             Ok(exchange) => Some(exchange),
-            Err(_) => return Forwarded::Blocked(Obstacle::NoRoute),
+            Err(_) => return without_route(is_kept),
         };
         let new_key = destination.routing_key.as_deref().map(str::as_bytes);
         let death = XDeath::new(dead, &queue.name, reason, new_key.is_none(), cx.now);
@@ -192,18 +195,36 @@ impl Forwarder<'_> {
             Origin::Broker { rekeyed },
             &cx.work,
         ) else {
-            return Forwarded::TooCostly;
+            // The bindings make routing it too much work.
+            return without_route(can_wait);
         };
+        let is_routed = !route.queues.is_empty();
         let counted = death.with_copies(self.queues.cut_cycles(key, &death, &mut route));
         message.properties = counted.as_deref().unwrap_or(message.properties);
 
         let depth = Depth::of(&message);
-        let obstacle = match (&route.queues[..], if_full) {
-            ([], _) if route.requesters.is_empty() => Some(Obstacle::NoRoute),
-            (&[target], IfFull::Block(group)) => self.obstacle(key, target, group, depth, cx),
-            _ => None,
+        let flags = MessageFlags {
+            has_bcc: route.has_bcc,
+            dead_lettered: true,
+            rekeyed,
+            ..MessageFlags::of(&properties)
         };
-        if let Some(obstacle) = obstacle {
+        if route.queues.is_empty() && route.requesters.is_empty() {
+            if is_kept {
+                return Forwarded::Blocked(Obstacle::NoRoute);
+            }
+            cx.note_passage(&route.exchanges, &message, flags);
+            if is_routed {
+                return Forwarded::Left(Exit::Cyclic);
+            }
+            let what = Counted::DropUnroutable;
+            cx.traffic
+                .count_unroutable(&route.exchanges, message.routing_key, what, cx.now);
+            return Forwarded::Left(Exit::Unroutable);
+        }
+        if let (&[target], IfFull::Block(group)) = (&route.queues[..], if_full)
+            && let Some(obstacle) = self.obstacle(key, target, group, depth, cx)
+        {
             return Forwarded::Blocked(obstacle);
         }
         if if_full == IfFull::SkipTarget {
@@ -217,12 +238,7 @@ impl Forwarder<'_> {
             Admission::Open => self.queues.narrow_window(key, &route.queues, depth),
             closed => return Forwarded::NotAdmitted(closed),
         }
-        let flags = MessageFlags {
-            has_bcc: route.has_bcc,
-            dead_lettered: true,
-            rekeyed,
-            ..MessageFlags::of(&properties)
-        };
+        cx.note_passage(&route.exchanges, &message, flags);
         let routed = Routed {
             message,
             flags,
@@ -231,13 +247,15 @@ impl Forwarder<'_> {
         };
         self.clients.deliver_replies(&routed, cx);
         let is_durable = match (routed.route.queues.len(), if_full) {
-            (1, IfFull::Block(_)) | (_, IfFull::SkipTarget) => self.queues.append(&routed, &[], cx),
-            _ => self.append_when_there_is_room(&routed, Some(key), cx),
+            (1, IfFull::Block(_)) | (_, IfFull::SkipTarget) => {
+                self.queues.append(&routed, &[], &from, cx)
+            }
+            _ => self.append_when_there_is_room(&routed, Some(key), &from, cx),
         };
         if is_durable {
             self.queues.all[key].moves.latest = cx.batcher.open_batch();
         }
-        Forwarded::Moved
+        Forwarded::Left(Exit::DeadLettered(reason))
     }
 
     /// What keeps a dead letter, which is in `group`, out of its only target.
@@ -285,7 +303,7 @@ impl Queues {
                 "dead-letter chain: a message that has multiplied goes to no queue that would pass it on"
             };
             let died_in = death.died_in();
-            tracing::warn!(vhost = ?queue.vhost_name, queue = ?queue.name, ?died_in, copies, limit = most, "{problem}");
+            tracing::warn!(parent: None, vhost = &*queue.vhost_name, queue = &*queue.name, ?died_in, copies, limit = most, "{problem}");
         }
         if is_cut { death.copies } else { copies }
     }

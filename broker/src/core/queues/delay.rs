@@ -7,11 +7,11 @@ use mq_proto::amqp::{Properties, Value};
 use mq_storage::Admission;
 
 use super::admission::{Admitted, require_open};
-use super::{Depth, Forwarder, Queues, Routed, ScheduleKind};
+use super::{Depth, Forwarder, Publisher, Queues, Routed, ScheduleKind};
 use crate::core::api::{EnvelopeRef, QueueKey, edit_headers};
 use crate::core::definitions::Origin;
 use crate::core::routing::delay::{MAX_DELAY_MS, header_delay_ms};
-use crate::core::step::Context;
+use crate::core::step::{Context, Counted};
 
 /// How long messages that have lost their exchange wait for its other bindings, once it has one again.
 const REBINDING_MS: u64 = 10_000;
@@ -104,6 +104,7 @@ impl Forwarder<'_> {
         let Ok(exchange) = definitions.require_exchange(vhost, name.as_bytes()) else {
             return Ok(false);
         };
+        let from = Publisher::DelayedExchange(definitions.exchange(exchange).name.clone());
         let flags = envelope.all_flags();
         let mut message = envelope.message();
         let edited = with_delay_spent(message.properties);
@@ -115,7 +116,7 @@ impl Forwarder<'_> {
         let route = definitions.route(vhost, exchange, &message, &properties, origin, &cx.work);
         let Ok(route) = route else {
             require_open(cx.batcher.admit(message.envelope_bytes(), 1))?;
-            tracing::warn!(exchange = ?name, "a delayed message waits another minute, since routing it takes too many steps");
+            tracing::warn!(parent: None, exchange = name, "a delayed message waits another minute, since routing it takes too many steps");
             let due = cx.now + POSTPONED_MS;
             queues.append_later(&[key], (&envelope.message(), flags), due, cx);
             return Ok(true);
@@ -132,8 +133,17 @@ impl Forwarder<'_> {
             cx.batcher
                 .admit(message.envelope_bytes(), routed.route.queues.len()),
         )?;
+        let route = &routed.route;
+        // The delayed exchange itself has counted the message when it came.
+        cx.note_passage(&route.exchanges[1..], &message, flags);
+        if route.queues.is_empty() {
+            let what = Counted::DropUnroutable;
+            cx.traffic
+                .count_unroutable(&route.exchanges, message.routing_key, what, cx.now);
+            queues.count_in(vhost, what, cx);
+        }
         queues.drop_duplicates(&mut routed, &duplicates);
-        self.append_when_there_is_room(&routed, None, cx);
+        self.append_when_there_is_room(&routed, None, &from, cx);
         Ok(true)
     }
 
@@ -143,6 +153,7 @@ impl Forwarder<'_> {
         &mut self,
         routed: &Routed<'_>,
         source: Option<QueueKey>,
+        from: &Publisher,
         cx: &mut Context,
     ) -> bool {
         let depth = Depth::of(&routed.message);
@@ -156,6 +167,6 @@ impl Forwarder<'_> {
         if let Some(source) = source.filter(|_| !full.is_empty()) {
             self.queues.all[source].flow.note_parked(&full, depth);
         }
-        self.queues.append(routed, &full, cx)
+        self.queues.append(routed, &full, from, cx)
     }
 }

@@ -4,6 +4,7 @@
 //! All of that state is declared here, and is private to this part. Each file adds one job to
 //! [`Queues`]. A queue knows nothing of its consumers, except through [`Clients`].
 
+mod account;
 mod admission;
 mod append;
 pub(super) mod backlog;
@@ -14,12 +15,14 @@ mod dead_letter_flow;
 mod death;
 mod deduplication;
 mod delay;
+mod diagnosis;
 mod duplicates;
 mod expiry;
 pub(super) mod features;
 pub(super) mod lanes;
 mod maintenance;
 mod overflow;
+mod publishers;
 mod queue;
 pub(super) mod schedule;
 mod settle;
@@ -31,20 +34,23 @@ use std::sync::Arc;
 
 use slotmap::SecondaryMap;
 
+pub(crate) use account::{Account, Exit};
 pub(super) use backlog::{Depth, LaneIndex, MessageRange};
 pub(super) use deduplication::Id;
+pub(crate) use diagnosis::DeadLetterFault;
 pub(super) use lanes::ScheduleKind;
+pub(crate) use publishers::{Published, Publisher};
 pub(crate) use queue::QueueStats;
 
 use super::api::{Message, MessageFlags, QueueKey, VhostKey};
 use super::definitions::{Definitions, Route};
-use super::step::{Context, Meter, Uptime};
+use super::step::{Context, Uptime};
 
 #[derive(Default)]
 pub(super) struct Queues {
     all: SecondaryMap<QueueKey, Queue>,
     /// What has happened to the messages of each virtual host.
-    meters: SecondaryMap<VhostKey, Meter>,
+    accounts: SecondaryMap<VhostKey, Account>,
     /// The dirty queues, which wait for a turn.
     run_queue: VecDeque<QueueKey>,
     /// Those that have lost their owner or their last consumer, or have expired, and are yet to be deleted.
@@ -68,7 +74,10 @@ pub(super) struct Queue {
     backlog: backlog::Backlog,
     /// The message ids that it has taken, if it deduplicates.
     ids: Option<Box<deduplication::Ids>>,
-    meter: Meter,
+    /// How many messages it had when the core started.
+    restored: u64,
+    account: Account,
+    publishers: publishers::Publishers,
     consumers: usize,
     /// It takes no more messages, and is freed when its dead letters have moved on.
     is_deleted: bool,

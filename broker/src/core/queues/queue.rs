@@ -9,10 +9,10 @@ use super::backlog::{Backlog, Durability};
 use super::deduplication::Ids;
 use super::features::Features;
 use super::lanes::LaneUse;
-use super::{Queue, Queues};
-use crate::core::api::{Message, QueueKey, Resource, VhostKey};
+use super::{Account, Exit, Published, Queue, Queues};
+use crate::core::api::{Message, QueueKey, Resource};
 use crate::core::definitions::{DELAY_QUEUE_PREFIX, Definitions};
-use crate::core::step::{BatchId, Context, Counted, Meter, Timer, Uptime, Waiter};
+use crate::core::step::{BatchId, Context, Meter, Timer, Uptime, Waiter};
 
 /// Changes of the consumer time-out within this time have the channels checked once.
 const POLICY_CHANGE_MS: u64 = 100;
@@ -32,9 +32,17 @@ pub(crate) struct QueueStats {
     pub ready_bytes: u64,
     pub bytes: u64,
     pub consumers: usize,
-    pub meter: Meter,
+    pub restored: u64,
+    pub account: Account,
     /// The first ready message of each lane.
     pub heads: Vec<(LaneId, Position)>,
+}
+
+impl QueueStats {
+    /// How many messages the queue has, in any state.
+    pub(crate) fn held(&self) -> u64 {
+        self.ready + self.unacked + self.delayed
+    }
 }
 
 impl Queue {
@@ -85,8 +93,21 @@ impl Queue {
     }
 
     /// The exchange whose delayed messages it holds, if it is a delay queue.
-    pub(super) fn delays_for(&self) -> Option<&str> {
+    pub(crate) fn delays_for(&self) -> Option<&str> {
         self.name.strip_prefix(DELAY_QUEUE_PREFIX)
+    }
+
+    pub(crate) fn publishers(&self) -> &[Published] {
+        self.publishers.all()
+    }
+
+    /// How many messages are ready, unacknowledged and delayed, as in [`stats`](Self::stats), and its meter.
+    pub(crate) fn sample(&self) -> ([u64; 3], Meter) {
+        let (ready, unacked) = (self.ready(), self.backlog.held());
+        (
+            [ready, unacked, self.backlog.len() - ready - unacked],
+            self.account.meter(),
+        )
     }
 
     pub(crate) fn stats(&self) -> QueueStats {
@@ -102,7 +123,8 @@ impl Queue {
             ready_bytes: ready.bytes,
             bytes: self.backlog.live_bytes(),
             consumers: self.consumers,
-            meter: self.meter,
+            restored: self.restored,
+            account: self.account(),
             heads: self.backlog.heads().collect(),
         }
     }
@@ -147,9 +169,11 @@ impl Queues {
             name: definition.name.clone(),
             auto_delete: definition.spec.auto_delete,
             features,
+            restored: backlog.len(),
             backlog,
             ids,
-            meter: Meter::default(),
+            account: Account::default(),
+            publishers: Default::default(),
             consumers: 0,
             is_deleted: false,
             is_dirty: false,
@@ -206,31 +230,6 @@ impl Queues {
         self.mark_dirty(key);
     }
 
-    #[inline]
-    pub(crate) fn count(&mut self, key: QueueKey, what: Counted, count: u64, cx: &Context) {
-        let queue = &mut self.all[key];
-        queue.meter.add(what, count, cx.now);
-        let vhost = queue.vhost;
-        self.meter_of(vhost).add(what, count, cx.now);
-    }
-
-    #[inline]
-    pub(crate) fn count_publish(&mut self, vhost: VhostKey, cx: &Context) {
-        self.meter_of(vhost).add(Counted::Publish, 1, cx.now);
-    }
-
-    pub(crate) fn meter(&self, vhost: VhostKey) -> Meter {
-        self.meters.get(vhost).copied().unwrap_or_default()
-    }
-
-    #[inline]
-    fn meter_of(&mut self, vhost: VhostKey) -> &mut Meter {
-        if !self.meters.contains_key(vhost) {
-            self.meters.insert(vhost, Meter::default());
-        }
-        &mut self.meters[vhost]
-    }
-
     /// Returns how many messages it has removed, and the batch if that is a durable change.
     pub(crate) fn purge(&mut self, key: QueueKey, cx: &mut Context) -> (u64, Option<BatchId>) {
         if self.all[key].is_out_of_space() {
@@ -241,8 +240,11 @@ impl Queues {
         self.mark_dirty(key);
         let Queue { backlog, moves, .. } = &mut self.all[key];
         moves.try_again();
-        let removed = backlog.ready() + backlog.delayed() + backlog.blocked().messages;
-        (removed, backlog.purge(&mut cx.batcher))
+        let before = backlog.len();
+        let batch = backlog.purge(&mut cx.batcher);
+        let removed = before - backlog.len();
+        self.count_exit(key, Exit::Purged, removed, cx);
+        (removed, batch)
     }
 
     /// Has a queue deleted that no client has asked to delete.
@@ -284,6 +286,7 @@ impl Queues {
     /// Ends a deleted queue, with whatever it still holds.
     pub(crate) fn free(&mut self, key: QueueKey, cx: &mut Context) {
         self.leave_targets(key);
+        self.count_exit(key, Exit::QueueDeleted, self.all[key].backlog.len(), cx);
         if let Some(mut queue) = self.all.remove(key) {
             cx.timers.reset(&mut queue.timer, None, Timer::Queue(key));
             cx.batcher

@@ -4,8 +4,8 @@
 
 use mq_storage::Admission;
 
-use super::Queues;
 use super::backlog::{MessageRange, Reason};
+use super::{Exit, Queues};
 use crate::core::api::{QueueKey, Settlement};
 use crate::core::step::{BatchId, Context, Counted, work};
 
@@ -25,8 +25,10 @@ impl Queues {
         &mut self,
         key: QueueKey,
         messages: MessageRange,
+        exit: Exit,
         cx: &mut Context,
     ) -> Option<BatchId> {
+        self.count_exit(key, exit, messages.len(), cx);
         self.all[key].backlog.remove(messages, &mut cx.batcher)
     }
 
@@ -55,7 +57,7 @@ impl Queues {
         match how {
             Settlement::Ack => {
                 self.count(key, Counted::Ack, all.len(), cx);
-                return self.remove_messages(key, all, cx);
+                return self.remove_messages(key, all, Exit::Acked, cx);
             }
             Settlement::Reject => return self.discard(key, all, Reason::Rejected, cx),
             Settlement::Requeue | Settlement::Fail => self.mark_dirty(key),
@@ -116,7 +118,7 @@ impl Queues {
         cx: &mut Context,
     ) -> Option<BatchId> {
         if self.all[key].features.dead_letter.is_none() {
-            return self.remove_messages(key, messages, cx);
+            return self.remove_messages(key, messages, Exit::Dropped(reason), cx);
         }
         self.mark_dirty(key);
         let backlog = &mut self.all[key].backlog;

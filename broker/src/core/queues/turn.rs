@@ -144,6 +144,10 @@ impl Queues {
         cx.work.add(work::CHANGE + pulls.size_hint().0 as u64 / 16);
         let unused = queue.unused_deadline(cx).filter(|_| pulls.peek().is_none());
         if unused.is_some_and(|deadline| deadline <= cx.uptime) {
+            let messages = queue.backlog.len();
+            if messages > 0 {
+                tracing::info!(parent: None, vhost = &*queue.vhost_name, queue = &*queue.name, messages, "deleting an unused queue (x-expires)");
+            }
             return self.abandon(key);
         }
         let window_ms = queue.features.deduplication_ms;
@@ -221,7 +225,7 @@ impl Queues {
                 Error::Damaged(_) => "",
                 _ => "; trying again",
             };
-            tracing::error!(vhost = ?queue.vhost_name, queue = ?queue.name, "{error}{retry}");
+            tracing::error!(parent: None, vhost = &*queue.vhost_name, queue = &*queue.name, "{error}{retry}");
         }
         self.mark_dirty(key);
     }

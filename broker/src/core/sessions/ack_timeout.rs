@@ -25,7 +25,7 @@ impl DeliveryRange {
     pub(super) fn deadline(&self, queues: &Queues) -> Option<Uptime> {
         match self.timeout {
             Timeout::Own(deadline) => Some(deadline),
-            Timeout::Since(delivered) => queues.get(self.queue)?.ack_deadline(Some(delivered)),
+            Timeout::OfQueue => queues.get(self.queue)?.ack_deadline(Some(self.delivered)),
             Timeout::Untimed => queues.get(self.queue)?.ack_deadline(None),
         }
     }

@@ -104,6 +104,7 @@ impl Sessions {
             number,
             dialect: connection.client.dialect,
             access,
+            meter: Default::default(),
             last_queue: None,
             resume: None,
             closing: None,

@@ -12,7 +12,7 @@ use crate::core::api::{
     Settlement, Token,
 };
 use crate::core::queues::Queues;
-use crate::core::step::{BatchId, Context, Outcome, Timer, wait_ms, work};
+use crate::core::step::{BatchId, Context, Meter, Outcome, Timer, wait_ms, work};
 
 /// What a closed channel still has to release, beside its pulls and deliveries.
 pub(super) struct Closing {
@@ -145,7 +145,9 @@ impl Sessions {
             .reset(&mut channel.ack_timer, None, Timer::Acks(key));
         let (connection, number) = channel.address();
         let confirms = std::mem::take(&mut channel.confirms);
-        self.connections[connection].closing_channels += 1;
+        let owner = &mut self.connections[connection];
+        owner.meter = Meter::sum([owner.meter, channel.meter], cx.now);
+        owner.closing_channels += 1;
         self.release_some(key, queues, cx);
         for (batch, token, confirmed) in confirms {
             let confirmed = EventKind::Confirmed(token, confirmed);

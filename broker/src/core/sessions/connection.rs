@@ -7,9 +7,9 @@ use mq_storage::Admission;
 use super::{Connection, Sessions};
 use crate::core::api::{
     BrokerError, ChannelAddress, ChannelKey, ChannelNumber, Client, ConnectionKey, Dialect,
-    EventKind, QueueKey, Token,
+    EventKind, Identity, QueueKey, Token,
 };
-use crate::core::queues::Queues;
+use crate::core::queues::{Publisher, Queues};
 use crate::core::step::{BatchId, Context, Timer, wait_ms};
 
 /// What a channel number means on its connection.
@@ -28,6 +28,10 @@ pub(crate) enum ChannelState {
 impl Connection {
     pub(crate) fn client(&self) -> &Client {
         &self.client
+    }
+
+    pub(crate) fn identity(&self) -> &Arc<Identity> {
+        &self.identity
     }
 
     #[inline]
@@ -70,8 +74,11 @@ impl Connection {
 
 impl Sessions {
     pub(crate) fn connect(&mut self, client: Client, cx: &Context) -> ConnectionKey {
+        let identity = Arc::new(client.identity());
         self.connections.insert(Connection {
-            name: format!("{} -> {}", client.peer.remote, client.peer.local).into(),
+            publisher: Publisher::client(identity.clone()),
+            identity,
+            meter: Default::default(),
             client: client.into(),
             connected_at: cx.now,
             channels: Default::default(),
@@ -86,6 +93,7 @@ impl Sessions {
             checked_by: None,
             awaits_answer: false,
             is_blocked: false,
+            waits_for_memory: false,
             has_ended: cx.is_stopping,
             closing_channels: 0,
             is_disconnected: false,
@@ -99,7 +107,7 @@ impl Sessions {
     /// Each with its name.
     pub(crate) fn connections(&self) -> impl Iterator<Item = (ConnectionKey, &Arc<str>, &Client)> {
         let all = self.connections.iter();
-        all.map(|(key, connection)| (key, &connection.name, &*connection.client))
+        all.map(|(key, connection)| (key, &connection.identity.connection, &*connection.client))
     }
 
     /// Records whether a connection owns an exclusive queue.
@@ -162,6 +170,27 @@ impl Sessions {
             }
             (Dialect::Amqp, _) => self.abort(key, token, error, queues, cx),
         }
+    }
+
+    /// Tells a client that its connection waits for memory, or no longer does.
+    pub(crate) fn report_memory_wait(&mut self, key: ConnectionKey, waits: bool, cx: &mut Context) {
+        self.connections[key].waits_for_memory = waits;
+        let event = if waits {
+            EventKind::Blocked("low on memory (receive-memory)")
+        } else {
+            EventKind::Unblocked
+        };
+        self.emit((key, 0), event, cx);
+    }
+
+    /// How many connections wait for disk space, and how many for memory.
+    pub(crate) fn blocked(&self) -> (usize, usize) {
+        let count =
+            |is_meant: fn(&&Connection) -> bool| self.connections.values().filter(is_meant).count();
+        (
+            count(|one| one.is_blocked),
+            count(|one| one.waits_for_memory),
+        )
     }
 
     /// Returns whether a publisher may go on. If not, its connection is woken to try again.

@@ -126,6 +126,8 @@ impl Sessions {
             auto_ack: consume.auto_ack,
             timeout_ms: number(&consume.arguments, "x-consumer-timeout"),
             unacked: 0,
+            meter: Default::default(),
+            settled_at: None,
             rank: Rank {
                 priority: Reverse(priority.and_then(|value| value.as_i64()).unwrap_or(0)),
                 served: self.serial,

@@ -6,7 +6,7 @@ use super::unacked::{DeliveryRange, Sizes, Timeout};
 use super::{Rank, Sessions, Waiting};
 use crate::core::api::{ChannelKey, ConsumerKey, Delivery, EnvelopeRef, EventKind, QueueKey};
 use crate::core::queues::backlog::{Access, Stop, Taken};
-use crate::core::queues::{Clients, Queues, Routed};
+use crate::core::queues::{Clients, Exit, Queues, Routed};
 use crate::core::step::{Context, Counted, work};
 
 /// Who gets some messages, and how.
@@ -123,7 +123,7 @@ impl Sessions {
         let queue_timeout_ms = queues[key].features().consumer_timeout_ms;
         let timeout = match (recipient.timeout_ms, queue_timeout_ms) {
             (Some(own_ms), _) => Timeout::Own(cx.uptime + own_ms + 1),
-            (None, Some(_)) => Timeout::Since(cx.uptime),
+            (None, Some(_)) => Timeout::OfQueue,
             (None, None) => Timeout::Untimed,
         };
         let slice = queues.slice(cx);
@@ -162,14 +162,25 @@ impl Sessions {
                     sizes: Sizes::new(messages.positions.start, &self.sizes),
                     positions: messages.positions,
                     consumer: recipient.consumer,
+                    delivered: cx.uptime,
                     timeout,
                 });
-            } else if let Some(batch) = queues.remove_messages(key, messages, cx) {
+            } else if let Some(batch) = queues.remove_messages(key, messages, Exit::AutoAcked, cx) {
                 self.connections[channel.connection].written = batch;
             }
         };
-        queues.count(key, Counted::Deliver, deliveries.len() as u64, cx);
-        queues.count(key, Counted::Redeliver, redeliveries, cx);
+        for (what, count) in [
+            (Counted::Deliver, deliveries.len() as u64),
+            (Counted::Redeliver, redeliveries),
+        ] {
+            if count > 0 {
+                queues.count(key, what, count, cx);
+                channel.meter.add(what, count, cx.now);
+                if let Some(consumer) = recipient.consumer {
+                    self.consumers[consumer].meter.add(what, count, cx.now);
+                }
+            }
+        }
         if let Some(timeout_ms) = recipient.timeout_ms.or(queue_timeout_ms)
             && !(recipient.auto_ack || deliveries.is_empty())
         {

@@ -34,14 +34,15 @@ pub(super) use browse_consumer::{BrowseConsumer, BrowseRequest};
 pub(super) use connection::ChannelState;
 pub(crate) use outbox::Unsent;
 pub(super) use reply_to::PSEUDO_QUEUE;
-pub(crate) use view::{ChannelView, ConnectionView, ConsumerView};
+pub(crate) use view::{ChannelView, ConnectionView, ConsumerView, Holding};
 
 use super::api::{
     ChannelKey, ChannelNumber, Client, Confirmed, ConnectionKey, ConsumerKey, Dialect, EventKind,
-    Millis, QueueKey, Token, VhostKey,
+    Identity, Millis, QueueKey, Token, VhostKey,
 };
 use super::definitions::Access;
-use super::step::{BatchId, Uptime};
+use super::queues::Publisher;
+use super::step::{BatchId, Meter, Uptime};
 
 #[derive(Default)]
 pub(super) struct Sessions {
@@ -70,8 +71,11 @@ pub(super) struct Sessions {
 }
 
 pub(super) struct Connection {
-    name: Arc<str>,
+    identity: Arc<Identity>,
+    publisher: Publisher,
     client: Arc<Client>,
+    /// The counts of its closed channels.
+    meter: Meter,
     connected_at: Millis,
     channels: HashMap<ChannelNumber, ChannelKey>,
     /// The channels that the broker has closed, until the client has acknowledged that.
@@ -92,6 +96,8 @@ pub(super) struct Connection {
     awaits_answer: bool,
     /// The client has been told that the disk is full.
     is_blocked: bool,
+    /// Its socket is not read until there is memory.
+    waits_for_memory: bool,
     /// It takes no more requests.
     has_ended: bool,
     /// How many of its closed channels are still releasing what they held.
@@ -104,6 +110,7 @@ pub(super) struct Channel {
     number: ChannelNumber,
     dialect: Dialect,
     access: Access,
+    meter: Meter,
     last_queue: Option<Arc<str>>,
     resume: Option<Resume>,
     closing: Option<Box<closing::Closing>>,
@@ -154,6 +161,9 @@ struct Consumer {
     /// How long it may take to acknowledge a delivery, if it has a limit of its own.
     timeout_ms: Option<u64>,
     unacked: u64,
+    meter: Meter,
+    /// When it last settled a delivery.
+    settled_at: Option<Uptime>,
     rank: Rank,
     waiting: Waiting,
 }

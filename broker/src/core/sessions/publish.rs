@@ -7,9 +7,16 @@ use crate::core::api::{
     BrokerError, ChannelKey, Confirmed, Dialect, EventKind, Feedback, QueueKey, Result, Token,
 };
 use crate::core::queues::{Clients, Depth, Queues, Routed};
-use crate::core::step::{BatchId, Context, Outcome, Waiter};
+use crate::core::step::{BatchId, Context, Counted, Outcome, Waiter};
 
 impl Channel {
+    /// Counts one message, here and in the virtual host.
+    #[inline]
+    fn count(&mut self, what: Counted, queues: &mut Queues, cx: &Context) {
+        self.meter.add(what, 1, cx.now);
+        queues.count_in(self.access.vhost(), what, cx);
+    }
+
     #[inline]
     fn add_to_confirm(&mut self, feedback: Feedback, not_stored: Option<BrokerError>) {
         if feedback.confirm {
@@ -58,6 +65,8 @@ impl Sessions {
                 !refuses
             });
             self.append(key, routed, queues, cx);
+            full.iter()
+                .for_each(|&queue| queues.count_refused(queue, 1));
             error = full.first().map(|&queue| {
                 BrokerError::precondition(format_args!("{} is full", queues[queue].resource()))
             });
@@ -78,17 +87,40 @@ impl Sessions {
         queues: &mut Queues,
         cx: &mut Context,
     ) -> Option<BrokerError> {
-        queues.count_publish(self.channels[key].access.vhost(), cx);
+        self.channels[key].count(Counted::Publish, queues, cx);
+        cx.note_passage(&routed.route.exchanges, &routed.message, routed.flags);
         let is_routed = self.deliver_replies(routed, cx) || !routed.route.queues.is_empty();
         if !duplicates.is_empty() {
             let original = queues.drop_duplicates(routed, duplicates);
             self.note_publish(key, original);
         }
-        if !is_routed && feedback.return_unroutable {
+        (!is_routed).then(|| self.give_up_unroutable(key, routed, feedback, queues, cx))
+    }
+
+    #[cold]
+    fn give_up_unroutable(
+        &mut self,
+        key: ChannelKey,
+        routed: &Routed<'_>,
+        feedback: Feedback,
+        queues: &mut Queues,
+        cx: &mut Context,
+    ) -> BrokerError {
+        let what = if feedback.return_unroutable {
             let returned = routed.message.to_delivery(routed.flags);
             self.emit_on(key, EventKind::Returned(returned), cx);
-        }
-        (!is_routed).then(|| BrokerError::new(ReplyCode::NoRoute, ""))
+            Counted::ReturnUnroutable
+        } else {
+            Counted::DropUnroutable
+        };
+        self.channels[key].count(what, queues, cx);
+        cx.traffic.count_unroutable(
+            &routed.route.exchanges,
+            routed.message.routing_key,
+            what,
+            cx.now,
+        );
+        BrokerError::new(ReplyCode::NoRoute, "")
     }
 
     #[inline]
@@ -99,7 +131,8 @@ impl Sessions {
         queues: &mut Queues,
         cx: &mut Context,
     ) {
-        if queues.append(routed, &[], cx) {
+        let from = &self.connections[self.channels[key].connection].publisher;
+        if queues.append(routed, &[], from, cx) {
             self.note_publish(key, cx.batcher.open_batch());
         }
     }

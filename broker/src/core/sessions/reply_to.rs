@@ -10,7 +10,7 @@ use mq_proto::amqp::Properties;
 use super::{Channel, Sessions};
 use crate::core::api::{BrokerError, ChannelKey, Delivery, EventKind, Result, VhostKey, ensure};
 use crate::core::queues::Routed;
-use crate::core::step::Context;
+use crate::core::step::{Context, Counted};
 
 pub(crate) const PSEUDO_QUEUE: &str = "amq.rabbitmq.reply-to";
 
@@ -93,6 +93,7 @@ impl Sessions {
                 envelope: routed.message.to_delivery(routed.flags),
             }],
         };
+        channel.meter.add(Counted::Deliver, 1, cx.now);
         self.emit_on(key, delivered, cx);
         true
     }

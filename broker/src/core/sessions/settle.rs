@@ -8,7 +8,7 @@ use super::unacked::DeliveryRange;
 use super::{Channel, Resume, Sessions};
 use crate::core::api::{Answer, BrokerError, ChannelKey, Result, Settlement, Tags};
 use crate::core::queues::Queues;
-use crate::core::step::{Context, Outcome, work};
+use crate::core::step::{Context, Counted, Outcome, work};
 
 /// Each requeued message may be a change of its own, so this many at most are one piece.
 const REQUEUED_TOGETHER: u64 = 256;
@@ -108,7 +108,13 @@ impl Sessions {
         queues: &mut Queues,
         cx: &mut Context,
     ) {
+        let acked = range.len() * u64::from(settlement == Settlement::Ack);
+        self.channels[key].meter.add(Counted::Ack, acked, cx.now);
         if let Some(consumer) = range.consumer {
+            if let Some(running) = self.consumers.get_mut(consumer) {
+                running.meter.add(Counted::Ack, acked, cx.now);
+                running.settled_at = Some(cx.uptime);
+            }
             self.release_prefetch(key, consumer, range.len(), queues);
         }
         let each = (0..range.len()).map(|offset| range.part(offset..offset + 1).messages());

@@ -198,7 +198,8 @@ impl Sessions {
         // The queues share one copy of the message, but each requester gets its own.
         let bytes = routed.message.envelope_bytes() * route.requesters.len().max(1)
             + PUBLISH_BYTES
-            + copies * COPY_BYTES;
+            + copies * COPY_BYTES
+            + size_of_val(&route.exchanges[1..]);
         let held = self.connections[connection].transaction_bytes + bytes;
         if held > MAX_BYTES {
             return Err(BrokerError::precondition(format_args!(
@@ -261,9 +262,12 @@ impl Sessions {
             is_evicted: true,
             ..Transaction::default()
         };
-        let connection = &self.connections[self.channels[key].connection].name;
+        let connection = &self.connections[self.channels[key].connection].identity;
         tracing::warn!(
-            ?connection,
+            parent: None,
+            connection = &*connection.connection,
+            user = &*connection.user,
+            client = &*connection.client,
             bytes = taken.bytes,
             "rolling back the largest open transaction (receive-memory)"
         );
@@ -301,7 +305,8 @@ impl Sessions {
             return Ok(Outcome::Retry);
         }
         let full = all().find(|&(queue, depth)| queues.refuses(queue, depth, self, cx));
-        if let Some((queue, _)) = full {
+        if let Some((queue, depth)) = full {
+            queues.count_refused(queue, depth.messages);
             return Err(BrokerError::precondition(format_args!(
                 "partial tx completion avoided: {} is full, so the transaction was rolled back",
                 queues[queue].resource()

@@ -20,16 +20,18 @@ pub(super) struct DeliveryRange {
     pub sizes: Sizes,
     /// `None` if they were pulled.
     pub consumer: Option<ConsumerKey>,
+    /// When the first was delivered. The others may be [a little later](Self::is_continued_by).
+    pub delivered: Uptime,
     pub timeout: Timeout,
 }
 
 /// What tells by when deliveries must be acknowledged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Timeout {
-    /// Their queue had no limit. Their time is not kept, so that they can share a range with later ones.
+    /// Their queue had no limit.
     Untimed,
-    /// Their queue's limit ranges from then on.
-    Since(Uptime),
+    /// Their queue's limit, which counts from their delivery.
+    OfQueue,
     /// Their consumer's own limit ends then.
     Own(Uptime),
 }
@@ -82,9 +84,16 @@ impl DeliveryRange {
         }
     }
 
-    fn is_continued_by(&self, next: &Self) -> bool {
+    /// Untimed deliveries share a range for about a second, and for longer the more `ranges` their
+    /// channel has. So a client that never acknowledges costs little memory, however long it runs.
+    fn is_continued_by(&self, next: &Self, ranges: usize) -> bool {
+        let tolerance_ms = match self.timeout {
+            Timeout::OfQueue => 0,
+            Timeout::Untimed | Timeout::Own(_) => 1000 + 10 * ranges as u64,
+        };
         let key = |range: &Self| (range.queue, range.lane, range.consumer, range.timeout);
         key(self) == key(next)
+            && next.delivered <= self.delivered + tolerance_ms
             && self.positions.end == next.positions.start
             && matches!((&self.sizes, &next.sizes), (Sizes::All(one), Sizes::All(other)) if one == other)
     }
@@ -115,11 +124,13 @@ impl Unacked {
     pub(super) fn hold(&mut self, mut range: DeliveryRange) {
         let end = self.last_tag + 1;
         self.len += range.len();
+        let ranges = self.ranges.len();
         if let Some(last) = self.ranges.last_entry()
             && *last.key() == end - range.len()
-            && last.get().is_continued_by(&range)
+            && last.get().is_continued_by(&range, ranges)
         {
-            range.positions.start = last.remove().positions.start;
+            let first = last.remove();
+            (range.positions.start, range.delivered) = (first.positions.start, first.delivered);
         }
         self.ranges.insert(end, range);
     }
@@ -212,6 +223,7 @@ mod tests {
                         ),
                         positions,
                         consumer: None,
+                        delivered: Uptime(0),
                         timeout: Timeout::Untimed,
                     });
                 }

@@ -162,6 +162,7 @@ impl World {
             }
             model.churn.is_stalled &= !woken.input.contains(&model.churn.key);
         }
+        driver.core().queues.assert_accounts_balance();
         model.latest_due.append(&mut model.latest_due_in_step);
         while let Some(task) = driver.pop_read_task() {
             read_tasks.push((ReadState::Sent(task), None));

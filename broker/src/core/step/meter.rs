@@ -12,9 +12,14 @@ pub(crate) enum Counted {
     Deliver,
     Redeliver,
     Ack,
+    /// A message has left a queue, in any way.
+    Leave,
+    /// A message went to no queue, and its publisher asked to get it back.
+    ReturnUnroutable,
+    DropUnroutable,
 }
 
-type Counts = [u64; 4];
+type Counts = [u64; 7];
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Meter {
@@ -34,14 +39,35 @@ impl Meter {
         self.totals[what as usize] += count;
     }
 
-    /// The total, and the recent rate per second.
-    pub(crate) fn read(mut self, what: Counted, now: Millis) -> (u64, f64) {
+    #[inline]
+    pub(crate) fn total(&self, what: Counted) -> u64 {
+        self.totals[what as usize]
+    }
+
+    /// One meter that has counted what all of these have.
+    pub(crate) fn sum(meters: impl IntoIterator<Item = Self>, now: Millis) -> Self {
+        let mut sum = Self::default().at(now);
+        for one in meters.into_iter().map(|meter| meter.at(now)) {
+            for index in 0..sum.totals.len() {
+                sum.totals[index] += one.totals[index];
+                sum.at_start[index] += one.at_start[index];
+                sum.at_previous_start[index] += one.at_previous_start[index];
+            }
+        }
+        sum
+    }
+
+    /// The recent rate per second.
+    pub(crate) fn rate(self, what: Counted, now: Millis) -> f64 {
+        let recent = self.total(what) - self.at(now).at_previous_start[what as usize];
+        recent as f64 * 1000.0 / (WINDOW_MS + now.0 % WINDOW_MS) as f64
+    }
+
+    fn at(mut self, now: Millis) -> Self {
         if !self.is_current(now) {
             self.roll(now);
         }
-        let (total, elapsed_ms) = (self.totals[what as usize], WINDOW_MS + now.0 % WINDOW_MS);
-        let recent = total - self.at_previous_start[what as usize];
-        (total, recent as f64 * 1000.0 / elapsed_ms as f64)
+        self
     }
 
     /// The clock may also have been set back.
@@ -50,6 +76,7 @@ impl Meter {
         now < self.window_end && self.window_end <= now + WINDOW_MS
     }
 
+    #[cold]
     fn roll(&mut self, now: Millis) {
         self.at_previous_start = if now < self.window_end + WINDOW_MS {
             self.at_start
@@ -70,11 +97,14 @@ mod tests {
         let mut meter = Meter::default();
         for ms in (0..20_000).step_by(10) {
             if ms > 5000 {
-                assert_eq!(meter.read(Counted::Ack, Millis(ms)).1, 300.0);
+                assert_eq!(meter.rate(Counted::Ack, Millis(ms)), 300.0);
+                let both = Meter::sum([meter, meter], Millis(ms));
+                assert_eq!(both.rate(Counted::Ack, Millis(ms)), 600.0);
             }
             meter.add(Counted::Ack, 3, Millis(ms));
         }
-        assert_eq!(meter.read(Counted::Ack, Millis(25_000)), (6000, 0.0));
-        assert_eq!(meter.read(Counted::Publish, Millis(20_000)), (0, 0.0));
+        assert_eq!(meter.total(Counted::Ack), 6000);
+        assert_eq!(meter.rate(Counted::Ack, Millis(25_000)), 0.0);
+        assert_eq!(meter.rate(Counted::Publish, Millis(20_000)), 0.0);
     }
 }

@@ -6,7 +6,9 @@ mod meter;
 mod outcome;
 mod pool;
 mod reader;
+mod tap;
 mod timers;
+mod traffic;
 mod tuning;
 pub(crate) mod work;
 
@@ -16,12 +18,14 @@ pub(crate) use meter::{Counted, Meter};
 pub(crate) use outcome::Outcome;
 pub(crate) use pool::{FREE_BYTES, Pool, Pools, Share, flush_threshold};
 pub(crate) use reader::{LaneReader, READ_RETRY_MS, Reader};
+pub(crate) use tap::{TAPPED_BODY_BYTES, Tapped};
 pub(crate) use timers::{Timer, Uptime};
+pub(crate) use traffic::ExchangeTraffic;
 pub(crate) use tuning::Tuning;
 pub(crate) use work::{Slice, Work};
 
 use crate::catalog::Change;
-use crate::core::api::{ConnectionKey, Millis, QueueKey};
+use crate::core::api::{ConnectionKey, ExchangeId, Message, MessageFlags, Millis, QueueKey};
 use timers::Timers;
 
 /// The time, and all through which a part of the core acts on the world. Each field guards its own state.
@@ -35,6 +39,8 @@ pub(crate) struct Context {
     pub timers: Timers,
     pub pools: Pools,
     pub effects: Effects,
+    pub traffic: traffic::Traffic,
+    pub taps: tap::Taps,
     pub reads: Vec<reader::QueueRead>,
     /// The connections whose next request waits for the store, the catalog or a queue to catch up.
     stalled: Vec<ConnectionKey>,
@@ -63,6 +69,8 @@ impl Context {
             timers: Timers::default(),
             pools: Pools::default(),
             effects: Effects::default(),
+            traffic: Default::default(),
+            taps: Default::default(),
             reads: Vec::new(),
             stalled: Vec::new(),
             has_recorded: false,
@@ -91,6 +99,23 @@ impl Context {
         let result = change(self);
         self.batcher.end_atomic();
         result
+    }
+
+    /// Counts a message in the exchanges that it has passed, and copies it to their taps.
+    #[inline]
+    pub(crate) fn note_passage(
+        &mut self,
+        exchanges: &[ExchangeId],
+        message: &Message<'_>,
+        flags: MessageFlags,
+    ) {
+        for &exchange in exchanges {
+            self.traffic.count_publish(exchange, self.now);
+        }
+        if !self.taps.is_empty() {
+            self.taps
+                .copy(exchanges, (message, flags), (self.now, self.uptime));
+        }
     }
 
     pub(crate) fn set_timer(&mut self, after_ms: u64, timer: Timer) {

@@ -28,6 +28,11 @@ pub(super) trait Row: Serialize + Send + 'static {
     /// Its virtual host and its name, which give the default order. Filters look at the name.
     fn key(&self) -> (&str, &str);
 
+    /// What a search looks at beside the name.
+    fn terms(&self) -> &str {
+        ""
+    }
+
     /// A part of the row's JSON that includes `field`. Building each row's whole JSON would be most
     /// of a sort's cost.
     fn part_with(&self, _field: &str) -> Value {
@@ -47,6 +52,7 @@ impl Row for Value {
 pub(super) struct LazyRow {
     vhost: Arc<str>,
     name: Arc<str>,
+    terms: String,
     json: Box<dyn Fn() -> Value + Send>,
 }
 
@@ -57,7 +63,16 @@ impl LazyRow {
         json: impl Fn() -> Value + Send + 'static,
     ) -> Self {
         let json = Box::new(json);
-        Self { vhost, name, json }
+        Self {
+            vhost,
+            name,
+            terms: String::new(),
+            json,
+        }
+    }
+
+    pub(super) fn found_by(self, terms: String) -> Self {
+        Self { terms, ..self }
     }
 }
 
@@ -70,6 +85,10 @@ impl Serialize for LazyRow {
 impl Row for LazyRow {
     fn key(&self) -> (&str, &str) {
         (&self.vhost, &self.name)
+    }
+
+    fn terms(&self) -> &str {
+        &self.terms
     }
 }
 
@@ -103,6 +122,8 @@ pub(super) struct Listing {
     page: Option<usize>,
     page_size: Option<usize>,
     name: String,
+    /// Like `name`, but it looks at [`Row::terms`] too.
+    search: String,
     #[serde(deserialize_with = "switch")]
     use_regex: bool,
     /// A field, with dots for nesting.
@@ -163,8 +184,12 @@ impl Listing {
                 ));
             }
         } else if !self.name.is_empty() {
-            let wanted = self.name.to_lowercase();
-            rows.retain(|row| row.key().1.to_lowercase().contains(&wanted));
+            let has = contains(&self.name);
+            rows.retain(|row| has(row.key().1));
+        }
+        if !self.search.is_empty() {
+            let has = contains(&self.search);
+            rows.retain(|row| has(row.key().1) || has(row.terms()));
         }
         rows.sort_by(|one, other| one.key().cmp(&other.key()));
         if !self.sort.is_empty() {
@@ -244,6 +269,12 @@ impl Listing {
         }
         kept.into()
     }
+}
+
+/// It ignores case.
+fn contains(wanted: &str) -> impl Fn(&str) -> bool {
+    let wanted = wanted.to_lowercase();
+    move |text| text.to_lowercase().contains(&wanted)
 }
 
 /// `field` has dots for nesting. A missing field is null.

@@ -61,13 +61,11 @@ pub(super) fn encode(report: &Report, out: &mut DescriptorEncoder<'_>) -> fmt::R
     }
 
     let mut gauge = |name, help, value: &dyn Fn(&NodeReport) -> Option<f64>| {
-        let mut family = out.encode_descriptor(name, help, None, MetricType::Gauge)?;
-        report.nodes.iter().try_for_each(|node| {
-            let labels = [("node", &node.name[..])];
-            value(node).map_or(Ok(()), |value| {
-                family.encode_family(&labels)?.encode_gauge(&value)
-            })
-        })
+        let series = report
+            .nodes
+            .iter()
+            .filter_map(|node| Some(([("node", &node.name[..])], value(node)?)));
+        super::encode_family(out, name, help, series)
     };
     gauge("mq_node_up", "1 while this node hears it", &|node| {
         Some(node.figures.is_some().into())

@@ -1,6 +1,7 @@
 //! Prometheus metrics, gathered when they are asked for. A node reports its own store, and the cluster
 //! as it sees it. Only a node with a core has queues and connections to report.
 
+mod clients;
 mod cluster;
 mod queues;
 mod store;
@@ -9,13 +10,14 @@ use std::fmt;
 
 use axum::routing::get;
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, text};
+use prometheus_client::encoding::{DescriptorEncoder, EncodeLabelSet, NoLabelSet, text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
 pub(super) use queues::HeadTimestamps;
 
 use super::{ApiError, NodeCaller, NodeRoutes, Result, report};
+use crate::alarms::{Alarm, Kind};
 use crate::cluster::Report;
 use crate::core::Role;
 use queues::CoreMetrics;
@@ -37,6 +39,7 @@ async fn scrape(caller: NodeCaller) -> Result {
             core: core.transpose()?,
             store: caller.state.node.store().statistics()?,
             cluster: caller.state.report(),
+            alarms: caller.state.alarms()?,
         }));
         let mut out = String::new();
         text::encode(&mut out, &registry)
@@ -49,6 +52,7 @@ async fn scrape(caller: NodeCaller) -> Result {
 struct Metrics {
     store: mq_storage::Statistics,
     cluster: Option<Report>,
+    alarms: Vec<Alarm>,
     core: Option<CoreMetrics>,
 }
 
@@ -61,6 +65,9 @@ impl fmt::Debug for Metrics {
 impl Collector for Metrics {
     fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
         store::encode(&self.store, &mut out)?;
+        let is_raised = |kind| self.alarms.iter().any(|alarm| alarm.kind == kind);
+        let alarms = Kind::ALL.map(|kind| ([("kind", kind.name())], f64::from(is_raised(kind))));
+        encode_family(&mut out, "mq_alarm", "1 while the alarm lasts", alarms)?;
         self.cluster
             .iter()
             .try_for_each(|report| cluster::encode(report, &mut out))?;
@@ -76,5 +83,33 @@ fn encode_gauges<const N: usize>(
     gauges.into_iter().try_for_each(|(name, help, value)| {
         out.encode_descriptor(name, help, None, MetricType::Gauge)?
             .encode_gauge(&(value as f64))
+    })
+}
+
+/// Gauges with labels.
+fn encode_family<L: EncodeLabelSet>(
+    out: &mut DescriptorEncoder<'_>,
+    name: &str,
+    help: &str,
+    series: impl IntoIterator<Item = (L, f64)>,
+) -> fmt::Result {
+    let mut family = out.encode_descriptor(name, help, None, MetricType::Gauge)?;
+    series
+        .into_iter()
+        .try_for_each(|(labels, value)| family.encode_family(&labels)?.encode_gauge(&value))
+}
+
+/// Counters with labels.
+fn encode_counters<L: EncodeLabelSet>(
+    out: &mut DescriptorEncoder<'_>,
+    name: &str,
+    help: &str,
+    series: impl IntoIterator<Item = (L, u64)>,
+) -> fmt::Result {
+    let mut family = out.encode_descriptor(name, help, None, MetricType::Counter)?;
+    series.into_iter().try_for_each(|(labels, value)| {
+        family
+            .encode_family(&labels)?
+            .encode_counter::<NoLabelSet, _, u64>(&value, None)
     })
 }

@@ -8,7 +8,7 @@ use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
 
 use super::encode_gauges;
-use crate::http::health;
+use crate::alarms;
 
 pub(super) fn encode(store: &Statistics, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
     let gauges = [
@@ -36,7 +36,7 @@ pub(super) fn encode(store: &Statistics, out: &mut DescriptorEncoder<'_>) -> fmt
         (
             "mq_disk_full",
             "1 while this node's disk has no room for messages",
-            health::is_disk_full(store).into(),
+            alarms::is_disk_full(store.room_bytes).into(),
         ),
         (
             "mq_scrub_damaged_messages",

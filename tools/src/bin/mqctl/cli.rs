@@ -32,6 +32,9 @@ pub(crate) struct Target {
     #[arg(long, global = true, env = "MQ_URL", hide_env_values = true)]
     #[arg(default_value = "mq://guest:guest@127.0.0.1:5680/")]
     pub(crate) url: String,
+    /// The virtual host [default: that of --url; for list, top, export and import, all]
+    #[arg(long, global = true, value_name = "NAME")]
+    pub(crate) vhost: Option<String>,
     /// The broker's HTTP API, for administration, or several with commas between them; the login is
     /// that of --url [default: port 15672 of its hosts, or 15671 with TLS]
     #[arg(long, global = true, env = "MQ_API", hide_env_values = true)]

@@ -31,6 +31,8 @@ pub(crate) enum Error {
         stored: u64,
         sent: u64,
     },
+    #[error("the message would reach no queue")]
+    Unroutable,
     #[error("interrupted")]
     Interrupted,
     #[error("{0}")]

@@ -34,7 +34,7 @@ async fn main() {
         Err(error) => {
             let _ = writeln!(io::stderr(), "mqctl: {error}");
             match error {
-                Error::Unhealthy(_) => 3,
+                Error::Unhealthy(_) | Error::Unroutable => 3,
                 _ => 1,
             }
         }
@@ -47,7 +47,13 @@ async fn run(Cli { target, command }: Cli) -> Result<()> {
     let api = || Api::new(&target);
     let opened = OnceCell::new();
     let connection = || opened.get_or_try_init(|| connect(&target));
-    let channel = async || Ok::<_, Error>(connection().await?.channel().await?);
+    let channel = async || {
+        let connection = connection().await?;
+        Ok::<_, Error>(match &target.vhost {
+            Some(vhost) => connection.channel_in(vhost).await?,
+            None => connection.channel().await?,
+        })
+    };
     match command {
         Command::Publish(arguments) => publish::run(&channel().await?, &arguments).await,
         Command::Consume(arguments) => receive::run(&channel().await?, &arguments, None).await,
@@ -57,9 +63,11 @@ async fn run(Cli { target, command }: Cli) -> Result<()> {
         Command::Browse(arguments) => browse::run(&channel().await?, arguments).await,
         Command::Redrive(arguments) => redrive::run(&channel().await?, arguments).await,
         Command::Declare(Via::Native(object)) => {
-            topology::declare(connection().await?, object).await
+            topology::declare(connection().await?, channel, object).await
         }
-        Command::Delete(Via::Native(object)) => topology::delete(connection().await?, object).await,
+        Command::Delete(Via::Native(object)) => {
+            topology::delete(connection().await?, channel, object).await
+        }
         Command::Topology(change) => topology::change(&channel().await?, change).await,
         // These commands block, which is harmless because no other task is running.
         Command::Declare(Via::Api(addition)) => access::add(&api()?, addition),

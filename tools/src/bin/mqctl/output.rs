@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::time::Duration;
 
 use comfy_table::{Table, presets};
 use mq_tools::terminal::escape;
@@ -38,4 +39,26 @@ pub(crate) fn cell(value: &Value) -> String {
 fn join(items: impl Iterator<Item = String>) -> String {
     let joined = items.reduce(|all, item| all + "," + &item);
     joined.unwrap_or_else(|| cell(&Value::Null))
+}
+
+/// The items of a JSON array.
+pub(crate) fn items(array: &Value) -> impl Iterator<Item = &Value> {
+    array.as_array().into_iter().flatten()
+}
+
+/// Milliseconds in a JSON number, in whole seconds unless they are under one.
+pub(crate) fn period(ms: &Value) -> String {
+    let rounded = |ms| Duration::from_millis(if ms < 1000 { ms } else { ms - ms % 1000 });
+    ms.as_u64().map_or(cell(&Value::Null), |ms| {
+        humantime::format_duration(rounded(ms)).to_string()
+    })
+}
+
+/// Prints a table with headings.
+pub(crate) fn print_titled(
+    headings: &[&str],
+    rows: impl IntoIterator<Item = Vec<String>>,
+) -> Result<()> {
+    let headings = headings.iter().map(|&heading| heading.to_owned()).collect();
+    print_table([headings].into_iter().chain(rows))
 }

@@ -7,21 +7,25 @@ use crate::error::Result;
 use crate::output::print;
 use crate::queue_options::QueueOptions;
 
-pub(crate) async fn declare(connection: &Connection, object: Declare) -> Result<()> {
+pub(crate) async fn declare(
+    connection: &Connection,
+    open_channel: impl AsyncFn() -> Result<Channel>,
+    object: Declare,
+) -> Result<()> {
     // A channel is opened only on demand, since the URL's virtual host may be the one to declare.
     match object {
         Declare::Vhost { name } => connection.declare_vhost(&name).await?,
         Declare::Queue {
             attributes,
             options,
-        } => declare_queue(&connection.channel().await?, attributes, options).await?,
+        } => declare_queue(&open_channel().await?, attributes, options).await?,
         Declare::Exchange {
             attributes,
             kind,
             internal,
             delayed,
         } => {
-            let channel = connection.channel().await?;
+            let channel = open_channel().await?;
             let mut exchange = exchange(attributes, kind, internal);
             if delayed {
                 exchange = exchange.delayed();
@@ -34,7 +38,11 @@ pub(crate) async fn declare(connection: &Connection, object: Declare) -> Result<
 
 /// The protocol reports success for deleting what does not exist, so each object is looked up
 /// first.
-pub(crate) async fn delete(connection: &Connection, object: Delete) -> Result<()> {
+pub(crate) async fn delete(
+    connection: &Connection,
+    open_channel: impl AsyncFn() -> Result<Channel>,
+    object: Delete,
+) -> Result<()> {
     match object {
         Delete::Vhost { name } => {
             // An administrator may delete a virtual host without the permission to enter it.
@@ -58,12 +66,12 @@ pub(crate) async fn delete(connection: &Connection, object: Delete) -> Result<()
                 (false, true) => DeleteIf::Empty,
                 (true, true) => DeleteIf::UnusedAndEmpty,
             };
-            let channel = connection.channel().await?;
+            let channel = open_channel().await?;
             channel.declare_queue(Queue::existing(&name)).await?;
             report_removed(channel.delete_queue(&name, condition).await?)?;
         }
         Delete::Exchange { name, if_unused } => {
-            let channel = connection.channel().await?;
+            let channel = open_channel().await?;
             channel.declare_exchange(Exchange::existing(&name)).await?;
             if if_unused {
                 channel.delete_exchange_if_unused(&name).await?;

@@ -77,7 +77,7 @@ impl Pattern {
             Matcher::Backtracking(regex) => {
                 let matches = regex.is_match(name).unwrap_or_else(|error| {
                     let pattern = regex.as_str();
-                    tracing::warn!(?pattern, ?name, %error, "a stored pattern counts as not matching; replace it");
+                    tracing::warn!(parent: None, pattern, name, %error, "a stored pattern counts as not matching; replace it");
                     false
                 });
                 (matches, MAX_BACKTRACKS / 5)

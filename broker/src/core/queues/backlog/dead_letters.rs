@@ -222,6 +222,7 @@ impl Backlog {
             let reason = lane.state(position).dead_letter_reason();
             let Some(reason) = reason.filter(|_| !lane.lost.contains(position)) else {
                 self.remove_next(0, &mut cx.batcher);
+                self.damaged += 1;
                 continue;
             };
             let source = (lane.owner, lane.id);

@@ -77,6 +77,8 @@ pub(crate) struct Backlog {
     lanes: Vec<Lane>,
     /// How many messages are ready, including those that are not on disk yet.
     ready: u64,
+    /// How many messages have been lost to damage.
+    damaged: u64,
     message_ttl_ms: Option<u64>,
     /// The new messages whose batches have not been applied yet, oldest batch first.
     arriving: VecDeque<(BatchId, Arrival)>,
@@ -141,6 +143,7 @@ impl Backlog {
             durable: (durability != Durability::None).then(|| QueueId::durable(number)),
             transient,
             ready: 0,
+            damaged: 0,
             lanes: Vec::new(),
             message_ttl_ms,
             arriving: VecDeque::new(),
@@ -170,6 +173,15 @@ impl Backlog {
     #[inline]
     pub(crate) fn ready(&self) -> u64 {
         self.ready
+    }
+
+    /// How many messages it has, in any state or delayed.
+    pub(crate) fn len(&self) -> u64 {
+        self.ready + self.held() + self.delayed() + self.dead_letters().messages
+    }
+
+    pub(crate) fn damaged(&self) -> u64 {
+        self.damaged
     }
 
     /// The number and the size of the ready messages.
@@ -229,7 +241,10 @@ impl Backlog {
 
     /// Makes delivered messages ready again, at their original positions.
     pub(crate) fn requeue(&mut self, messages: MessageRange) {
-        self.ready += self.lane(messages.lane).requeue(messages);
+        let count = messages.len();
+        let intact = self.lane(messages.lane).requeue(messages);
+        self.ready += intact;
+        self.damaged += count - intact;
     }
 
     /// The open batch, if the lane is durable.

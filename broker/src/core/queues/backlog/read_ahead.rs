@@ -181,6 +181,7 @@ impl ReadBuffer {
 impl Backlog {
     /// Collects the results of finished reads, and adds their failures to `errors`.
     pub(crate) fn finish_reads(&mut self, cx: &Context, errors: &mut Vec<Error>) {
+        let before = self.len();
         for lane in &mut self.lanes {
             for purpose in 0..lane.buffers.len() {
                 let buffer = &mut lane.buffers[purpose];
@@ -205,6 +206,7 @@ impl Backlog {
         for schedule in self.schedules.iter_mut().flatten() {
             schedule.finish_reads(cx, errors);
         }
+        self.damaged += before - self.len();
     }
 
     /// Drops the buffers that have not been used since the last call. Returns whether any buffer is

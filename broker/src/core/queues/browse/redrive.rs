@@ -12,7 +12,7 @@ use super::cursor::{Cursor, Planned};
 use super::listed::{self, Found, Listed};
 use crate::core::api::{BrokerError, EnvelopeRef, QueueKey, Redrive, Redriven, Result};
 use crate::core::queues::death::Origin;
-use crate::core::queues::{Depth, Queues};
+use crate::core::queues::{Depth, Exit, Publisher, Queues};
 use crate::core::routing::headers::same_value;
 use crate::core::step::{BatchId, Context};
 
@@ -181,12 +181,14 @@ impl Queues {
                 return Err(BrokerError::new(code, "the disk is full"));
             }
         }
+        let from = Publisher::Redrive(self[page.source].name.clone());
+        self.count_arrival(&[target], &from, cx);
         let appended = self
             .append_now(&[target], (&message, flags), cx)
             .then(|| cx.batcher.open_batch());
         self.all[page.source].backlog.take_out(&taken);
         report.moved += 1;
-        let removed = self.remove_messages(page.source, taken, cx);
+        let removed = self.remove_messages(page.source, taken, Exit::Redriven, cx);
         Ok(Some(appended.or(removed).unwrap_or_default()))
     }
 }

@@ -40,10 +40,9 @@ pub(super) fn set(api: &Api, setting: Setting) -> Result<()> {
             configure,
             write,
             read,
-            place,
         } => api.change(
             Method::PUT,
-            &["permissions", api.vhost(&place), &user],
+            &["permissions", api.vhost(), &user],
             json!({ "configure": configure, "write": write, "read": read }),
         ),
         Setting::Policy {
@@ -52,10 +51,9 @@ pub(super) fn set(api: &Api, setting: Setting) -> Result<()> {
             definition,
             apply_to,
             priority,
-            place,
         } => api.change(
             Method::PUT,
-            &["policies", api.vhost(&place), &name],
+            &["policies", api.vhost(), &name],
             json!({
                 "pattern": pattern,
                 "definition": Map::from_iter(definition),
@@ -69,8 +67,8 @@ pub(super) fn set(api: &Api, setting: Setting) -> Result<()> {
 pub(crate) fn remove(api: &Api, removal: Removal) -> Result<()> {
     let path: &[&str] = match &removal {
         Removal::User { name } => &["users", name],
-        Removal::Permissions { user, place } => &["permissions", api.vhost(place), user],
-        Removal::Policy { name, place } => &["policies", api.vhost(place), name],
+        Removal::Permissions { user } => &["permissions", api.vhost(), user],
+        Removal::Policy { name } => &["policies", api.vhost(), name],
     };
     api.change(Method::DELETE, path, "")
 }

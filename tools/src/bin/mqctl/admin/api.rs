@@ -18,15 +18,23 @@ use ureq::http::{Method, Request, StatusCode, Uri, header};
 use ureq::tls::{Certificate, TlsConfig};
 use url::Url;
 
-use super::cli::Place;
 use crate::cli::Target;
 use crate::error::{Error, Result};
 
 /// The most bytes of an error response that are read.
 const MAX_REFUSAL_BYTES: u64 = 1 << 20;
 
-/// How long the leader's answer is awaited, once another node has answered.
+/// How long a better node's answer is awaited, once a follower has answered, or a node that is out of service.
 const LEADER_WAIT: Duration = Duration::from_millis(200);
+const SERVICE_WAIT: Duration = Duration::from_secs(3);
+
+/// How well a node can answer, the best last.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Standing {
+    OutOfService,
+    Follower,
+    Leader,
+}
 
 #[derive(Clone)]
 pub(crate) struct Api {
@@ -36,7 +44,10 @@ pub(crate) struct Api {
     /// All that were named.
     bases: Vec<String>,
     authorization: String,
+    /// That of the URL.
     vhost: String,
+    /// That of `--vhost`.
+    chosen_vhost: Option<String>,
 }
 
 impl Api {
@@ -76,11 +87,12 @@ impl Api {
             bases,
             authorization: format!("Basic {login}"),
             vhost: options.vhost().to_owned(),
+            chosen_vhost: target.vhost.clone(),
         };
         Ok(api.at_best_node())
     }
 
-    /// Of several nodes, picks the leader, or else one that answers.
+    /// Of several nodes, picks the leader, or else a follower, or else one that answers.
     pub(super) fn at_best_node(&self) -> Self {
         let (sender, answers) = mpsc::channel();
         for base in self.bases.iter().filter(|_| self.bases.len() > 1) {
@@ -89,32 +101,68 @@ impl Api {
                 base: base.clone(),
                 ..self.clone()
             };
-            thread::spawn(
-                move || match node.get::<Value>(&["health", "checks", "is-leader"]) {
-                    Ok(_) => drop(sender.send((node, true))),
-                    Err(Error::Refused { .. }) => drop(sender.send((node, false))),
-                    Err(_) => {}
-                },
-            );
+            thread::spawn(move || {
+                node.standing()
+                    .map(|standing| drop(sender.send((standing, node))))
+            });
         }
         drop(sender);
-        let Ok(first) = answers.recv() else {
+        let Ok(mut best) = answers.recv() else {
             return self.clone();
         };
-        let later = std::iter::from_fn(|| answers.recv_timeout(LEADER_WAIT).ok());
-        let leader = [first.clone()]
-            .into_iter()
-            .chain(later)
-            .find(|(_, is_leader)| *is_leader);
-        leader.unwrap_or(first).0
+        loop {
+            let wait = match best.0 {
+                Standing::OutOfService => SERVICE_WAIT,
+                Standing::Follower => LEADER_WAIT,
+                Standing::Leader => return best.1,
+            };
+            match answers.recv_timeout(wait) {
+                Ok(next) if next.0 > best.0 => best = next,
+                Ok(_) => {}
+                Err(_) => return best.1,
+            }
+        }
     }
 
-    pub(super) fn vhost<'a>(&'a self, place: &'a Place) -> &'a str {
-        place.vhost.as_deref().unwrap_or(&self.vhost)
+    /// `None` if the node does not answer.
+    fn standing(&self) -> Option<Standing> {
+        let check = |name| self.get::<Value>(&["health", "checks", name]);
+        match check("is-leader") {
+            Ok(_) => Some(Standing::Leader),
+            Err(Error::Refused {
+                status: StatusCode::SERVICE_UNAVAILABLE,
+                ..
+            }) if check("is-in-service").is_ok() => Some(Standing::Follower),
+            Err(Error::Refused { .. }) => Some(Standing::OutOfService),
+            Err(_) => None,
+        }
+    }
+
+    /// For a command that needs one.
+    pub(super) fn vhost(&self) -> &str {
+        self.chosen_vhost().unwrap_or(&self.vhost)
+    }
+
+    /// For a command that can cover all.
+    pub(super) fn chosen_vhost(&self) -> Option<&str> {
+        self.chosen_vhost.as_deref()
     }
 
     pub(super) fn get<T: DeserializeOwned>(&self, path: &[&str]) -> Result<T> {
-        serde_json::from_reader(self.download(path)?).map_err(|error| {
+        self.query(path, "")
+    }
+
+    /// `query` is empty, or starts with `?`.
+    pub(super) fn query<T: DeserializeOwned>(&self, path: &[&str], query: &str) -> Result<T> {
+        self.parse(self.request(Method::GET, (path, query), Vec::new())?)
+    }
+
+    pub(super) fn post<T: DeserializeOwned>(&self, path: &[&str], body: &Value) -> Result<T> {
+        self.parse(self.request(Method::POST, (path, ""), body.to_string().into_bytes())?)
+    }
+
+    fn parse<T: DeserializeOwned>(&self, answer: impl Read) -> Result<T> {
+        serde_json::from_reader(answer).map_err(|error| {
             if error.is_io() {
                 self.unusable(error)
             } else {
@@ -124,22 +172,27 @@ impl Api {
     }
 
     pub(super) fn download(&self, path: &[&str]) -> Result<impl Read + use<>> {
-        self.request(Method::GET, path, Vec::new())
+        self.request(Method::GET, (path, ""), Vec::new())
     }
 
     pub(super) fn change(&self, method: Method, path: &[&str], body: impl Display) -> Result<()> {
         let body = body.to_string().into_bytes();
-        self.request(method, path, body).map(drop)
+        self.request(method, (path, ""), body).map(drop)
     }
 
-    fn request(&self, method: Method, path: &[&str], body: Vec<u8>) -> Result<impl Read + use<>> {
+    fn request(
+        &self,
+        method: Method,
+        (path, query): (&[&str], &str),
+        body: Vec<u8>,
+    ) -> Result<impl Read + use<>> {
         // An empty name would make the path refer to another resource.
         if path.contains(&"") {
             return Err(Error::Usage("a name is empty"));
         }
         let request = Request::builder()
             .method(method)
-            .uri(self.url(path))
+            .uri(self.url(path) + query)
             .header(header::AUTHORIZATION, &self.authorization)
             .header(header::CONTENT_TYPE, "application/json")
             .body(body)
@@ -182,6 +235,11 @@ impl Api {
     fn unusable(&self, cause: impl Display) -> Error {
         unusable(&self.base, cause)
     }
+}
+
+/// An exchange's name in a path.
+pub(super) fn exchange_name(name: &str) -> &str {
+    if name.is_empty() { "amq.default" } else { name }
 }
 
 fn unusable(base: &str, cause: impl Display) -> Error {

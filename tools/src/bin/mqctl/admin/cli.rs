@@ -5,6 +5,10 @@ use std::path::PathBuf;
 use clap::{ArgGroup, Args, Subcommand, ValueEnum};
 use serde_json::Value;
 
+use super::route::Route;
+use super::tail::Tail;
+use super::top::Top;
+
 #[derive(Subcommand)]
 pub(crate) enum Task {
     /// Print the broker's version, totals and rates
@@ -15,12 +19,22 @@ pub(crate) enum Task {
     List {
         /// What to list
         kind: Kind,
-        /// Only those of this virtual host
-        #[arg(long, value_name = "NAME")]
-        vhost: Option<String>,
         #[command(flatten)]
         format: Format,
     },
+    /// Say what looks wrong with a queue, who fills it, who holds its messages, and what it has dropped
+    Why {
+        /// The queue's name
+        queue: String,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Say where an exchange would send a message, and why not elsewhere; exit with 3 if nowhere
+    Route(Route),
+    /// Print copies of the messages that pass an exchange, and take none
+    Tail(Tail),
+    /// Show the busiest queues, and keep that up to date
+    Top(Top),
     /// Change a user, or set permissions or a policy
     #[command(subcommand)]
     Set(Setting),
@@ -28,21 +42,20 @@ pub(crate) enum Task {
     #[command(subcommand)]
     Close(Close),
     /// Write the definitions, which are all but the messages, as JSON
+    ///
+    /// With --vhost, only that virtual host's queues, exchanges, bindings and policies.
     Export {
         /// Where to write them; - is standard output
         #[arg(default_value = "-")]
         file: PathBuf,
-        /// Only this virtual host's queues, exchanges, bindings and policies
-        #[arg(long, value_name = "NAME")]
-        vhost: Option<String>,
     },
     /// Add the definitions that mq or RabbitMQ has exported: all of them, or none
+    ///
+    /// With --vhost, the queues, exchanges, bindings and policies go into that virtual host, and the rest
+    /// is skipped.
     Import {
         /// Where to read them; - is standard input
         file: PathBuf,
-        /// Put the queues, exchanges, bindings and policies into this virtual host, and skip the rest
-        #[arg(long, value_name = "NAME")]
-        vhost: Option<String>,
     },
     /// Copy the running broker's data into a directory that a broker can start on
     Backup {
@@ -106,13 +119,6 @@ pub(crate) enum Kind {
     Policies,
 }
 
-#[derive(Args)]
-pub(crate) struct Place {
-    /// The virtual host [default: that of --url]
-    #[arg(long, value_name = "NAME")]
-    pub(crate) vhost: Option<String>,
-}
-
 #[derive(Subcommand)]
 pub(crate) enum Addition {
     /// Create a user, with a password from a prompt or from standard input
@@ -149,8 +155,6 @@ pub(crate) enum Setting {
         write: String,
         /// What the user may consume from
         read: String,
-        #[command(flatten)]
-        place: Place,
     },
     /// Create or replace a policy
     Policy {
@@ -168,8 +172,6 @@ pub(crate) enum Setting {
         #[arg(long, value_name = "N", default_value_t = 0)]
         #[arg(allow_negative_numbers = true)]
         priority: i64,
-        #[command(flatten)]
-        place: Place,
     },
 }
 
@@ -184,15 +186,11 @@ pub(crate) enum Removal {
     Permissions {
         /// The user's name
         user: String,
-        #[command(flatten)]
-        place: Place,
     },
     /// Delete a policy
     Policy {
         /// Its name
         name: String,
-        #[command(flatten)]
-        place: Place,
     },
 }
 

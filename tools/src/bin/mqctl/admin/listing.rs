@@ -5,8 +5,8 @@ use serde_json::Value;
 
 use super::Api;
 use super::cli::{Format, Kind};
-use crate::error::{Error, Result};
-use crate::output::{cell, print, print_table};
+use crate::error::Result;
+use crate::output::{cell, print, print_titled};
 
 /// A heading, and where a row has the value, as a JSON pointer.
 type Column = (&'static str, &'static str);
@@ -75,6 +75,8 @@ fn columns(kind: Kind) -> &'static [Column] {
             ("TAG", "/consumer_tag"),
             ("ACTIVE", "/active"),
             PREFETCH,
+            UNACKED,
+            ("OLDEST-MS", "/oldest_unacknowledged_ms"),
             ("CHANNEL", "/channel_details/name"),
         ],
         Kind::Vhosts => &[NAME, READY, UNACKED],
@@ -97,22 +99,26 @@ fn columns(kind: Kind) -> &'static [Column] {
     }
 }
 
-pub(super) fn show(api: &Api, kind: Kind, vhost: Option<&str>, format: Format) -> Result<()> {
+pub(super) fn show(api: &Api, kind: Kind, format: Format) -> Result<()> {
     // The command line spells each kind as the API does.
     let name = kind.to_possible_value().unwrap_or_default();
     let name = name.get_name();
     let columns = columns(kind);
-    let path: &[&str] = match (vhost, kind) {
-        (None, _) => &[name],
-        (Some(_), Kind::Vhosts | Kind::Users) => {
-            return Err(Error::Usage("--vhost does not apply to this list"));
-        }
+    let path: &[&str] = match (api.chosen_vhost(), kind) {
+        (None, _) | (_, Kind::Vhosts | Kind::Users) => &[name],
         (Some(vhost), Kind::Connections | Kind::Channels | Kind::Permissions) => {
             &["vhosts", vhost, name]
         }
         (Some(vhost), _) => &[name, vhost],
     };
-    let rows: Vec<Value> = api.get(path)?;
+    let mut rows: Vec<Value> = api.get(path)?;
+    if let (Some(vhost), Kind::Vhosts | Kind::Users) = (api.chosen_vhost(), kind) {
+        let (field, related) = match kind {
+            Kind::Users => ("user", api.get(&["vhosts", vhost, "permissions"])?),
+            _ => ("name", vec![api.get::<Value>(&["vhosts", vhost])?]),
+        };
+        rows.retain(|row| related.iter().any(|one| one[field] == row["name"]));
+    }
     if format.json {
         return print(Value::from(rows));
     }
@@ -126,6 +132,6 @@ pub(super) fn show(api: &Api, kind: Kind, vhost: Option<&str>, format: Format) -
     };
     let mut rows: Vec<Vec<_>> = rows.iter().map(cells).collect();
     rows.sort();
-    let headings = columns.iter().map(|&(heading, _)| heading.to_owned());
-    print_table([headings.collect()].into_iter().chain(rows))
+    let headings: Vec<_> = columns.iter().map(|&(heading, _)| heading).collect();
+    print_titled(&headings, rows)
 }

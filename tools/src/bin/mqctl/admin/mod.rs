@@ -7,7 +7,11 @@ pub(crate) mod cli;
 mod cluster;
 mod definitions;
 mod listing;
+mod route;
 mod status;
+mod tail;
+mod top;
+mod why;
 
 pub(crate) use api::Api;
 use cli::Task;
@@ -19,17 +23,17 @@ pub(crate) fn run(api: &Api, task: Task) -> Result<()> {
     match task {
         Task::Status(format) => status::show(api, format),
         Task::Health(format) => status::check_health(api, format),
-        Task::List {
-            kind,
-            vhost,
-            format,
-        } => listing::show(api, kind, vhost.as_deref(), format),
+        Task::List { kind, format } => listing::show(api, kind, format),
+        Task::Why { queue, format } => why::show(api, &queue, format),
+        Task::Route(question) => route::show(api, question),
+        Task::Tail(options) => tail::run(api, &options),
+        Task::Top(options) => top::run(api, &options),
         Task::Set(setting) => access::set(api, setting),
         Task::Close(cli::Close::Connection { name }) => {
             api.change(Method::DELETE, &["connections", &name], "")
         }
-        Task::Export { file, vhost } => definitions::export(api, &file, vhost.as_deref()),
-        Task::Import { file, vhost } => definitions::import(api, &file, vhost.as_deref()),
+        Task::Export { file } => definitions::export(api, &file, api.chosen_vhost()),
+        Task::Import { file } => definitions::import(api, &file, api.chosen_vhost()),
         Task::Cluster(task) => cluster::run(api, task),
         Task::Backup { dir } => backup::save(api, &dir),
     }

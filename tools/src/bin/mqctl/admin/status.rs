@@ -8,10 +8,10 @@ use ureq::http::StatusCode;
 use super::Api;
 use super::cli::Format;
 use crate::error::{Error, Result};
-use crate::output::{cell, print, print_table};
+use crate::output::{cell, items, print, print_table};
 
 /// Each label, and where the overview has its value.
-const TOTALS: [(&str, &str); 10] = [
+const TOTALS: [(&str, &str); 11] = [
     ("connections", "/object_totals/connections"),
     ("channels", "/object_totals/channels"),
     ("consumers", "/object_totals/consumers"),
@@ -22,6 +22,7 @@ const TOTALS: [(&str, &str); 10] = [
     ("published/s", "/message_stats/publish_details/rate"),
     ("delivered/s", "/message_stats/deliver_get_details/rate"),
     ("acked/s", "/message_stats/ack_details/rate"),
+    ("unroutable", "/message_stats/drop_unroutable"),
 ];
 
 pub(super) fn show(api: &Api, format: Format) -> Result<()> {
@@ -37,6 +38,13 @@ pub(super) fn show(api: &Api, format: Format) -> Result<()> {
     ];
     let total = |(label, pointer)| row(label, cell(overview.pointer(pointer).unwrap_or_default()));
     rows.extend(TOTALS.map(total));
+    let dropped = overview["account"]["left"]["dropped"]
+        .as_object()
+        .into_iter()
+        .flatten();
+    let dropped: u64 = dropped.filter_map(|(_, count)| count.as_u64()).sum();
+    rows.push(row("dropped", dropped.to_string()));
+    rows.extend(items(&overview["alarms"]).map(|alarm| row("ALARM", cell(&alarm["reason"]))));
     print_table(rows)
 }
 

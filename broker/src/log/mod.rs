@@ -1,5 +1,7 @@
 //! Writes the log to stderr from a thread of its own, so that a reader that stalls blocks nothing else.
 
+mod repeats;
+
 use std::backtrace::{Backtrace, BacktraceStatus};
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, IsTerminal, Write, stderr};
@@ -14,6 +16,7 @@ use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 use crate::settings::LogFormat;
+use repeats::Repeats;
 
 /// While this much is unwritten, further lines are dropped.
 const BUFFER_BYTES: usize = 1 << 20;
@@ -34,6 +37,7 @@ struct Shared {
     buffer: Mutex<Buffer>,
     changed: Condvar,
     format: OnceLock<LogFormat>,
+    repeats: Repeats,
 }
 
 #[derive(Default)]
@@ -71,7 +75,7 @@ impl Log {
         Ok(log)
     }
 
-    /// Makes this the destination of all events.
+    /// Makes this the destination of all events. It must be called within a tokio runtime.
     pub(crate) fn subscribe(&self, level: tracing::Level, format: LogFormat) {
         let log = self.clone();
         let events = tracing_subscriber::fmt()
@@ -84,11 +88,14 @@ impl Log {
         let targets = Targets::new()
             .with_default(level)
             .with_target("openraft", LevelFilter::OFF);
+        let repeats = self.0.repeats.clone();
+        tokio::spawn(repeats.clone().report_regularly());
         match self.0.format.get_or_init(|| format) {
             LogFormat::Text => events
                 .with_ansi(stderr().is_terminal())
                 .finish()
                 .with(targets)
+                .with(repeats)
                 .init(),
             LogFormat::Json => events
                 .json()
@@ -96,6 +103,7 @@ impl Log {
                 .with_span_list(false)
                 .finish()
                 .with(targets)
+                .with(repeats)
                 .init(),
         }
     }
@@ -103,6 +111,7 @@ impl Log {
     /// Adds the error that ends the process, if any, and waits a bounded time for all to be written.
     pub(crate) fn close(self, error: Option<&Error>) {
         self.0.buffer.lock().is_closing = true;
+        self.0.repeats.report();
         match (error, self.0.format.get()) {
             (Some(error), Some(LogFormat::Json)) => tracing::error!("{error}"),
             (Some(error), _) => self.push(format!("mq-broker: {error}\n"), true),
