@@ -1,10 +1,14 @@
 // Calls the broker's HTTP API.
 
 import { authorization } from "./credentials.js";
+import { parse, stringify } from "./json.js";
 
 const READ_TIMEOUT_MS = 8_000;
 /** A change waits for the disk. */
 const CHANGE_TIMEOUT_MS = 60_000;
+
+const UNREACHABLE = "The broker cannot be reached.";
+const UNKNOWN = "No answer came, so the outcome is unknown. Check it before you try again.";
 
 /** The broker answered, with an error. */
 export class Refusal extends Error {
@@ -44,9 +48,18 @@ export function path(parts, ...names) {
  * @param {string} target
  * @param {AbortSignal} [cancel]
  */
-export function read(target, cancel) {
+export async function read(target, cancel) {
   const timeout = AbortSignal.timeout(READ_TIMEOUT_MS);
-  return call(target, { signal: cancel ? AbortSignal.any([cancel, timeout]) : timeout });
+  const signal = cancel ? AbortSignal.any([cancel, timeout]) : timeout;
+  return decode(await call(target, { signal }, UNREACHABLE));
+}
+
+/**
+ * Reads an answer that may be large, however long that takes.
+ * @param {string} target
+ */
+export function download(target) {
+  return call(target, {}, UNREACHABLE);
 }
 
 /**
@@ -58,21 +71,30 @@ export async function isLoginLost(error) {
 }
 
 /**
- * @param {"POST" | "DELETE"} method
+ * @param {"POST" | "PUT" | "DELETE"} method
  * @param {string} target
- * @param {object} [body]
+ * @param {object} [body] A file is sent as it is.
  */
-export function change(method, target, body) {
+export async function change(method, target, body) {
   const signal = AbortSignal.timeout(CHANGE_TIMEOUT_MS);
-  return call(target, { method, body: JSON.stringify(body), signal });
+  const request = { method, body: body instanceof Blob ? body : stringify(body), signal };
+  return decode(await call(target, request, UNKNOWN));
+}
+
+/**
+ * @param {Blob} answer
+ * @returns {Promise<any>}
+ */
+export async function decode(answer) {
+  return answer.size ? parse(await answer.text()) : undefined;
 }
 
 /**
  * @param {string} target
  * @param {RequestInit} request
- * @returns {Promise<any>}
+ * @param {string} silence What it means if the broker does not answer.
  */
-async function call(target, request) {
+async function call(target, request, silence) {
   const headers = {
     Authorization: authorization() ?? "",
     "Content-Type": "application/json",
@@ -80,16 +102,17 @@ async function call(target, request) {
     // Without it, a wrong password would bring up the browser's own prompt.
     "X-Requested-With": "mq",
   };
-  let response, text;
+  let response, answer;
   try {
     // Relative, so that the page also works under a proxy's prefix.
     response = await fetch(`api/${target}`, { ...request, headers, cache: "no-store" });
-    text = await response.text();
+    answer = await response.blob();
   } catch (cause) {
-    throw new Error("The broker cannot be reached.", { cause });
+    throw new Error(silence, { cause });
   }
-  if (response.ok) return text ? JSON.parse(text) : undefined;
-  const isJson = response.headers.get("Content-Type")?.includes("json");
-  const reason = isJson ? JSON.parse(text).reason : undefined;
+  if (response.ok) return answer;
+  const reason = answer.type.includes("json") ? (await decode(answer))?.reason : undefined;
+  // A proxy has answered in the broker's place.
+  if (!reason && response.status >= 500) throw new Error(silence);
   throw new Refusal(response.status, reason ?? `The server answered ${response.status}.`);
 }

@@ -1,73 +1,43 @@
 // Pages through the messages of a queue or a delayed exchange. A page is read when it is asked for
 // and then stays as it is, so that it can be studied while the queue moves on.
 
-import { explain, read } from "./api.js";
-import { badge, card, figures } from "./cards.js";
-import { showDialog } from "./dialog.js";
+import { decode, download, explain, read } from "./api.js";
+import { card } from "./cards.js";
 import { assign, button, fill, html } from "./dom.js";
-import { bytes, count, fields, instant, until } from "./format.js";
+import { count, until } from "./format.js";
+import { messageColumns } from "./message.js";
 import { table } from "./table.js";
-import { displayName } from "./topology.js";
 
-/** @import { Column } from "./table.js" */
 /** @import { Message, MessagePage } from "./types.js" */
-/** @typedef {Message & {place: number}} Row */
 /** @typedef {"ready" | "unacked" | "delayed"} State */
 /** @typedef {{cursor: string, skipped: number}} Start Where a page starts. */
 
 const PAGE_SIZE = 20;
 const BODY_BYTES = 32_768;
-const PREVIEW_CHARACTERS = 120;
 const LABELS = { ready: "Ready", unacked: "Unacked", delayed: "Delayed" };
 /** @type {Start[]} */
 const FIRST = [{ cursor: "", skipped: 0 }];
 
-/** @param {Row} message */
-function inspect(message) {
-  const { headers, ...properties } = message.properties;
-  const facts = figures("facts");
-  facts.show({
-    Exchange: displayName(message.exchange),
-    "Routing key": message.routing_key || "–",
-    Attempts: count(message.attempts),
-    Redelivered: message.redelivered ? "yes" : "no",
-    ...(message.due_at === null ? {} : { Due: instant(message.due_at) }),
-    Properties: fields(properties),
-    Headers: fields(headers),
-  });
-  const notes = [
-    bytes(message.payload_bytes),
-    message.payload_bytes > BODY_BYTES && `cut after ${bytes(BODY_BYTES)}`,
-    message.payload_encoding === "base64" && "shown as base64",
-  ];
-  showDialog(`Message ${count(message.place)}`, [
-    facts.element,
-    html("small", {}, `Payload: ${notes.filter(Boolean).join(", ")}`),
-    html("pre", { class: "payload name", tabindex: 0 }, message.payload),
-  ]);
-}
-
-/** @param {Message} message */
-function preview({ payload, payload_encoding: encoding }) {
-  if (encoding === "base64") return badge("binary");
-  return html("span", { class: "preview" }, payload.slice(0, PREVIEW_CHARACTERS));
-}
-
-/** @type {Column<Row>[]} */
-const COLUMNS = [
-  { label: "Payload", cell: preview },
-  { label: "Routing key", minor: true, cell: (message) => message.routing_key },
-  { label: "Message id", minor: true, cell: ({ properties }) => properties.message_id ?? "–" },
-  { label: "Size", numeric: true, minor: true, cell: (message) => bytes(message.payload_bytes) },
+const COLUMNS = messageColumns(
   { label: "Attempts", numeric: true, minor: true, cell: (message) => count(message.attempts) },
-  { label: "Due", numeric: true, cell: (message) => until(message.due_at ?? undefined) },
-  {
-    label: "Details",
-    numeric: true,
-    cell: (message) =>
-      button("Show", () => inspect(message), { "aria-label": `Show message ${message.place}` }),
-  },
-];
+  { label: "Due", numeric: true, cell: (message) => until(message.due_at) },
+);
+
+/**
+ * Reads a page again with whole payloads, and finds one of its messages.
+ * @param {string} page
+ * @param {Message} wanted
+ */
+async function reread(page, wanted) {
+  /** @type {MessagePage} */
+  const { messages } = await decode(await download(page));
+  const found = messages.find(
+    (one) =>
+      one.payload_crc32 === wanted.payload_crc32 && one.payload_bytes === wanted.payload_bytes,
+  );
+  if (!found) throw new Error("The message is no longer on this page.");
+  return found;
+}
 
 /**
  * @param {string} target The path of the queue or the exchange.
@@ -102,20 +72,21 @@ export function browser(target, states) {
     reading.abort();
     const { signal } = (reading = new AbortController());
     const { cursor, skipped } = starts[starts.length - 1];
-    const query = new URLSearchParams({
-      state: wanted,
-      cursor,
-      count: String(PAGE_SIZE),
-      truncate: String(BODY_BYTES),
-    });
+    const query = new URLSearchParams({ state: wanted, cursor, count: String(PAGE_SIZE) });
+    const source = `${target}/messages?${query}`;
     try {
       /** @type {MessagePage} */
-      const page = await read(`${target}/messages?${query}`, signal);
+      const page = await read(`${source}&truncate=${BODY_BYTES}`, signal);
       const end = skipped + page.messages.length;
       [state, trail, readings] = [wanted, starts, readings + 1];
       following = page.cursor ? { cursor: page.cursor, skipped: end } : undefined;
       rows.show(
-        page.messages.map((message, i) => ({ ...message, place: skipped + i + 1 })),
+        page.messages.map((message, i) => ({
+          ...message,
+          place: skipped + i + 1,
+          cutAt: BODY_BYTES,
+          whole: () => reread(source, message),
+        })),
         `No ${skipped ? "more " : ""}${state} messages.`,
       );
       const range = `${count(skipped + 1)}–${count(end)} of ${count(Math.max(page.total, end))}, as`;
@@ -131,7 +102,7 @@ export function browser(target, states) {
     }
   }
 
-  return card(
+  const element = card(
     "Browse messages",
     html(
       "div",
@@ -141,4 +112,12 @@ export function browser(target, states) {
     ),
     rows.element,
   );
+  element.hidden = true;
+  return {
+    element,
+    /** Called when the user has changed the messages. */
+    outdate() {
+      if (readings > 0) void load(state, FIRST);
+    },
+  };
 }

@@ -1,40 +1,19 @@
-// Draws a live line chart of the samples that this tab has taken.
+// Draws a line chart.
 
 import { card } from "./cards.js";
 import { assign, fill, html, svg } from "./dom.js";
 import { compact, duration } from "./format.js";
 
 /** @import { Format } from "./format.js" */
-/** @typedef {{time: number, values: number[]}} Sample */
+/** @import { Sample } from "./history.js" */
 /** @typedef {[x: number, y: number]} Point */
 
 const MINUTE_MS = 60_000;
 /** The time axis widens through these as samples gather. */
-const SPANS_MS = [1, 2, 5, 10].map((minutes) => minutes * MINUTE_MS);
+const SPANS_MS = [1, 2, 5, 10, 30, 60].map((minutes) => minutes * MINUTE_MS);
 const LONGEST_MS = Math.max(...SPANS_MS);
-/** Across a longer pause the line is broken, since nothing is known of that time. */
-const GAP_MS = 10_000;
 /** The drawing's own width and height; CSS stretches it. */
 const SIZE = 1000;
-
-/**
- * Samples outlive their chart, so a view that is opened again still has its past.
- * @type {Map<string, Sample[]>}
- */
-const histories = new Map();
-
-/**
- * @param {string} key
- * @param {number[]} values
- */
-function record(key, values) {
-  const time = Date.now();
-  const recent = (/** @type {Sample} */ sample) => time - sample.time <= LONGEST_MS;
-  for (const [other, samples] of histories) if (!samples.some(recent)) histories.delete(other);
-  const samples = [...(histories.get(key) ?? []).filter(recent), { time, values }];
-  histories.set(key, samples);
-  return samples;
-}
 
 /**
  * A top for the axis whose half is a round number too.
@@ -47,17 +26,6 @@ function ceiling(peak, binary) {
   const unit = 10 ** Math.floor(Math.log10(peak));
   const steps = unit > 1 ? [1, 1.2, 1.6, 2, 3, 4, 6, 8] : [4, 6, 8];
   return unit * (steps.find((step) => step * unit >= peak) ?? 10);
-}
-
-/** @param {Sample[]} samples */
-function unbrokenRuns(samples) {
-  /** @type {Sample[][]} */
-  const runs = [];
-  samples.forEach((sample, i) => {
-    if (i === 0 || sample.time - samples[i - 1].time > GAP_MS) runs.push([]);
-    runs[runs.length - 1].push(sample);
-  });
-  return runs;
 }
 
 /**
@@ -77,13 +45,12 @@ function trace(points, series) {
 
 /**
  * @param {object} options
- * @param {string} options.subject What is measured; with the title, it names the history.
  * @param {string} options.title
  * @param {string[]} options.series
  * @param {Format} options.format
  * @param {boolean} [options.binary] Whether the values are bytes.
  */
-export function chart({ subject, title, series, format, binary = false }) {
+export function chart({ title, series, format, binary = false }) {
   const readings = series.map(() => html("dd", {}, format(undefined)));
   const keys = series.map((name, i) =>
     html("div", {}, html("dt", { class: `series-${i}` }, name), readings[i]),
@@ -109,12 +76,10 @@ export function chart({ subject, title, series, format, binary = false }) {
     const x = (/** @type {Sample} */ { time }) => SIZE * (1 - (latest.time - time) / span);
     const y = (/** @type {number} */ value) => SIZE * (1 - value / top);
 
-    const traces = unbrokenRuns(samples).flatMap((run) =>
-      series.map((_, i) =>
-        trace(
-          run.map((sample) => [x(sample), y(sample.values[i])]),
-          i,
-        ),
+    const traces = series.map((_, i) =>
+      trace(
+        samples.map((sample) => [x(sample), y(sample.values[i])]),
+        i,
       ),
     );
     // The first series matters most, so it is drawn last.
@@ -144,9 +109,9 @@ export function chart({ subject, title, series, format, binary = false }) {
       html("dl", { class: "legend" }, ...keys),
       html("div", { class: "chart", "aria-hidden": "true" }, yAxis, plot, xAxis),
     ),
-    /** @param {number[]} values One for each series. */
-    add(values) {
-      samples = record(`${title} ${subject}`, values);
+    /** @param {Sample[]} all The oldest first, each with a value for each series. */
+    show(all) {
+      samples = all;
       draw();
     },
   };

@@ -24,7 +24,11 @@ function present(title, content) {
  * @param {HTMLElement[]} content
  */
 export function showDialog(title, content) {
-  const buttons = html("div", { class: "buttons" }, button("Close", closeDialog));
+  const buttons = html(
+    "div",
+    { class: "buttons" },
+    button("Close", () => dialog.close()),
+  );
   const { dialog } = present(title, [...content, buttons]);
   dialog.classList.add("wide");
   // Taking the focus has scrolled a long one to its end.
@@ -47,6 +51,15 @@ export function openDialog({ title, content, verb, destructive = false, submit }
   const buttons = html("div", { class: "buttons" }, leave, proceed);
   const { dialog, form } = present(title, [...content, outcome, buttons]);
 
+  // The broker may answer before the second half of a double click, or before a held key repeats.
+  dialog.addEventListener(
+    "click",
+    (event) => event.detail > 1 && event.target === proceed && event.preventDefault(),
+  );
+  dialog.addEventListener("keydown", (event) => {
+    const submits = event.key === "Enter" && !(event.target instanceof HTMLTextAreaElement);
+    if (event.repeat && submits) event.preventDefault();
+  });
   form.addEventListener("submit", async (event) => {
     event.preventDefault();
     if (proceed.ariaDisabled) return;
@@ -54,8 +67,9 @@ export function openDialog({ title, content, verb, destructive = false, submit }
     fill(outcome);
     try {
       const text = await betweenPolls(submit);
-      if (text) fill(outcome, html("span", { class: "good" }, text));
-      else dialog.close();
+      if (!text) dialog.close();
+      else if (dialog.open) fill(outcome, html("span", { class: "good name" }, text));
+      else announce(text);
     } catch (error) {
       const problem = explain(error);
       if (dialog.open) fill(outcome, html("span", { class: "bad name" }, problem));
@@ -65,8 +79,53 @@ export function openDialog({ title, content, verb, destructive = false, submit }
   });
 }
 
+/**
+ * A button that opens a form.
+ * @template {Record<string, import("./form.js").Field<unknown>>} Form
+ * @param {object} options
+ * @param {string} options.label
+ * @param {string} options.title
+ * @param {string} options.verb
+ * @param {import("./dom.js").Attributes} [options.look]
+ * @param {() => HTMLElement[]} [options.intro]
+ * @param {() => Form} options.fields
+ * @param {(values: {[Name in keyof Form]: ReturnType<Form[Name]["read"]>}) => Promise<string | void>} options.submit
+ */
+export function formButton({ label, title, verb, look = {}, intro = () => [], fields, submit }) {
+  const open = () => {
+    const form = Object.entries(fields());
+    /** @returns {any} */
+    const values = () => Object.fromEntries(form.map(([name, field]) => [name, field.read()]));
+    const content = [...intro(), ...form.map(([, field]) => field.element)];
+    openDialog({ title, verb, content, submit: () => submit(values()) });
+  };
+  return button(label, open, look);
+}
+
 export function closeDialog() {
-  document.querySelector("dialog")?.close();
+  for (const dialog of document.querySelectorAll("dialog")) {
+    dialog.close();
+    dialog.remove();
+  }
+}
+
+/**
+ * Names what a dialog acts on.
+ * @param {string} name
+ * @param {string} [vhost]
+ */
+export function subject(name, vhost) {
+  const place = vhost === undefined ? "" : html("small", {}, `in the virtual host ${vhost}`);
+  return html("p", { class: "subject name" }, name, place);
+}
+
+/**
+ * The buttons of a table's row. They are made anew when the row's data changes, since they hold it.
+ * @param {unknown} data
+ * @param {HTMLElement[]} buttons
+ */
+export function rowButtons(data, ...buttons) {
+  return html("div", { class: "row-buttons", "data-of": JSON.stringify(data) }, ...buttons);
 }
 
 /**
@@ -75,14 +134,15 @@ export function closeDialog() {
  * @param {string} options.verb
  * @param {string} options.kind
  * @param {string} options.name
- * @param {string} options.consequence
+ * @param {string} [options.vhost]
+ * @param {() => string} options.consequence
  * @param {() => Promise<string>} options.act Gives the words for what was done.
  */
-export function confirmedButton({ verb, kind, name, consequence, act }) {
+export function confirmedButton({ verb, kind, name, vhost, consequence, act }) {
   const ask = () =>
     openDialog({
       title: `${verb} this ${kind}?`,
-      content: [html("p", { class: "subject name" }, name), html("p", {}, consequence)],
+      content: [subject(name, vhost), html("p", {}, consequence())],
       verb: `${verb} ${kind}`,
       destructive: true,
       submit: async () => announce(await act()),

@@ -73,3 +73,15 @@ export function part(id, kind) {
   if (!(element instanceof kind)) throw new TypeError(`#${id} is not an ${kind.name}`);
   return element;
 }
+
+/**
+ * Hands a file to the browser's downloads.
+ * @param {string} name
+ * @param {Blob} contents
+ */
+export function save(name, contents) {
+  // Whatever it holds, the browser must never show it as a page of this origin.
+  const href = URL.createObjectURL(contents.slice(0, contents.size, "application/octet-stream"));
+  html("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}

@@ -1,13 +1,15 @@
 // Writes numbers, sizes and times as people read them. A missing figure is a dash.
 
-/** @typedef {(value: number | undefined) => string} Format */
+import { stringifyField } from "./json.js";
+
+/** @typedef {(value: number | null | undefined) => string} Format */
 
 /**
  * @param {(value: number) => string} write
  * @returns {Format}
  */
 function orDash(write) {
-  return (value) => (value !== undefined && Number.isFinite(value) ? write(value) : "–");
+  return (value) => (typeof value === "number" && Number.isFinite(value) ? write(value) : "–");
 }
 
 /** @param {Intl.NumberFormatOptions} options */
@@ -59,14 +61,21 @@ export const until = orDash((value) =>
   value - Date.now() < 1000 ? "now" : `in ${duration(value - Date.now())}`,
 );
 
+/** Milliseconds that have passed. */
+export const ago = orDash((value) => `${duration(value)} ago`);
+
 export const instant = orDash(
   new Intl.DateTimeFormat("en-GB", { dateStyle: "medium", timeStyle: "long" }).format,
 );
 
 export const messages = orDash((value) => `${count(value)} message${value === 1 ? "" : "s"}`);
 
-/** @param {import("./types.js").Fields | undefined} table */
-export function fields(table) {
-  const lines = Object.entries(table ?? {}).map(([key, v]) => `${key}: ${JSON.stringify(v)}`);
+/**
+ * @param {import("./types.js").Fields} table
+ * @param {string} [omitted] A field to leave out.
+ */
+export function fields(table = {}, omitted) {
+  const keys = Object.keys(table).filter((key) => key !== omitted);
+  const lines = keys.map((key) => `${key}: ${stringifyField(table, key)}`);
   return lines.join("\n") || "–";
 }

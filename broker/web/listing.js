@@ -1,24 +1,27 @@
 // Makes a view of a list that the broker searches, sorts and pages. Its state is in the address.
 
-import { read, refusedWith } from "./api.js";
+import { path, read, refusedWith } from "./api.js";
 import { assign, button, fill, html } from "./dom.js";
 import { count } from "./format.js";
 import { amended, current, scope } from "./route.js";
 import { table } from "./table.js";
 
 /** @import { Column } from "./table.js" */
-/** @import { Named, Page, View } from "./types.js" */
+/** @import { Page, View } from "./types.js" */
 
 const PAGE_SIZE = 50;
 const TYPING_PAUSE_MS = 150;
 
-/** @type {Column<Named>} */
+/** @type {Column<{vhost: string}>} */
 export const VHOST_COLUMN = {
   label: "Virtual host",
   sort: "vhost",
   minor: true,
   cell: (item) => item.vhost,
 };
+
+/** @param {any} item */
+const byName = (item) => [item.vhost, item.name];
 
 function state() {
   const { options } = current();
@@ -115,27 +118,48 @@ function makeSortable({ label, sort, numeric }, header) {
 }
 
 /**
- * @template {Named} Item
+ * The usual path of a list.
+ * @param {string} list
+ * @param {boolean} [isNested] Whether a virtual host's is under that host's own path.
+ */
+export function within(list, isNested = false) {
+  return (/** @type {string} */ vhost) => {
+    if (!vhost) return list;
+    return isNested ? `${path`vhosts/${vhost}`}/${list}` : list + path`/${vhost}`;
+  };
+}
+
+/**
+ * @template Item
  * @param {string} title
  * @param {(vhost: string) => string} source The API's path for one virtual host, or for all if "".
  * @param {Column<Item>[]} columns
+ * @param {object} [options]
+ * @param {(item: Item) => unknown[]} [options.identify] By default, the virtual host and the name.
+ * @param {HTMLElement} [options.adder] The button that adds one.
+ * @param {() => boolean} [options.mayAdd]
+ * @param {boolean} [options.scoped]
  * @returns {View}
  */
-export function listing(title, source, columns) {
+export function listing(title, source, columns, options = {}) {
+  const { identify = byName, adder, mayAdd = () => true, scoped = true } = options;
+  if (adder) adder.hidden = true;
   const things = title.toLowerCase();
   const box = searchBox(`Search ${things}`);
   const pages = pager();
-  const rows = table(title, columns, (item) => [item.vhost, item.name]);
+  const rows = table(title, columns, identify);
   columns.forEach((column, i) => makeSortable(column, rows.headers[i]));
   const toolbar = html("div", { class: "toolbar" }, box.element, pages.element);
 
   return {
     title,
-    scoped: true,
+    scoped,
+    actions: adder && [adder],
     content: [html("div", { class: "card" }, toolbar, rows.element)],
     async refresh(cancel) {
       const { search, sort, reverse, page } = state();
       box.follow(search);
+      if (adder) adder.hidden = !mayAdd();
       const order = reverse ? "descending" : "ascending";
       columns.forEach((column, i) =>
         assign(rows.headers[i], { "aria-sort": column.sort === sort && order }),
@@ -149,10 +173,9 @@ export function listing(title, source, columns) {
         const query = new URLSearchParams({
           page: String(number),
           page_size: String(PAGE_SIZE),
-          name: search,
-          use_regex: "false",
+          search,
           sort,
-          sort_reverse: String(reverse),
+          sort_reverse: String(reverse !== columns.some((one) => one.sort === sort && one.inverse)),
         });
         return read(`${source(scope())}?${query}`, cancel);
       };

@@ -1,6 +1,6 @@
 // Tells the user what is wrong, and what an action did.
 
-import { fill, part } from "./dom.js";
+import { fill, html, part } from "./dom.js";
 
 const TOAST_MS = 6_000;
 let timer = 0;
@@ -17,4 +17,12 @@ export function announce(outcome) {
   toast.textContent = outcome;
   clearTimeout(timer);
   timer = setTimeout(() => toast.replaceChildren(), TOAST_MS);
+}
+
+/** @param {import("./types.js").Alarm[]} alarms */
+export function showAlarms(alarms) {
+  const lines = alarms.map(({ reason }) =>
+    html("p", {}, html("strong", {}, "Alarm: "), `${reason}.`),
+  );
+  fill(part("alarms", HTMLElement), ...lines);
 }

@@ -10,7 +10,7 @@ let running = new AbortController();
 let timer = 0;
 let changesUnderWay = 0;
 
-/** @param {Task} next Replaces the task, and must not fail. */
+/** @param {Task | undefined} next Replaces the task, and must not fail. */
 export function poll(next) {
   task = next;
   void pollNow();

@@ -1,10 +1,10 @@
 // Moves a queue's messages back to where they died, or to another queue, in steps that can be stopped.
 
 import { change } from "./api.js";
-import { openDialog } from "./dialog.js";
+import { openDialog, subject } from "./dialog.js";
 import { button, fill, html } from "./dom.js";
+import { check, headers, number, text } from "./form.js";
 import { count, messages } from "./format.js";
-import { headersField } from "./headers.js";
 import { announce } from "./notice.js";
 
 /** @import { Fields, Redriven } from "./types.js" */
@@ -64,24 +64,16 @@ function summary(order, { examined, moved, skipped, full = 0 }) {
 }
 
 /**
- * @param {string} name
+ * @param {import("./types.js").Named} queue
  * @param {string} target The queue's path.
+ * @param {() => void} ended
  */
-export function redriveButton(name, target) {
+export function redriveButton({ vhost, name }, target, ended) {
   const open = () => {
-    const to = html("input", {
-      spellcheck: "false",
-      autocapitalize: "none",
-      placeholder: "The queue that each one last died in",
-    });
-    const limit = html("input", {
-      type: "number",
-      min: 1,
-      max: Number.MAX_SAFE_INTEGER,
-      placeholder: "All",
-    });
-    const headers = headersField("Only with these headers, as JSON");
-    const dryRun = html("input", { type: "checkbox" });
+    const to = text("To queue", { placeholder: "The queue that each one last died in" });
+    const limit = number("At most", { min: 1, max: Number.MAX_SAFE_INTEGER, placeholder: "All" });
+    const filter = headers("Only with these headers");
+    const dryRun = check("Dry run: count, and move nothing");
     const bar = html("progress", { "aria-label": "Progress" });
     const tally = html("p");
     let stopped = false;
@@ -92,21 +84,18 @@ export function redriveButton(name, target) {
       title: "Redrive ready messages",
       verb: "Redrive",
       content: [
-        html("p", { class: "subject name" }, name),
-        html("label", {}, "To queue", to),
-        html("label", {}, "At most", limit),
-        headers.element,
-        html("label", { class: "inline" }, dryRun, "Dry run: count, and move nothing"),
+        subject(name, vhost),
+        ...[to, limit, filter, dryRun].map((one) => one.element),
         progress,
       ],
       async submit() {
         progress.hidden = true;
         /** @type {Order} */
         const order = {
-          to: to.value || undefined,
-          count: limit.valueAsNumber || undefined,
-          headers: headers.read(),
-          dry_run: dryRun.checked,
+          to: to.read() || undefined,
+          count: limit.read(),
+          headers: filter.read(),
+          dry_run: dryRun.read(),
         };
         stopped = false;
         bar.value = 0;
@@ -117,18 +106,20 @@ export function redriveButton(name, target) {
           for await (const totals of steps(target, order)) {
             bar.value = fractionDone(order, totals);
             fill(tally, summary(order, totals));
-            if (!progress.isConnected) return announce(summary(order, totals));
-            if (stopped && totals.cursor)
-              return `Stopped, with ${count(totals.left)} not examined.`;
+            const rest = `Stopped unfinished, with ${count(totals.left)} not examined.`;
+            if (!progress.isConnected)
+              return announce(`${totals.cursor ? rest : "Done."} ${summary(order, totals)}`);
+            if (stopped && totals.cursor) return rest;
           }
           return "Done.";
         } finally {
           // A button that is hidden, or really disabled, would lose the focus.
           stop.ariaDisabled = "true";
           progress.hidden = !tally.textContent;
+          ended();
         }
       },
     });
   };
-  return button("Redrive", open);
+  return button("Redrive", open, { hidden: true });
 }

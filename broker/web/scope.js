@@ -1,7 +1,7 @@
 // Runs the virtual-host filter.
 
-import { read } from "./api.js";
 import { fill, html, part } from "./dom.js";
+import { vhosts } from "./rights.js";
 import { amended, scope } from "./route.js";
 
 const select = part("vhost", HTMLSelectElement);
@@ -9,12 +9,9 @@ select.addEventListener("change", () =>
   location.assign(amended({ vhost: select.value, page: "" })),
 );
 
-/** @param {AbortSignal} cancel */
-export async function refreshScope(cancel) {
-  /** @type {{name: string}[]} */
-  const vhosts = await read("vhosts", cancel);
+export function refreshScope() {
   // The one in the address is listed even if it is gone, so that the filter can be seen and undone.
-  const names = new Set(["", ...vhosts.map(({ name }) => name), scope()]);
+  const names = new Set(["", ...vhosts(), scope()]);
   fill(select, ...[...names].map((name) => html("option", { value: name }, name || "All")));
   if (select.value !== scope()) select.value = scope();
 }

@@ -1,52 +1,30 @@
 // Shows the view that the address names, and keeps it fresh.
 
-import { explain, isLoginLost, Refusal, refusedWith } from "./api.js";
+import { explain, isLoginLost, read, Refusal, refusedWith } from "./api.js";
 import { closeDialog } from "./dialog.js";
-import { fill, html, part } from "./dom.js";
-import { warn } from "./notice.js";
+import { fill, part } from "./dom.js";
+import { announce, showAlarms, warn } from "./notice.js";
 import { poll } from "./poll.js";
-import { address, current, segments } from "./route.js";
+import { setEntrances } from "./rights.js";
+import { address, current } from "./route.js";
 import { refreshScope } from "./scope.js";
-import { cluster } from "./views/cluster.js";
-import { connections } from "./views/connections.js";
-import { exchange } from "./views/exchange.js";
-import { exchanges } from "./views/exchanges.js";
-import { overview } from "./views/overview.js";
-import { queue } from "./views/queue.js";
-import { queues } from "./views/queues.js";
-import { storage } from "./views/storage.js";
+import { build, navigation } from "./sections.js";
 
-/** @import { Named, View } from "./types.js" */
+/** @import { View } from "./types.js" */
 
-/** @type {{id: string, label: string, all: () => View, one?: (which: Named) => View}[]} */
-const SECTIONS = [
-  { id: "overview", label: "Overview", all: overview },
-  { id: "queues", label: "Queues", all: queues, one: queue },
-  { id: "exchanges", label: "Exchanges", all: exchanges, one: exchange },
-  { id: "connections", label: "Connections", all: connections },
-  { id: "storage", label: "Storage", all: storage },
-  { id: "cluster", label: "Cluster", all: cluster },
-];
-
+const shell = part("shell", HTMLElement);
 const content = part("content", HTMLElement);
 
-/**
- * @param {string} place
- * @returns {View}
- */
-function build(place) {
-  const [id, ...names] = segments(place);
-  const section = SECTIONS.find((candidate) => candidate.id === id);
-  if (section && names.length === 0) return section.all();
-  if (section?.one && names.length === 2) return section.one({ vhost: names[0], name: names[1] });
-  return { title: "There is no such page", content: [], refresh: async () => {} };
-}
+/** @type {{place: string, view: View, hasLoaded: boolean} | undefined} */
+let shown;
+let loginLost = () => {};
 
-/** @param {View} view */
+/** @param {Omit<View, "refresh">} view */
 function mount(view) {
   closeDialog();
   warn("");
-  document.title = `${view.title} · mq`;
+  conceal(false);
+  document.title = view.title ? `${view.title} · mq` : "mq";
   fill(part("title", HTMLElement), view.title);
   fill(part("caption", HTMLElement), view.caption ?? "");
   part("scope", HTMLElement).hidden = !view.scoped;
@@ -57,13 +35,9 @@ function mount(view) {
   scrollTo(0, 0);
 }
 
-/** @param {string} place */
-function markSection(place) {
-  const [shown] = segments(place);
-  const links = SECTIONS.map(({ id, label }) =>
-    html("a", { href: address([id]), "aria-current": id === shown && "page" }, label),
-  );
-  fill(part("sections", HTMLElement), ...links);
+/** @param {boolean} hidden Whether there is nothing to show or to act on. */
+function conceal(hidden) {
+  part("view", HTMLElement).hidden = part("actions", HTMLElement).hidden = hidden;
 }
 
 /** @param {unknown} error */
@@ -74,45 +48,76 @@ function describe(error) {
 }
 
 /**
- * @param {string} user
- * @param {() => void} loginLost
+ * @param {View} view
+ * @param {AbortSignal} cancel
  */
-export function openShell(user, loginLost) {
-  /** @type {{place: string, view: View} | undefined} */
-  let shown;
-
-  function follow() {
-    const { place } = current();
-    markSection(place);
-    if (shown?.place !== place) {
-      shown = { place, view: build(place) };
-      mount(shown.view);
-    }
-    const { view } = shown;
-    poll(async (cancel) => {
-      // The address changes a moment before the event that says so.
-      if (current().place !== place) return;
-      try {
-        await Promise.all([view.refresh(cancel), view.scoped && refreshScope(cancel)]);
-        if (!cancel.aborted) warn("");
-      } catch (error) {
-        if (await isLoginLost(error)) loginLost();
-        else if (!cancel.aborted) warn(describe(error));
-      }
-    });
+async function refresh(view, cancel) {
+  if (view.scoped) {
+    setEntrances(await read("access", cancel));
+    refreshScope();
   }
+  await view.refresh(cancel);
+}
 
+function follow() {
+  if (shell.hidden) return;
+  const { place } = current();
+  const { groups, tabs } = navigation(place);
+  fill(part("sections", HTMLElement), ...groups);
+  fill(part("tabs", HTMLElement), ...tabs);
+  if (shown?.place !== place) {
+    shown = { place, view: build(place), hasLoaded: false };
+    mount(shown.view);
+  }
+  const own = shown;
+  poll(async (cancel) => {
+    // The address changes a moment before the event that says so.
+    if (current().place !== place) return;
+    try {
+      await Promise.all([refresh(own.view, cancel), read("alarms", cancel).then(showAlarms)]);
+      if (cancel.aborted) return;
+      own.hasLoaded = true;
+      conceal(false);
+      warn("");
+    } catch (error) {
+      const isLost = await isLoginLost(error);
+      if (cancel.aborted) return;
+      if (isLost) return loginLost();
+      conceal(!own.hasLoaded || refusedWith(error, 404));
+      warn(describe(error));
+    }
+  });
+}
+
+/**
+ * @param {string} user
+ * @param {() => void} whenLost Called when the broker no longer accepts the login.
+ */
+export function openShell(user, whenLost) {
+  loginLost = whenLost;
   fill(part("whoami", HTMLElement), user);
-  part("shell", HTMLElement).hidden = false;
-  part("skip", HTMLElement).addEventListener("click", () => content.focus());
-  addEventListener("hashchange", follow);
-  addEventListener("keydown", searchOnSlash);
+  shell.hidden = false;
   follow();
 }
 
+/** Leaves nothing in the page of what the user could see. It does not wait for the broker. */
+export function closeShell() {
+  poll(undefined);
+  shown = undefined;
+  shell.hidden = true;
+  mount({ title: "", content: [] });
+  showAlarms([]);
+  announce("");
+  for (const id of ["whoami", "vhost", "sections", "tabs"]) fill(part(id, HTMLElement));
+}
+
+part("skip", HTMLElement).addEventListener("click", () => content.focus());
+addEventListener("hashchange", follow);
+addEventListener("keydown", searchOnSlash);
+
 /** @param {KeyboardEvent} event */
 function searchOnSlash(event) {
-  if (event.key !== "/" || event.ctrlKey || event.metaKey) return;
+  if (shell.hidden || event.key !== "/" || event.ctrlKey || event.metaKey) return;
   if (document.activeElement?.closest("input, select, dialog")) return;
   event.preventDefault();
   // Where there is nothing to search, a queue is the likeliest thing to be looked for.

@@ -11,6 +11,7 @@ import { count } from "./format.js";
  * @property {string} label
  * @property {(item: Item) => Content} cell
  * @property {string} [sort] The API's field, if the broker can sort by it.
+ * @property {boolean} [inverse] Whether what it shows falls as that field rises.
  * @property {boolean} [numeric]
  * @property {boolean} [minor] Whether a narrow screen does without it.
  */

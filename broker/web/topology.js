@@ -1,13 +1,10 @@
-// Shows what queues and exchanges share: their names as links, their flags, and their bindings.
+// Shows what queues and exchanges share: their names as links, their flags, and their clients.
 
 import { badge } from "./cards.js";
 import { html } from "./dom.js";
-import { fields } from "./format.js";
 import { address } from "./route.js";
-import { table } from "./table.js";
 
-/** @import { Column } from "./table.js" */
-/** @import { Binding, Declared, Named } from "./types.js" */
+/** @import { Declared, Named } from "./types.js" */
 
 /** @param {string} name Only the default exchange has none. */
 export function displayName(name) {
@@ -33,15 +30,32 @@ export function flags(item) {
   return html("span", { class: "badges" }, ...labels.map((label) => (label ? badge(label) : "")));
 }
 
-/** @param {Column<Binding>[]} otherEnd */
-export function bindingsTable(...otherEnd) {
-  return table(
-    "Bindings",
-    [
-      ...otherEnd,
-      { label: "Routing key", cell: (binding) => binding.routing_key },
-      { label: "Arguments", cell: (binding) => fields(binding.arguments) },
-    ],
-    (binding) => Object.values(binding),
+/**
+ * A link that also tells namesakes apart where no column has the virtual host.
+ * @param {"queue" | "exchange"} kind
+ * @param {Named} target
+ * @param {"narrow" | ""} where
+ */
+export function placedLink(kind, target, where = "narrow") {
+  return html("div", {}, link(kind, target), html("small", { class: where }, `in ${target.vhost}`));
+}
+
+/**
+ * A link to a connection, over what is known of its client.
+ * @param {string} search The connection's name.
+ * @param {unknown[]} known
+ */
+export function client(search, known) {
+  return html(
+    "div",
+    {},
+    html("a", { href: address(["connections"], { search }) }, search),
+    remarks(known),
   );
+}
+
+/** @param {unknown[]} known Only the texts among them are shown. */
+export function remarks(known) {
+  const texts = new Set(known.filter((one) => one && typeof one === "string"));
+  return html("small", {}, [...texts].join(" · "));
 }

@@ -2,15 +2,40 @@
 
 export type Fields = Record<string, unknown>;
 
+export interface Details {
+  rate: number;
+  samples?: { sample: number; timestamp: number }[];
+}
+
 export type Stats = Partial<
-  Record<`${"publish" | "deliver_get" | "ack" | "redeliver"}_details`, { rate: number }>
+  Record<`${"publish" | "deliver_get" | "ack" | "redeliver"}_details`, Details>
 >;
 
-export interface Depth {
-  messages: number;
-  messages_ready: number;
-  messages_unacknowledged: number;
-  messages_delayed: number;
+type Unroutable = Record<"drop_unroutable" | "return_unroutable", number>;
+type State = `messages_${"ready" | "unacknowledged" | "delayed"}`;
+
+export interface Depth
+  extends Record<"messages" | State, number>, Partial<Record<`${State}_details`, Details>> {}
+
+export interface Outflow {
+  left: Record<string, Record<string, number>>;
+  refused: number;
+}
+
+export interface Account
+  extends Outflow, Record<"restored" | "received" | "held" | "duplicates", number> {}
+
+export type Rights = Record<"configure" | "write" | "read", boolean>;
+
+export interface Entrance {
+  name: string;
+  enter: boolean;
+  configure: boolean;
+}
+
+export interface Alarm {
+  kind: string;
+  reason: string;
 }
 
 export interface Overview {
@@ -20,7 +45,8 @@ export interface Overview {
   object_totals: Record<"connections" | "channels" | "exchanges" | "queues" | "consumers", number>;
   queue_totals: Depth;
   exchange_totals: { messages_delayed: number };
-  message_stats?: Stats;
+  message_stats: Stats & Unroutable;
+  account: Outflow;
   listeners?: { protocol: string; ip_address: string; port: number }[];
 }
 
@@ -35,17 +61,56 @@ export interface Declared extends Named {
   auto_delete: boolean;
   exclusive?: boolean;
   internal?: boolean;
+  policy?: string;
+  effective_policy_definition: Fields;
+  /** A list does not have them. */
+  rights: Rights;
   arguments: Fields;
 }
 
 export interface Exchange extends Declared {
   /** Only a delayed exchange has it. */
   messages_delayed?: number;
+  message_stats: Unroutable & { publish_in: number; publish_in_details: Details };
+  unroutable_keys: UnroutableKey[];
+}
+
+export interface UnroutableKey {
+  routing_key: string;
+  messages: number;
+  last_at: number;
+}
+
+export interface Routed {
+  routed: boolean;
+  queues: { name: string; full: boolean }[];
+  hops: { text: string }[];
+}
+
+export interface Why {
+  findings: { kind: string; text: string }[];
+  empty_in_ms: number | null;
+  account: Account;
+  publishers: Publisher[];
+  holders: Holder[];
+}
+
+export interface Publisher extends Partial<Record<"user" | "client" | "protocol", string>> {
+  kind: "client" | "dead_letters" | "redrive" | "delayed_exchange";
+  name: string;
+  messages: number;
+  last_published_ms: number;
+}
+
+export interface Holder {
+  consumer_tag: string | null;
+  channel_details: Record<"name" | "connection_name" | "user" | "client", string>;
+  messages_unacknowledged: number;
+  oldest_unacknowledged_ms: number | null;
 }
 
 export interface Queue extends Declared, Depth {
-  policy?: string | null;
-  effective_policy_definition?: Fields;
+  default_exchange_rights: Rights;
   message_bytes: number;
   consumers: number;
   effective_arguments: Fields;
@@ -63,8 +128,16 @@ export interface Message {
   routing_key: string;
   redelivered: boolean;
   properties: Fields & { message_id?: string; headers?: Fields };
-  attempts: number;
-  due_at: number | null;
+  /** Only browsing gives these. */
+  payload_crc32?: number;
+  attempts?: number;
+  due_at?: number | null;
+}
+
+export interface Tailed {
+  cursor: string;
+  missed: number;
+  messages: Message[];
 }
 
 export interface MessagePage {
@@ -78,12 +151,42 @@ export interface Redriven extends Record<"examined" | "moved" | "skipped" | "lef
   cursor: string | null;
 }
 
-export interface Consumer {
-  consumer_tag: string;
+export interface Consumer extends Holder {
+  queue: Named;
   ack_required: boolean;
   prefetch_count: number;
   active: boolean;
-  channel_details: { connection_name: string; number: number; user: string };
+  message_stats?: Stats;
+}
+
+export interface Channel extends Named {
+  user: string;
+  client: string;
+  confirm: boolean;
+  transactional: boolean;
+  consumer_count: number;
+  messages_unacknowledged: number;
+  message_stats?: Stats;
+}
+
+export interface Vhost extends Depth {
+  name: string;
+  default_queue_type: string;
+  message_stats?: Stats;
+}
+
+export interface User {
+  name: string;
+  tags: string[];
+}
+
+export type Permission = Record<"user" | "vhost" | keyof Rights, string>;
+
+export interface Policy extends Named {
+  pattern: string;
+  "apply-to": string;
+  priority: number;
+  definition: Fields;
 }
 
 export interface Binding {
@@ -91,6 +194,7 @@ export interface Binding {
   vhost: string;
   destination: string;
   destination_type: "queue" | "exchange";
+  properties_key: string;
   routing_key: string;
   arguments: Fields;
 }
@@ -103,9 +207,15 @@ export interface Connection extends Named {
   channels: number;
   connected_at: number;
   client_properties?: Fields;
+  vhosts: string[];
+  message_stats?: Stats;
 }
 
-export interface Storage {
+export interface Storage extends Record<
+  `${"log_written_bytes" | "syncs" | "sync_microseconds"}_details`,
+  Details
+> {
+  quarantined_ranges: number;
   fsync: string;
   disk_free_bytes: number;
   disk_full: boolean;
@@ -159,7 +269,7 @@ export interface View {
   title: string;
   /** A line above the title. */
   caption?: string;
-  /** Whether the virtual-host filter applies. */
+  /** Whether the virtual-host filter applies. Only then does `rights.js` know the virtual hosts. */
   scoped?: boolean;
   actions?: HTMLElement[];
   content: HTMLElement[];

@@ -11,6 +11,7 @@ import {
   client,
   destroy,
   enter,
+  look,
   publish,
   scenario,
   stock,
@@ -33,6 +34,7 @@ scenario(
     await page.goto("/");
     await typeLogin(page, "guest", "wröng");
     await page.getByText("The login was refused").waitFor();
+    await look(page, "login");
     await page.keyboard.type("guest\n");
     await figureIs(page, "Connections", "1");
     await page.reload();
@@ -44,14 +46,14 @@ scenario(
 );
 
 scenario(
-  "a missing permission is explained, and only a lost login leads back to the form",
+  "a missing permission is explained, and so is a lost login, which leads back to the form",
   async (page) => {
     await broker.send("PUT", "users/~zoe", { password: "pä:ss", tags: "management" });
-    await page.goto("/#/storage");
+    await page.goto("/#/queues?vhost=%2F");
     await typeLogin(page, "zoe", "pä:ss");
     await page.getByText("The request was refused").waitFor();
     await broker.send("PUT", "users/~zoe", { password: "another", tags: "management" });
-    await page.getByLabel("Password").waitFor();
+    await page.getByText("Your login is no longer valid").waitFor();
   },
   /status of 401/,
 );
@@ -152,7 +154,7 @@ scenario("hostile names are only text, and work in links and paths", async (page
   await follow("Connections");
   await page.getByText("1–1 of 1").waitFor();
   await page.getByText(HOSTILE[0]).waitFor();
-  assert.equal(await page.locator("main :is(script, img, b)").count(), 0);
+  assert.equal(await page.locator("#content :is(script, img, b)").count(), 0);
 });
 
 scenario("an exchange says whether a message was routed", async (page) => {
@@ -172,7 +174,7 @@ scenario("a consumer leads to its connection, which can be closed", async (page)
   const closed = new Promise((resolve) => worker.on("close", resolve));
   await enter(page, "queues/%2F/served");
   await page.getByRole("table", { name: "Consumers" }).getByRole("link").click();
-  await page.getByText("worker").waitFor();
+  await page.getByRole("table", { name: "Connections" }).getByText("worker").waitFor();
   await destroy(page, "Close");
   await closed;
   await page.getByText("No connections match").waitFor();

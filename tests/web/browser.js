@@ -33,7 +33,7 @@ export function launch() {
  * @param {string} origin
  */
 export async function watchedTab(browser, origin) {
-  const context = await browser.newContext({ baseURL: origin });
+  const context = await browser.newContext({ baseURL: origin, ignoreHTTPSErrors: true });
   context.setDefaultTimeout(PATIENCE_MS);
   const page = await context.newPage();
   /** @type {string[]} */

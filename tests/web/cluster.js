@@ -4,7 +4,7 @@ import { once } from "node:events";
 import { createServer } from "node:net";
 import { startBroker } from "./broker.js";
 import { figureIs } from "./browser.js";
-import { enter, scenario, scenarioAt } from "./scenario.js";
+import { button, dialogButton, enter, fillIn, look, scenario, scenarioAt } from "./scenario.js";
 
 const NAMES = ["a", "b", "c"];
 
@@ -21,13 +21,15 @@ scenario("a single broker says that it runs alone", async (page) => {
   await page.getByText("This broker runs alone.").waitFor();
 });
 
-/** @type {Awaited<ReturnType<typeof startBroker>>[]} */
+/** @type {import("./broker.js").Broker[]} */
 let nodes = [];
 
 scenarioAt(
   async (t) => {
     const peers = await Promise.all(NAMES.map(async (name) => `${name}=${await freeAddress()}`));
-    nodes = await Promise.all(NAMES.map((name) => startBroker(`--node=${name}`, `--peers=${peers.join(",")}`)));
+    nodes = await Promise.all(
+      NAMES.map((name) => startBroker([`--node=${name}`, `--peers=${peers.join(",")}`])),
+    );
     t.after(() => Promise.all(nodes.map((node) => node.stop())));
     return nodes[0].origin;
   },
@@ -36,14 +38,28 @@ scenarioAt(
     await enter(page, "cluster");
     await page.getByText("Healthy: every node is up to date.").waitFor();
     await figureIs(page, "May fail", "1");
+    await look(page, "cluster");
+    await button(page, "Move the leadership").click();
+    const heir = await page.getByLabel("To the node").inputValue();
+    await dialogButton(page, "Move").click();
+    await figureIs(page, "Leader", heir);
+    await page.keyboard.press("Escape");
+    await fillIn(page, "Add a node", { Name: "d", "Where it listens": "nowhere" }, "Add");
+    await page.getByRole("dialog").getByText("HOST:PORT").waitFor();
+    await page.keyboard.press("Escape");
     await nodes[1].stop();
+    await page.getByText("Alarm: node b is unreachable").waitFor();
+    await button(page, "Remove node c").click();
+    await dialogButton(page, "Remove node").click();
+    await page.locator("dialog .bad").waitFor();
+    await page.keyboard.press("Escape");
     await page.getByText("no further node may fail").waitFor();
     await page.getByRole("row", { name: /^b .*unreachable.*refused/ }).waitFor();
     await nodes[2].stop();
-    await page.getByText("it does not hear b, c").waitFor();
+    await page.locator("#view").getByText("it does not hear b, c").waitFor();
     await page.reload();
-    await page.getByText("it does not hear b, c").waitFor();
+    await page.locator("#view").getByText("it does not hear b, c").waitFor();
   },
   // A change of leader closes the connections that have used the core.
-  /ERR_CONNECTION_RESET|ERR_EMPTY_RESPONSE/,
+  /ERR_CONNECTION_RESET|ERR_EMPTY_RESPONSE|status of 40[09].*nodes/,
 );

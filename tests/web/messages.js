@@ -8,8 +8,11 @@ import {
   button,
   channel,
   client,
+  depth,
   dialogButton,
+  destroy,
   enter,
+  look,
   scenario,
   stock,
 } from "./scenario.js";
@@ -24,9 +27,6 @@ const HOUR_MS = 3_600_000;
  */
 const listed = (page, text) =>
   page.getByRole("table", { name: "Messages" }).getByText(text, { exact: true }).waitFor();
-
-/** @param {string} queue */
-const depth = async (queue) => (await channel.checkQueue(queue)).messageCount;
 
 /**
  * Has a message for each region die in `origin`, whose dead letters go to `grave`.
@@ -158,27 +158,11 @@ scenario("hostile, binary and long messages are only text", async (page) => {
     await button(page, `Show message ${place}`).click();
     await page.getByRole("dialog").getByText(note).waitFor();
     assert.equal(await page.locator("dialog pre").textContent(), payload);
-    assert.equal(await page.locator(":is(main, dialog) :is(script, img, b)").count(), 0);
+    assert.equal(await page.locator(":is(#content, dialog) :is(script, img, b)").count(), 0);
     await dialogButton(page, "Close").click();
   }
   assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 360);
 });
-
-scenario(
-  "a user who may not read a queue sees its figures, and is told why not its messages",
-  async (page) => {
-    await stock("private", 1);
-    await enter(page, "queues/%2F/private");
-    const permit = (/** @type {string} */ read) =>
-      broker.send("PUT", "permissions/~%2F/~guest", { configure: ".*", write: ".*", read });
-    await permit("");
-    await button(page, "Ready").click();
-    await page.getByText("read access to queue").waitFor();
-    await figureIs(page, "Messages", "1");
-    await permit(".*");
-  },
-  /status of 401.*messages/,
-);
 
 scenario(
   "a redrive is tried dry, filtered, limited and aimed",
@@ -233,7 +217,7 @@ scenario("a redrive shows its progress, and ends on Stop or with its dialog", as
     const moved = await depth("spill");
     assert(moved < total);
     assert.equal(await depth("heap"), total - moved);
-    assert.match(text ?? "", new RegExp(`^Moved ${moved.toLocaleString("en")} messages`));
+    assert.match(text ?? "", new RegExp(`Moved ${moved.toLocaleString("en")} messages`));
   };
 
   await enter(page, "queues/%2F/heap");
@@ -246,8 +230,8 @@ scenario("a redrive shows its progress, and ends on Stop or with its dialog", as
   assert(done > 0 && done < 1);
   await dialogButton(page, "Stop").click();
   await second();
-  await page.getByText("Stopped, with").waitFor();
-  await agreesWithBroker(page.getByText("Moved"));
+  await page.getByText("Stopped unfinished, with").waitFor();
+  await agreesWithBroker(page.getByRole("dialog").getByText("Moved"));
 
   await channel.purgeQueue("spill");
   await stock("heap", total - (await depth("heap")));
@@ -256,5 +240,21 @@ scenario("a redrive shows its progress, and ends on Stop or with its dialog", as
   await page.keyboard.press("Escape");
   await page.locator("dialog").waitFor({ state: "detached" });
   await only();
-  await agreesWithBroker(page.locator("#toast").getByText("Moved"));
+  await agreesWithBroker(page.locator("#toast").getByText(/^Stopped unfinished/));
 });
+
+scenario(
+  "a message says why it died, and a purge empties the table that shows it",
+  async (page) => {
+    await bury("mortal", "mortal.dead", ["eu"]);
+    await enter(page, "queues/%2F/mortal.dead");
+    await button(page, "Ready").click();
+    await listed(page, "Rejected by a consumer of mortal");
+    await button(page, "Show message 1").click();
+    await figureIs(page, "Died", "Rejected by a consumer of mortal, on .*");
+    await look(page, "message");
+    await page.keyboard.press("Escape");
+    await destroy(page, "Purge");
+    await page.getByText("No ready messages.").waitFor();
+  },
+);

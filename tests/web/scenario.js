@@ -7,6 +7,8 @@ import { hasFocus, launch, pressByKeyboard, typeLogin, watchedTab } from "./brow
 
 /** @import { Page } from "playwright-core" */
 
+const SCHEMES = /** @type {const} */ (["dark", "light"]);
+
 export const [broker, browser] = await Promise.all([startBroker(), launch()]);
 export const client = await broker.connect("test");
 export const channel = await client.createConfirmChannel();
@@ -42,12 +44,13 @@ export function scenarioAt(start, name, body, provoked) {
 }
 
 /**
+ * Each user's password is its name.
  * @param {Page} page
  * @param {string} place
  */
-export async function enter(page, place) {
+export async function enter(page, place, user = "guest") {
   await page.goto(`/#/${place}`);
-  await typeLogin(page, "guest", "guest");
+  await typeLogin(page, user, user);
   await page.locator("#content:focus").waitFor();
 }
 
@@ -97,4 +100,45 @@ export async function destroy(page, name) {
   assert(await hasFocus(dialogButton(page, "Cancel")));
   await pressByKeyboard(dialogButton(page, name));
   await page.locator("dialog").waitFor({ state: "detached" });
+}
+
+/** @param {string} queue */
+export const depth = async (queue) => (await channel.checkQueue(queue)).messageCount;
+
+/**
+ * Opens a form, fills in the fields whose labels start so, and sends it.
+ * @param {Page} page
+ * @param {string} opener
+ * @param {Record<string, string>} values
+ */
+export async function fillIn(page, opener, values, verb = opener) {
+  await button(page, opener).click();
+  for (const [label, value] of Object.entries(values)) {
+    const field = page.getByRole("dialog").getByLabel(new RegExp(`^${label}`));
+    const isChoice = await field.evaluate((element) => element instanceof HTMLSelectElement);
+    await (isChoice ? field.selectOption(value) : field.fill(value));
+  }
+  await dialogButton(page, verb).click();
+}
+
+/**
+ * Checks that a screen fits a phone. With `MQ_SCREENSHOTS` set to a folder, it also saves the screen
+ * there, wide and narrow, light and dark.
+ * @param {Page} page
+ * @param {string} name
+ */
+export async function look(page, name) {
+  await page.getByText("Loading…").locator("visible=true").first().waitFor({ state: "hidden" });
+  for (const width of [360, 1280]) {
+    await page.setViewportSize({ width, height: 720 });
+    assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), width, name);
+    const folder = process.env.MQ_SCREENSHOTS;
+    for (const colorScheme of folder ? SCHEMES : []) {
+      await page.emulateMedia({ colorScheme });
+      await page.screenshot({
+        path: `${folder}/${name}-${width}-${colorScheme}.png`,
+        fullPage: true,
+      });
+    }
+  }
 }

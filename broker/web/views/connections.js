@@ -1,27 +1,31 @@
-// Lists the connections, and closes one.
+// Lists the connections and their channels, and closes a connection.
 
 import { change, path } from "../api.js";
 import { badge } from "../cards.js";
 import { confirmedButton } from "../dialog.js";
 import { html } from "../dom.js";
 import { count, duration } from "../format.js";
-import { listing, VHOST_COLUMN } from "../listing.js";
+import { listing, VHOST_COLUMN, within } from "../listing.js";
+import { isA, isSelf } from "../rights.js";
+import { remarks } from "../topology.js";
+import { rateColumn } from "../traffic.js";
 
-/** @import { Connection } from "../types.js" */
+/** @import { Channel, Connection } from "../types.js" */
 
 /** @param {Connection} connection */
-function identity({ name, client_properties: client }) {
-  const known = [client?.connection_name, client?.product].filter((v) => typeof v === "string");
-  return html("div", {}, name, html("small", {}, known.join(" · ")));
+function identity({ name, user, client_properties: client }) {
+  return html("div", {}, name, remarks([client?.connection_name, client?.product, user]));
 }
 
 /** @param {Connection} connection */
-function closeButton({ name }) {
+function closeButton({ name, user }) {
+  if (!isA("administrator") && !isSelf(user)) return "";
   return confirmedButton({
     verb: "Close",
     kind: "connection",
     name,
-    consequence: "Its unacknowledged messages return to their queues. The client may reconnect.",
+    consequence: () =>
+      "Its unacknowledged messages return to their queues. The client may reconnect.",
     async act() {
       await change("DELETE", path`connections/${name}`);
       return `Closed ${name}`;
@@ -32,8 +36,7 @@ function closeButton({ name }) {
 /** @type {import("../table.js").Column<Connection>[]} */
 const COLUMNS = [
   { label: "Name", sort: "name", cell: identity },
-  VHOST_COLUMN,
-  { label: "User", sort: "user", minor: true, cell: (c) => c.user },
+  { ...VHOST_COLUMN, cell: (c) => c.vhosts.join("\n") || "–" },
   {
     label: "Protocol",
     sort: "protocol",
@@ -52,8 +55,11 @@ const COLUMNS = [
     minor: true,
     cell: (c) => count(c.channels),
   },
+  rateColumn(0),
+  rateColumn(1),
   {
     label: "Age",
+    inverse: true,
     sort: "connected_at",
     numeric: true,
     minor: true,
@@ -62,10 +68,41 @@ const COLUMNS = [
   { label: "Action", numeric: true, cell: closeButton },
 ];
 
+/** @type {import("../table.js").Column<Channel>[]} */
+const CHANNEL_COLUMNS = [
+  {
+    label: "Name",
+    sort: "name",
+    cell: (c) => html("div", {}, c.name, remarks([c.client, c.user])),
+  },
+  VHOST_COLUMN,
+  {
+    label: "Mode",
+    minor: true,
+    cell: (c) => (c.transactional ? "transactions" : c.confirm ? "confirms" : "–"),
+  },
+  {
+    label: "Consumers",
+    sort: "consumer_count",
+    numeric: true,
+    minor: true,
+    cell: (c) => count(c.consumer_count),
+  },
+  {
+    label: "Unacked",
+    sort: "messages_unacknowledged",
+    numeric: true,
+    cell: (c) => count(c.messages_unacknowledged),
+  },
+  ...[0, 1, 2].map(rateColumn),
+];
+
 export function connections() {
-  return listing(
-    "Connections",
-    (vhost) => (vhost ? path`vhosts/${vhost}/connections` : "connections"),
-    COLUMNS,
-  );
+  return listing("Connections", within("connections", true), COLUMNS, {
+    identify: (c) => [c.name],
+  });
+}
+
+export function channels() {
+  return listing("Channels", within("channels", true), CHANNEL_COLUMNS);
 }

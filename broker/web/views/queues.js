@@ -1,15 +1,16 @@
-// Lists the queues.
+// Lists the queues, and adds one.
 
-import { path } from "../api.js";
-import { count, rate } from "../format.js";
-import { listing, VHOST_COLUMN } from "../listing.js";
-import { flags, link } from "../topology.js";
-import { rateOf, RATES } from "../traffic.js";
+import { change, path } from "../api.js";
+import { formButton } from "../dialog.js";
+import { check, object, text, vhostChoice } from "../form.js";
+import { count } from "../format.js";
+import { listing, VHOST_COLUMN, within } from "../listing.js";
+import { vhosts } from "../rights.js";
+import { address } from "../route.js";
+import { flags, placedLink } from "../topology.js";
+import { rateColumn } from "../traffic.js";
 
 /** @typedef {import("../table.js").Column<import("../types.js").Queue>} QueueColumn */
-
-/** @type {QueueColumn} */
-export const NAME_COLUMN = { label: "Name", sort: "name", cell: (queue) => link("queue", queue) };
 
 /**
  * @param {string} label
@@ -28,20 +29,34 @@ export const DEPTH_COLUMNS = [
 ];
 
 /** @type {QueueColumn[]} */
-const RATE_COLUMNS = RATES.slice(0, 3).map(([label, field]) => ({
-  label,
-  sort: `message_stats.${field}.rate`,
-  numeric: true,
-  minor: true,
-  cell: (queue) => rate(rateOf(queue.message_stats, field)),
-}));
+const COLUMNS = [
+  { label: "Name", sort: "name", cell: (queue) => placedLink("queue", queue) },
+  VHOST_COLUMN,
+  { label: "Features", minor: true, cell: flags },
+  ...DEPTH_COLUMNS,
+  ...[0, 1, 2].map(rateColumn),
+];
 
 export function queues() {
-  return listing("Queues", (vhost) => (vhost ? path`queues/${vhost}` : "queues"), [
-    NAME_COLUMN,
-    VHOST_COLUMN,
-    { label: "Features", minor: true, cell: flags },
-    ...DEPTH_COLUMNS,
-    ...RATE_COLUMNS,
-  ]);
+  const adder = formButton({
+    label: "Add a queue",
+    title: "Add a queue",
+    verb: "Add",
+    look: { class: "primary" },
+    fields: () => ({
+      name: text("Name", { required: true }),
+      vhost: vhostChoice(vhosts("configure")),
+      arguments: object("Arguments", '{"x-max-length": 1000}'),
+      durable: check("Durable: it outlasts a restart", true),
+      auto_delete: check("Delete it when its last consumer goes"),
+    }),
+    async submit({ vhost, name, ...settings }) {
+      await change("PUT", path`queues/${vhost}/${name}`, settings);
+      location.assign(address(["queues", vhost, name]));
+    },
+  });
+  return listing("Queues", within("queues"), COLUMNS, {
+    adder,
+    mayAdd: () => vhosts("configure").length > 0,
+  });
 }

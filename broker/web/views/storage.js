@@ -5,29 +5,23 @@ import { card, figures, row } from "../cards.js";
 import { chart } from "../chart.js";
 import { fill, html } from "../dom.js";
 import { byteRate, bytes, count, milliseconds } from "../format.js";
+import { historyQuery, rates, spanChooser } from "../history.js";
 
 /** @import { Storage, View } from "../types.js" */
 
 /** @param {Storage} store */
-function verdicts({ disk_full, damaged_records, scrub_damaged_records }) {
-  const problems = [];
-  if (disk_full) problems.push("The disk is full. Publishers are blocked until there is room.");
-  if (damaged_records > 0) {
-    problems.push(
-      `Damaged records: ${count(damaged_records)}. Their bytes are saved in quarantine/, and the broker's log names them.`,
-    );
-  }
-  if (scrub_damaged_records > 0) {
-    problems.push(`Damaged records that the last scrub has found: ${count(scrub_damaged_records)}. The broker's log names them.`);
-  }
-  if (problems.length > 0) return problems.map((text) => html("p", { class: "verdict bad" }, text));
-  return [
-    html(
+function verdict({ disk_full, damaged_records, scrub_damaged_records, quarantined_ranges }) {
+  const isWell = !disk_full && damaged_records + scrub_damaged_records + quarantined_ranges === 0;
+  if (isWell)
+    return html(
       "p",
       { class: "verdict good" },
       "Healthy: the disk has room, and no damage has been found.",
-    ),
-  ];
+    );
+  const problem = disk_full
+    ? "The disk is full."
+    : "Damage has been found. The broker's log names the records.";
+  return html("p", { class: "verdict bad" }, problem);
 }
 
 /** @returns {View} */
@@ -35,30 +29,26 @@ export function storage() {
   const health = html("div", { class: "verdicts", role: "status" });
   const tiles = figures("tiles");
   const facts = figures("facts");
-  const subject = "storage";
+  const spans = spanChooser();
   const writes = chart({
-    subject,
     title: "Log writes",
     series: ["Written"],
     format: byteRate,
     binary: true,
   });
-  const syncs = chart({ subject, title: "Sync time", series: ["Mean"], format: milliseconds });
-  /** @type {Storage & {time: number} | undefined} */
-  let before;
+  const syncs = chart({ title: "Sync time", series: ["Mean"], format: milliseconds });
   return {
     title: "Storage",
     content: [
       health,
       tiles.element,
-      row(writes.element, syncs.element),
+      html("div", {}, spans.element, row(writes.element, syncs.element)),
       card("Since the start", facts.element),
     ],
     async refresh(cancel) {
       /** @type {Storage} */
-      const store = await read("storage", cancel);
-      const time = performance.now();
-      fill(health, ...verdicts(store));
+      const store = await read(`storage?${historyQuery("node_stats")}`, cancel);
+      fill(health, verdict(store));
       tiles.show({
         "Free on disk": bytes(store.disk_free_bytes),
         "In queue files": bytes(store.queue_file_bytes),
@@ -75,22 +65,17 @@ export function storage() {
         Rewrites: count(store.rewrites),
         Scrubbed: bytes(store.scrubbed_bytes),
         "Damaged records": count(store.damaged_records),
+        "Found by scrub": count(store.scrub_damaged_records),
       });
-      // The broker gives totals, which fall back to zero when it restarts.
-      if (
-        before &&
-        store.syncs >= before.syncs &&
-        store.log_written_bytes >= before.log_written_bytes
-      ) {
-        writes.add([
-          (1000 * (store.log_written_bytes - before.log_written_bytes)) / (time - before.time),
-        ]);
-        syncs.add([
-          (1000 * (store.sync_seconds - before.sync_seconds)) /
-            Math.max(store.syncs - before.syncs, 1),
-        ]);
-      }
-      before = { ...store, time };
+      spans.follow();
+      writes.show(rates([store.log_written_bytes_details]));
+      const busy = rates([store.sync_microseconds_details, store.syncs_details]);
+      syncs.show(
+        busy.map(({ time, values: [spent, done] }) => ({
+          time,
+          values: [done && spent / done / 1000],
+        })),
+      );
     },
   };
 }
