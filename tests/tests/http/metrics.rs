@@ -48,6 +48,28 @@ async fn depth_and_bytes_follow_deliveries_requeues_and_a_restart() {
     await_depth(&fixture, [0, 0], [0, 0]).await;
 }
 
+#[test]
+fn the_dashboard_and_the_alert_rules_use_only_metrics_that_exist() {
+    let metrics = Fixture::start()
+        .guest
+        .send("GET", "/metrics", b"")
+        .into_body();
+    let files = [
+        include_str!("../../../docs/deploy/alerts.yaml"),
+        include_str!("../../../docs/deploy/dashboard.json"),
+    ];
+    let words = files
+        .iter()
+        .flat_map(|text| text.split(|c: char| !c.is_alphanumeric() && c != '_'));
+    let of_one_node = |name: &&str| {
+        name.starts_with("mq_") && !name.starts_with("mq_cluster") && !name.starts_with("mq_node")
+    };
+    for name in words.filter(of_one_node) {
+        let family = name.trim_end_matches("_total").trim_end_matches("_bucket");
+        assert!(metrics.contains(&format!("# TYPE {family} ")), "{name}");
+    }
+}
+
 #[tokio::test]
 async fn totals_count_each_event_once() {
     let (fixture, client) = Fixture::start_with_client().await;
