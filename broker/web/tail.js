@@ -49,7 +49,7 @@ export function tail(target) {
         latest = [...copies.reverse(), ...latest].slice(0, ROWS);
         rows.show(latest, "Waiting for messages…");
         rows.element.hidden = false;
-        fill(status, `${count(seen)} have passed while you watched.`);
+        fill(status, `Passed while you watched: ${count(seen)}`);
         await new Promise((resolve) => setTimeout(resolve, PAUSE_MS));
       }
     } catch (error) {

@@ -19,6 +19,9 @@ use crate::core::{CommitLog, Submitted};
 
 /// Batches that only remove records wait this long for another, with which they can share the syncs.
 const REMOVAL_DELAY: Duration = Duration::from_millis(20);
+/// The core adds to its open batch while an earlier one is being replicated, but only this long. Where
+/// the nodes are far apart, several batches are therefore under way.
+const GROUP_TIME: Duration = Duration::from_millis(5);
 /// Appends wait while this much has not reached the log.
 const MAX_QUEUED_BYTES: usize = 8 << 20;
 const RENEWAL: Duration = Duration::from_millis(25);
@@ -46,6 +49,7 @@ struct State {
     applied: u64,
     /// The index of each batch that is in the log and not applied.
     appended: VecDeque<CommitNumber>,
+    last_proposal: Instant,
     /// No other node can be elected before this.
     lease: Instant,
     /// The disk space that a majority has reported, and what was submitted in each recent renewal.
@@ -64,6 +68,7 @@ impl Leadership {
             submitted: 1,
             applied: 0,
             appended: VecDeque::new(),
+            last_proposal: Instant::now(),
             lease,
             room_bytes: u64::MAX,
             recent_bytes: Default::default(),
@@ -159,6 +164,7 @@ impl Leadership {
     fn take_queue(&self) -> (Vec<Batch>, u64) {
         let mut state = self.state.lock();
         state.due = None;
+        state.last_proposal = Instant::now();
         (std::mem::take(&mut state.queue), state.submitted)
     }
 
@@ -270,6 +276,13 @@ impl CommitLog for Leadership {
 
     fn admission(&self, footprint: u64) -> Admission {
         self.state.lock().admission(footprint)
+    }
+
+    fn is_busy(&self) -> bool {
+        let (state, now) = (self.state.lock(), Instant::now());
+        let is_replicating = state.submitted > state.applied + state.queue.len() as u64;
+        state.due.is_some_and(|due| due <= now)
+            || (is_replicating && now < state.last_proposal + GROUP_TIME)
     }
 
     fn is_current(&self) -> bool {

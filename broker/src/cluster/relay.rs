@@ -102,16 +102,22 @@ impl Relay {
 /// Copies until the input ends, and passes that end on.
 async fn pump(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) -> io::Result<()> {
     let mut size = MIN_READ_BYTES;
+    let mut buffer = Vec::new();
     loop {
-        // Pages of the buffer that no read has touched take no memory.
-        let mut buffer = Vec::with_capacity(size);
+        if buffer.capacity() != size {
+            // Pages of the buffer that no read has touched take no memory.
+            buffer = Vec::with_capacity(size);
+        }
+        buffer.clear();
         // Many clients end TLS without its closing alert, and frames show a truncation anyway.
         match from.read_buf(&mut buffer).await {
             Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => return Err(error),
             Ok(0) | Err(_) => return to.shutdown().await,
             Ok(_) => {}
         }
-        size = (4 * buffer.len()).clamp(MIN_READ_BYTES.max(size / 2), MAX_READ_BYTES);
+        size = (2 * buffer.len())
+            .next_power_of_two()
+            .clamp(MIN_READ_BYTES.max(size / 2), MAX_READ_BYTES);
         to.write_all(&buffer).await?;
         to.flush().await?;
     }

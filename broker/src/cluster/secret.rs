@@ -57,6 +57,8 @@ impl Keys {
         )]
         let mut provider = ring::default_provider();
         provider.cipher_suites = vec![ring::cipher_suite::TLS13_AES_128_GCM_SHA256];
+        // Each relayed client costs a handshake, and this is the fastest group.
+        provider.kx_groups = vec![ring::kx_group::X25519];
         let document = PrivatePkcs8KeyDer::from([&PKCS8_PREFIX, seed].concat());
         let key = provider.key_provider.load_private_key(document.into())?;
         let public = CertificateDer::from(

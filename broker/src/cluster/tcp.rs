@@ -1,5 +1,6 @@
 //! The real platform: links are TLS over TCP.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::net::Ipv4Addr;
@@ -30,6 +31,11 @@ const HANDSHAKE_TIME: Duration = Duration::from_secs(2);
 const READ_BYTES: usize = 128 << 10;
 /// How much rustls encrypts before it writes.
 const WRITE_BYTES: usize = 256 << 10;
+
+thread_local! {
+    /// The last read buffer that was emptied. Allocating one for each read would cost more than a small read.
+    static SPARE_BUFFER: Cell<BytesMut> = Cell::default();
+}
 
 pub(super) struct Tcp {
     keys: Keys,
@@ -153,16 +159,21 @@ impl AsyncRead for Socket {
     ) -> Poll<io::Result<()>> {
         let Self { stream, input } = self.get_mut();
         if input.is_empty() {
-            *input = BytesMut::new();
             ready!(stream.poll_read_ready(cx))?;
-            let mut fresh = BytesMut::with_capacity(READ_BYTES);
-            ready!(pin!(stream.read_buf(&mut fresh)).poll(cx))?;
-            *input = fresh;
+            *input = SPARE_BUFFER.take();
+            input.reserve(READ_BYTES);
         }
+        let read = match input.is_empty() {
+            true => pin!(stream.read_buf(input)).poll(cx).map_ok(drop),
+            false => Poll::Ready(Ok(())),
+        };
         let length = input.len().min(out.remaining());
         out.put_slice(&input[..length]);
         input.advance(length);
-        Poll::Ready(Ok(()))
+        if input.is_empty() {
+            SPARE_BUFFER.set(std::mem::take(input));
+        }
+        read
     }
 }
 

@@ -129,3 +129,19 @@ async fn a_native_client_is_answered_when_a_large_vhost_is_gone() {
     assert_eq!(column(&fixture.guest.get("vhosts"), "name"), "/");
     assert_eq!(fixture.guest.get("queues"), json!([]));
 }
+
+#[tokio::test]
+async fn a_native_connection_is_listed_in_the_virtual_hosts_of_its_channels() {
+    let fixture = Fixture::start();
+    fixture.user("ann", "");
+    fixture.guest.put("vhosts/other", json!({}));
+    let _channel = fixture.native_channel("ann").await;
+    assert_eq!(
+        column(
+            &fixture.guest.get("vhosts/%2F/connections?search=ANN"),
+            "vhost"
+        ),
+        "/"
+    );
+    assert_eq!(fixture.guest.get("vhosts/other/connections"), json!([]));
+}

@@ -69,7 +69,12 @@ impl Core {
             self.take_turn(queue);
         }
         self.follow_sessions();
-        self.cx.batcher.submit();
+        // A read must find the store as this step has left it.
+        if self.cx.is_stopping || !(self.cx.reads.is_empty() && self.read_tasks.is_empty()) {
+            self.cx.batcher.submit();
+        } else {
+            self.cx.batcher.submit_unless_busy();
+        }
     }
 
     /// Carries out what ending a consumer, a channel or a connection means for the definitions.

@@ -14,6 +14,12 @@ use crate::core::api::{ChannelKey, QueueKey};
 /// A batch takes no more publishes once it has this many bytes of them.
 const LARGE_BYTES: usize = 1 << 20;
 
+/// A batch with this much gains nothing from waiting for more.
+const GROUP_BYTES: usize = 64 << 10;
+
+/// A publisher that waits for its confirm causes about two waiters. A few are served faster without groups.
+const GROUP_WAITERS: usize = 12;
+
 /// What each copy of a message adds to a batch.
 const COPY_BYTES: usize = 16;
 
@@ -45,7 +51,7 @@ pub(crate) enum Waiter {
 pub(crate) struct Batcher {
     pub store: Store,
     log: Arc<dyn CommitLog>,
-    /// The changes of this step.
+    /// The changes of this step, and of any earlier ones that [have waited](Self::submit_unless_busy).
     pub commit: Commit,
     /// The sequence of the next append. Nobody else appends to the store.
     pub next_sequence: Sequence,
@@ -222,6 +228,17 @@ impl Batcher {
     #[inline]
     pub(crate) fn submit_appends(&mut self) {
         if self.appended_bytes > 0 {
+            self.submit();
+        }
+    }
+
+    /// Group commit for a cluster, where each batch costs every node work: while the log is busy, a few
+    /// appends stay in the open batch. The step that sees the log's progress submits them.
+    pub(crate) fn submit_unless_busy(&mut self) {
+        let may_wait = self.waiters.len() >= GROUP_WAITERS
+            && (1..GROUP_BYTES).contains(&self.appended_bytes)
+            && self.last_attached() != self.open;
+        if !(may_wait && self.log.is_busy()) {
             self.submit();
         }
     }

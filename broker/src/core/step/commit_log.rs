@@ -26,6 +26,12 @@ pub(crate) trait CommitLog: Send + Sync {
         Admission::Open
     }
 
+    /// Whether a commit would do better to wait, and to take in further changes. If so, an earlier commit
+    /// is yet to be applied.
+    fn is_busy(&self) -> bool {
+        false
+    }
+
     /// Whether it is certain that no other core has taken over.
     fn is_current(&self) -> bool {
         true
