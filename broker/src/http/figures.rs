@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
+use serde_json::Value;
 
 use crate::core::{Account, Counted, Meter, Millis, QueueStats};
 
@@ -49,6 +50,19 @@ pub(super) fn rounded(rate: f64) -> f64 {
     (rate * 10.0).round() / 10.0
 }
 
+impl MessageStats {
+    /// A total, or a rate such as `ack_details.rate`.
+    pub(super) fn field(&self, wanted: &str) -> Option<Value> {
+        let Self(fields, meter, now) = self;
+        fields.iter().find_map(
+            |&(name, details, what)| match wanted.strip_suffix(".rate") {
+                Some(wanted) => (wanted == details).then(|| rounded(meter.rate(what, *now)).into()),
+                None => (wanted == name).then(|| meter.total(what).into()),
+            },
+        )
+    }
+}
+
 impl Serialize for MessageStats {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         #[derive(Serialize)]
@@ -85,6 +99,16 @@ impl Depth {
         let mut depth = Self::default();
         depth.add(queue);
         depth
+    }
+
+    pub(super) fn field(&self, name: &str) -> Option<Value> {
+        Some(Value::from(match name {
+            "messages" => self.messages,
+            "messages_ready" => self.messages_ready,
+            "messages_unacknowledged" => self.messages_unacknowledged,
+            "messages_delayed" => self.messages_delayed,
+            _ => return None,
+        }))
     }
 
     pub(super) fn add(&mut self, queue: &QueueStats) {

@@ -77,18 +77,16 @@ impl Row for Queue {
         (&self.definition.vhost, &self.definition.name)
     }
 
-    fn part_with(&self, field: &str) -> Value {
-        match field {
-            "name" => json!({ field: self.definition.name }),
-            "vhost" => json!({ field: self.definition.vhost }),
-            "consumers" => json!({ field: self.consumers }),
-            "message_bytes" => json!({ field: self.message_bytes }),
-            _ if field.starts_with("messages") => json!(self.depth),
-            _ if field.starts_with("message_stats") => {
-                json!({ "message_stats": self.message_stats })
-            }
-            _ if field.starts_with("account") => json!({ "account": self.account }),
-            _ => json!(self),
+    fn field(&self, name: &str) -> Option<Value> {
+        match name {
+            "name" => Some(json!(self.definition.name)),
+            "vhost" => Some(json!(self.definition.vhost)),
+            "consumers" => Some(self.consumers.into()),
+            "message_bytes" => Some(self.message_bytes.into()),
+            _ => self.depth.field(name).or_else(|| {
+                self.message_stats
+                    .field(name.strip_prefix("message_stats.")?)
+            }),
         }
     }
 }

@@ -33,10 +33,9 @@ pub(super) trait Row: Serialize + Send + 'static {
         ""
     }
 
-    /// A part of the row's JSON that includes `field`. Building each row's whole JSON would be most
-    /// of a sort's cost.
-    fn part_with(&self, _field: &str) -> Value {
-        json!(self)
+    /// A field that is cheap to get. Building each row's whole JSON would be most of a sort's cost.
+    fn field(&self, _name: &str) -> Option<Value> {
+        None
     }
 }
 
@@ -93,7 +92,7 @@ impl Row for LazyRow {
 }
 
 /// Some rows, cut to a listing's columns one at a time as they are written.
-struct Items<'a, R>(&'a Listing, &'a [R]);
+struct Items<'a, R>(&'a Listing, &'a [&'a R]);
 
 impl<R: Row> Serialize for Items<'_, R> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -165,12 +164,14 @@ impl Listing {
         Ok(Json(self.columns_of(json!(row))).into_response())
     }
 
-    fn arrange<R: Row>(&self, mut rows: Vec<R>) -> Result<Vec<u8>> {
+    fn arrange<R: Row>(&self, rows: Vec<R>) -> Result<Vec<u8>> {
         if self.columns.split(',').count() > MAX_COLUMNS {
             return Err(ApiError::bad_request(format_args!(
                 "there are over {MAX_COLUMNS} columns"
             )));
         }
+        // Rows are too large to be moved about.
+        let mut rows: Vec<_> = rows.iter().collect();
         let total_count = rows.len();
         if self.use_regex {
             let pattern = Pattern::new(&format!("(?i){}", self.name))?;
@@ -193,7 +194,10 @@ impl Listing {
         }
         rows.sort_by(|one, other| one.key().cmp(&other.key()));
         if !self.sort.is_empty() {
-            let sort_key = |row: &R| take_field(&mut row.part_with(&self.sort), &self.sort);
+            let sort_key = |row: &R| {
+                row.field(&self.sort)
+                    .unwrap_or_else(|| take_field(&mut json!(row), &self.sort))
+            };
             let mut keyed: Vec<_> = rows.into_iter().map(|row| (sort_key(&row), row)).collect();
             keyed.sort_by(|(one, _), (other, _)| compare(one, other));
             rows = keyed.into_iter().map(|(_, row)| row).collect();
