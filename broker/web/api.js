@@ -63,6 +63,19 @@ export function download(target) {
 }
 
 /**
+ * One request both adds and changes, and a mistyped name must not replace something.
+ * @param {string} target
+ * @param {object} settings
+ */
+export async function add(target, settings) {
+  const found = await read(target).catch((error) => {
+    if (!refusedWith(error, 404)) throw error;
+  });
+  if (found) throw new Error("That name exists already.");
+  await change("PUT", target, settings);
+}
+
+/**
  * The API answers 401 for a missing permission too, so this asks whether the login itself holds.
  * @param {unknown} error
  */

@@ -97,14 +97,16 @@ export interface Why {
 
 export interface Publisher extends Partial<Record<"user" | "client" | "protocol", string>> {
   kind: "client" | "dead_letters" | "redrive" | "delayed_exchange";
-  name: string;
+  name?: string;
   messages: number;
   last_published_ms: number;
 }
 
+type ChannelDetails = Record<"name" | "connection_name" | "user" | "client", string>;
+
 export interface Holder {
   consumer_tag: string | null;
-  channel_details: Record<"name" | "connection_name" | "user" | "client", string>;
+  channel_details: ChannelDetails | null;
   messages_unacknowledged: number;
   oldest_unacknowledged_ms: number | null;
 }
@@ -152,6 +154,7 @@ export interface Redriven extends Record<"examined" | "moved" | "skipped" | "lef
 }
 
 export interface Consumer extends Holder {
+  channel_details: ChannelDetails;
   queue: Named;
   ack_required: boolean;
   prefetch_count: number;

@@ -71,7 +71,8 @@ function entriesOf(account) {
  * @param {string} vhost
  * @param {Publisher} publisher
  */
-function source(vhost, { kind, name, user = "", client: known, protocol }) {
+function source(vhost, { kind, name, user, client: known, protocol }) {
+  if (name === undefined) return "Another user's client";
   if (kind === "client") return client(name, [known, user, protocol]);
   const what = {
     dead_letters: "Dead letters of ",
@@ -103,7 +104,7 @@ export function explanation(vhost) {
       { label: "Messages", numeric: true, cell: (one) => count(one.messages) },
       { label: "Last", numeric: true, cell: (one) => ago(one.last_published_ms) },
     ],
-    (one) => [one.kind, one.name],
+    (one) => [one.kind, one.name ?? one],
   );
   const holders = table(
     "Holders",
@@ -111,12 +112,14 @@ export function explanation(vhost) {
       {
         label: "Channel",
         cell: (/** @type {Holder} */ { channel_details: channel, consumer_tag: tag }) =>
-          client(channel.connection_name, [channel.client, channel.user, tag ?? "no consumer"]),
+          channel
+            ? client(channel.connection_name, [channel.client, channel.user, tag ?? "no consumer"])
+            : "Another user's",
       },
       { label: "Unacked", numeric: true, cell: (one) => count(one.messages_unacknowledged) },
       { label: "Oldest", numeric: true, cell: (one) => duration(one.oldest_unacknowledged_ms) },
     ],
-    (one) => [one.channel_details.name, one.consumer_tag],
+    (one) => [one.channel_details?.name ?? one, one.consumer_tag],
   );
   const holding = card("Who holds messages", holders.element);
   holding.hidden = true;

@@ -104,6 +104,8 @@ impl Layout {
         if bytes.start >= end {
             return Ok(None);
         }
+        // An operator may have moved the whole folder away.
+        self.quarantine.create()?;
         let source = file.path().file_name().unwrap_or_default().display();
         let copy = self
             .quarantine
@@ -120,10 +122,11 @@ impl Layout {
     /// Leaves an empty file in the quarantine for bytes of which no copy is left, so that their loss is
     /// still known after a restart. It holds no data, so it needs no sync, and a full disk is no error.
     pub(crate) fn mark_missing(&self, source: &str, offset: u64) -> Result<()> {
-        match self
-            .quarantine
-            .create_file(&format!("{source}.missing.{offset}"))
-        {
+        let create = |()| {
+            self.quarantine
+                .create_file(&format!("{source}.missing.{offset}"))
+        };
+        match self.quarantine.create().and_then(create) {
             Err(error) if error.is_shortage() => Ok(()),
             outcome => outcome.map(drop),
         }

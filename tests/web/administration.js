@@ -70,7 +70,7 @@ scenario(
 
     await follow(page, "Users");
     await fillIn(page, "Add a user", { Name: "guest", "New password": "taken over" }, "Add");
-    await page.getByText("The user guest exists already.").waitFor();
+    await page.getByText("That name exists already.").waitFor();
     await page.keyboard.press("Escape");
     await fillIn(
       page,
@@ -123,7 +123,7 @@ scenario(
       await button(page, name).waitFor({ state: "detached" });
     }
   },
-  /status of 404.*users/,
+  /status of 404.*(users|vhosts)/,
 );
 
 scenario("definitions are exported and imported, and a backup is downloaded", async (page) => {

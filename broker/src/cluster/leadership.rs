@@ -19,8 +19,9 @@ use crate::core::{CommitLog, Submitted};
 
 /// Batches that only remove records wait this long for another, with which they can share the syncs.
 const REMOVAL_DELAY: Duration = Duration::from_millis(20);
-/// The core adds to its open batch while an earlier one is being replicated, but only this long. Where
-/// the nodes are far apart, several batches are therefore under way.
+/// The core adds to its open batch while an earlier one is being replicated, but only until its first step
+/// after this time, which a renewal causes at the latest. So nodes that are far apart have several batches
+/// under way.
 const GROUP_TIME: Duration = Duration::from_millis(5);
 /// Appends wait while this much has not reached the log.
 const MAX_QUEUED_BYTES: usize = 8 << 20;
@@ -50,6 +51,8 @@ struct State {
     /// The index of each batch that is in the log and not applied.
     appended: VecDeque<CommitNumber>,
     last_proposal: Instant,
+    /// The core has been told to wait with its open batch.
+    is_holding_back: bool,
     /// No other node can be elected before this.
     lease: Instant,
     /// The disk space that a majority has reported, and what was submitted in each recent renewal.
@@ -69,6 +72,7 @@ impl Leadership {
             applied: 0,
             appended: VecDeque::new(),
             last_proposal: Instant::now(),
+            is_holding_back: false,
             lease,
             room_bytes: u64::MAX,
             recent_bytes: Default::default(),
@@ -95,9 +99,10 @@ impl Leadership {
         self.state.lock().is_serving = true;
     }
 
-    /// How many batches there have been.
+    /// How many batches there have been, with one that the core is waiting to submit.
     pub(super) fn submitted(&self) -> u64 {
-        self.state.lock().submitted
+        let state = self.state.lock();
+        state.submitted + u64::from(state.is_holding_back)
     }
 
     /// Whether every batch so far is applied.
@@ -178,7 +183,7 @@ impl Leadership {
             let room_bytes = self.local.peers.borrow().majority_room();
             let was_limited = {
                 let mut state = self.state.lock();
-                let was_limited = state.admission(0) != Admission::Open;
+                let was_limited = state.admission(0) != Admission::Open || state.is_holding_back;
                 state.lease = lease;
                 state.room_bytes = room_bytes;
                 state.recent_bytes.rotate_right(1);
@@ -229,6 +234,7 @@ impl CommitLog for Leadership {
         if self.ended.initialized() {
             return Err(Error::Closed);
         }
+        state.is_holding_back = false;
         let Some(batch) = self.local.log.prepare(commit)? else {
             return Ok(Submitted::default());
         };
@@ -278,11 +284,12 @@ impl CommitLog for Leadership {
         self.state.lock().admission(footprint)
     }
 
-    fn is_busy(&self) -> bool {
-        let (state, now) = (self.state.lock(), Instant::now());
+    fn holds_back(&self) -> bool {
+        let (mut state, now) = (self.state.lock(), Instant::now());
         let is_replicating = state.submitted > state.applied + state.queue.len() as u64;
-        state.due.is_some_and(|due| due <= now)
-            || (is_replicating && now < state.last_proposal + GROUP_TIME)
+        state.is_holding_back = state.due.is_some_and(|due| due <= now)
+            || (is_replicating && now < state.last_proposal + GROUP_TIME);
+        state.is_holding_back
     }
 
     fn is_current(&self) -> bool {

@@ -8,7 +8,7 @@ use super::figures::{MessageStats, OF_EXCHANGE};
 use super::policies::Applied;
 use super::queues::Conditions;
 use super::{Body, Caller, Listing, Names, Query, Result, Routes, Row, one, put};
-use crate::core::{Command, Core, DeclareExchange, ExchangeView, Millis};
+use crate::core::{Command, Core, DeclareExchange, ExchangeView, Millis, Role};
 use crate::definitions::{ExchangeDefinition, table};
 
 pub(super) fn routes() -> Routes {
@@ -47,7 +47,15 @@ impl Row for Exchange {
 }
 
 impl Exchange {
-    fn new(view: ExchangeView, now: Millis) -> Self {
+    fn new(caller: &Caller, mut view: ExchangeView, now: Millis) -> Self {
+        let ExchangeDefinition { vhost, name, .. } = &view.definition;
+        let may_read = |core: &Core| core.rights(&caller.user.name, vhost, name).read;
+        if !(view.traffic.unroutable.is_empty()
+            || Role::Monitoring.is_held_by(&caller.user)
+            || caller.app.driver.view(may_read))
+        {
+            view.traffic.unroutable.clear();
+        }
         let keys = view.traffic.unroutable.iter().map(|one| UnroutableKey {
             routing_key: table::text(&one.key),
             messages: one.count,
@@ -67,14 +75,14 @@ fn exchange(caller: &Caller, names: &[String]) -> Result<Exchange> {
     let (named, now) = caller.view(names, |core, scope| {
         Ok((core.view_exchanges(scope)?, core.now()))
     })?;
-    Ok(Exchange::new(one(named, "such exchange")?, now))
+    Ok(Exchange::new(caller, one(named, "such exchange")?, now))
 }
 
 async fn list(caller: Caller, Names(names): Names, listing: Listing) -> Result {
     let find = move || {
         let exchanges = caller.scan(&names, Core::scan_exchanges)?;
         let now = caller.app.driver.view(Core::now);
-        Ok(exchanges.map(move |view| Exchange::new(view, now)))
+        Ok(exchanges.map(move |view| Exchange::new(&caller, view, now)))
     };
     listing.answer_with(find).await
 }

@@ -1,6 +1,6 @@
 // Lists, sets and deletes users and their permissions.
 
-import { change, path, read, refusedWith } from "../api.js";
+import { add, change, path } from "../api.js";
 import { confirmedButton, formButton, rowButtons, subject } from "../dialog.js";
 import { text, vhostChoice } from "../form.js";
 import { listing, VHOST_COLUMN, within } from "../listing.js";
@@ -60,12 +60,7 @@ export function users() {
       tags: tagsField(),
     }),
     async submit({ name, ...settings }) {
-      // One request both adds and changes, and a mistake must not replace someone's password.
-      const found = await read(path`users/${name}`).catch((error) => {
-        if (!refusedWith(error, 404)) throw error;
-      });
-      if (found) throw new Error(`The user ${name} exists already.`);
-      await change("PUT", path`users/${name}`, settings);
+      await add(path`users/${name}`, settings);
       announce(`Added ${name}, who needs permissions to enter a virtual host`);
     },
   });

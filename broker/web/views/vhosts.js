@@ -1,6 +1,6 @@
 // Lists, adds and deletes virtual hosts.
 
-import { change, path } from "../api.js";
+import { add, change, path } from "../api.js";
 import { confirmedButton, formButton, rowButtons } from "../dialog.js";
 import { html } from "../dom.js";
 import { choice, text } from "../form.js";
@@ -54,7 +54,7 @@ export function virtualHosts() {
       default_queue_type: choice("Default queue type", ["classic", "quorum"]),
     }),
     async submit({ name, ...settings }) {
-      await change("PUT", path`vhosts/${name}`, settings);
+      await add(path`vhosts/${name}`, settings);
       announce(`Added ${name}`);
     },
   });

@@ -60,9 +60,17 @@ async fn it_needs_the_read_permission_at_every_poll() {
     let others = open(&fixture.guest, "amq.topic");
     assert_eq!(ann.status("GET", &others), 400);
     let [topic, default] = ["amq.topic", "amq.default"].map(|exchange| open(&ann, exchange));
-    fixture.permit("ann", "/", ["", "", "^(amq.default|own)$"]);
+    fixture.permit("ann", "/", ["", "", "^(amq.default|amq.rabbitmq|own)"]);
     for queue in ["own", "secret"] {
         client.filled_queue(queue, 1).await;
+    }
+    let exclusive = lapin::options::QueueDeclareOptions {
+        exclusive: true,
+        ..Default::default()
+    };
+    client.try_queue("owned", exclusive).await.unwrap();
+    for key in ["owned", "amq.rabbitmq.reply-to.x", ""] {
+        client.publish("", key, 0..1).await;
     }
     assert_eq!(ann.status("GET", &topic), 401);
     assert_eq!(ann.status("GET", "exchanges/%2F/amq.fanout/tail"), 401);

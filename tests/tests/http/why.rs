@@ -124,3 +124,33 @@ async fn it_finds_what_is_wrong_with_its_dead_letters_before_any_is_lost() {
     .await;
     assert_eq!(fixture.guest.status("GET", "queues/%2F/gone/why"), 404);
 }
+
+#[tokio::test]
+async fn it_tells_of_refusals_and_keeps_other_users_clients_and_keys_from_those_who_may_not_see_them()
+ {
+    let (fixture, client) = Fixture::start_with_client().await;
+    client
+        .queue_with(
+            "q",
+            table! { "x-max-length-bytes" => 4, "x-overflow" => "reject-publish" },
+        )
+        .await;
+    client.publish("", "q", ["abc"]).await;
+    assert!(client.is_nacked("", "q", "abc").await);
+    assert_eq!(kinds(&fixture, "q"), "no_consumer refused");
+
+    client.hold("q", 1).await;
+    client.publish("amq.topic", "secret", 0..1).await;
+    let ann = fixture.user("ann", "management");
+    fixture.permit("ann", "/", ["", "", ""]);
+    let answer = ann.get("queues/%2F/q/why");
+    assert_eq!(
+        [
+            &answer["publishers"][0]["messages"],
+            &answer["holders"][0]["messages_unacknowledged"]
+        ],
+        [1, 1]
+    );
+    assert!(!answer.to_string().contains("127.0.0.1"), "{answer}");
+    assert!(!ann.get("exchanges").to_string().contains("secret"));
+}

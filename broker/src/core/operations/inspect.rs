@@ -10,6 +10,7 @@ use super::{Core, Scope};
 use crate::core::api::{BrokerError, ExchangeId, Message, QueueKey, Result, VhostKey};
 use crate::core::definitions::{Hop, Origin, Right};
 use crate::core::queues::{DeadLetterFault, Depth, Published};
+use crate::core::routing::MAX_WORK;
 use crate::core::sessions::Holding;
 use crate::core::step::{Meter, Tapped};
 
@@ -35,7 +36,7 @@ pub(crate) struct Explanation {
 pub(crate) struct Rights {
     configure: bool,
     write: bool,
-    read: bool,
+    pub read: bool,
 }
 
 /// What has a history.
@@ -153,12 +154,19 @@ impl Core {
         };
         let mut tapped = self.cx.taps.poll(id, user, exchange, self.cx.uptime)?;
         if matches!(exchange, ExchangeId::Default(_)) {
-            // Nobody can bind to this exchange, so the right to read it must not open every queue.
+            // Nobody can bind to this exchange, so it shows only what the user could consume.
+            let (copied, mut is_cut) = (tapped.copies.len(), false);
             tapped.copies.retain(|copy| {
-                let queue =
+                let name =
                     String::from_utf8_lossy(Message::from_envelope(&copy.envelope).routing_key);
-                access.require_on_queue(Right::Read, &queue, work).is_ok()
+                is_cut |= work.done() > MAX_WORK as u64;
+                !is_cut
+                    && self.definitions.require_queue(&access, &name).is_ok()
+                    && access.require_on_queue(Right::Read, &name, work).is_ok()
             });
+            if is_cut {
+                tapped.missed += (copied - tapped.copies.len()) as u64;
+            }
         }
         Ok((id, tapped))
     }

@@ -238,7 +238,7 @@ impl Batcher {
         let may_wait = self.waiters.len() >= GROUP_WAITERS
             && (1..GROUP_BYTES).contains(&self.appended_bytes)
             && self.last_attached() != self.open;
-        if !(may_wait && self.log.is_busy()) {
+        if !(may_wait && self.log.holds_back()) {
             self.submit();
         }
     }

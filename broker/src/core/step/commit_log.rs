@@ -26,9 +26,8 @@ pub(crate) trait CommitLog: Send + Sync {
         Admission::Open
     }
 
-    /// Whether a commit would do better to wait, and to take in further changes. If so, an earlier commit
-    /// is yet to be applied.
-    fn is_busy(&self) -> bool {
+    /// Whether the next commit should wait, and take in further changes. If so, the core will be woken.
+    fn holds_back(&self) -> bool {
         false
     }
 

@@ -198,7 +198,7 @@ impl Listing {
                 row.field(&self.sort)
                     .unwrap_or_else(|| take_field(&mut json!(row), &self.sort))
             };
-            let mut keyed: Vec<_> = rows.into_iter().map(|row| (sort_key(&row), row)).collect();
+            let mut keyed: Vec<_> = rows.into_iter().map(|row| (sort_key(row), row)).collect();
             keyed.sort_by(|(one, _), (other, _)| compare(one, other));
             rows = keyed.into_iter().map(|(_, row)| row).collect();
         }

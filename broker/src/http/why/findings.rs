@@ -35,15 +35,16 @@ impl Findings {
     }
 }
 
-fn who(channel: &ChannelView) -> String {
-    let (user, remote) = (&channel.client.user, channel.client.peer.remote);
-    match channel.client.name() {
-        "" => format!("{user} at {remote}"),
-        name => format!("'{name}', {user} at {remote}"),
-    }
-}
-
 impl Facts {
+    fn who(&self, channel: &ChannelView) -> String {
+        let (user, remote) = (&channel.client.user, channel.client.peer.remote);
+        match channel.client.name() {
+            _ if !self.sees(user) => "of another user".to_owned(),
+            "" => format!("{user} at {remote}"),
+            name => format!("'{name}', {user} at {remote}"),
+        }
+    }
+
     pub(super) fn findings(&self) -> Vec<Finding> {
         let mut found = Findings::default();
         for alarm in self
@@ -56,7 +57,7 @@ impl Facts {
         self.check_takers(&mut found);
         self.consumers
             .iter()
-            .for_each(|one| check_consumer(one, &mut found));
+            .for_each(|one| check_consumer(one, || self.who(&one.channel), &mut found));
         self.check_dead_letters(&mut found);
         self.check_losses(&mut found);
         found.0
@@ -96,7 +97,7 @@ impl Facts {
         for one in self.holdings.iter().filter(|one| one.oldest_ms >= STUCK_MS) {
             found.add("held_without_consumer", format!(
                 "A channel ({}) holds {} with no consumer, the oldest for {}. They return when it closes.",
-                who(&one.channel), messages(one.unacked), period(one.oldest_ms)
+                self.who(&one.channel), messages(one.unacked), period(one.oldest_ms)
             ));
         }
     }
@@ -143,6 +144,15 @@ impl Facts {
                 ),
             );
         }
+        if !self.diagnosis.is_full && account.refused() > 0 {
+            found.add(
+                "refused",
+                format!(
+                    "It has refused {} that did not fit its limits.",
+                    messages(account.refused())
+                ),
+            );
+        }
         for &(exit, count) in account.exits() {
             let cause = match (exit, exit.labels().1) {
                 (Exit::Dropped(_), "rejected") => {
@@ -165,8 +175,8 @@ impl Facts {
     }
 }
 
-fn check_consumer(consumer: &ConsumerView, found: &mut Findings) {
-    let name = || format!("Consumer '{}' ({})", consumer.tag, who(&consumer.channel));
+fn check_consumer(consumer: &ConsumerView, who: impl Fn() -> String, found: &mut Findings) {
+    let name = || format!("Consumer '{}' ({})", consumer.tag, who());
     let oldest_ms = consumer.oldest_ms.unwrap_or(0);
     let holds = || {
         let effect = if consumer.is_saturated {

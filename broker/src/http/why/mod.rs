@@ -2,6 +2,8 @@
 
 mod findings;
 
+use std::sync::Arc;
+
 use axum::routing::get;
 use serde_json::{Value, json};
 
@@ -10,7 +12,7 @@ use super::figures::{Balance, Depth, MessageStats, OF_QUEUE};
 use super::{Caller, Names, Result, Routes, one, report};
 use crate::alarms::{self, Alarm};
 use crate::core::{
-    ConsumerView, Core, Counted, Diagnosis, Holding, Millis, Published, Publisher, QueueView,
+    ConsumerView, Core, Counted, Diagnosis, Holding, Millis, Published, Publisher, QueueView, Role,
 };
 
 /// The most holders that an answer lists. Those with the oldest deliveries come first.
@@ -28,6 +30,8 @@ struct Facts {
     holdings: Vec<Holding>,
     alarms: Vec<Alarm>,
     now: Millis,
+    /// The user who asks, unless that user may see all connections.
+    sees_only: Option<Arc<str>>,
 }
 
 async fn why(caller: Caller, Names(names): Names) -> Result {
@@ -52,7 +56,13 @@ impl Facts {
             queue: one(caller.view(names, Core::view_queues)?, "such queue")?,
             alarms: alarms::find(driver.node(), Some(driver), None)?,
             now: driver.view(Core::now),
+            sees_only: (!Role::Monitoring.is_held_by(&caller.user))
+                .then(|| caller.user.name.clone()),
         })
+    }
+
+    fn sees(&self, user: &str) -> bool {
+        self.sees_only.as_deref().is_none_or(|own| own == user)
     }
 
     fn rate(&self, what: Counted) -> f64 {
@@ -86,7 +96,7 @@ impl Facts {
                 .map(|(oldest_ms, unacked, tag, channel)| {
                     json!({
                         "consumer_tag": tag,
-                        "channel_details": channel_details(channel),
+                        "channel_details": self.sees(&channel.client.user).then(|| channel_details(channel)),
                         "messages_unacknowledged": unacked,
                         "oldest_unacknowledged_ms": oldest_ms,
                     })
@@ -109,6 +119,9 @@ impl Facts {
 
     fn publisher(&self, published: &Published) -> Value {
         let mut row = match &published.by {
+            Publisher::Client(_, identity) if !self.sees(&identity.user) => {
+                json!({ "kind": "client" })
+            }
             Publisher::Client(_, identity) => json!({
                 "kind": "client",
                 "name": identity.connection,

@@ -23,6 +23,7 @@ pub(super) fn show(api: &Api, queue: &str, format: Format) -> Result<()> {
     let publishers = items(&why["publishers"]).map(|one| {
         let [kind, name] = ["kind", "name"].map(|field| cell(&one[field]));
         let from = match &*kind {
+            "client" if one["name"].is_null() => "another user".to_owned(),
             "client" => name,
             "delayed_exchange" => format!("delayed exchange {name}"),
             _ => format!("{} of {name}", kind.replace('_', " ")),
