@@ -7,7 +7,7 @@ use std::thread;
 use std::time::Instant;
 
 pub use rustix::process::Signal;
-use rustix::process::{Pid, kill_process};
+use rustix::process::{Pid, WaitId, WaitIdOptions, kill_process, waitid};
 use tempfile::NamedTempFile;
 
 use crate::binary;
@@ -83,7 +83,13 @@ impl Process {
 
     /// Sends `signal`, and does not wait.
     pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.child), signal).expect("the signal is sent");
+        let pid = Pid::from_child(&self.child);
+        kill_process(pid, signal).expect("the signal is sent");
+        if signal == Signal::STOP {
+            // Its threads run on until one of them has taken the signal.
+            let stopped = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+            waitid(WaitId::Pid(pid), stopped).expect("the process stops");
+        }
     }
 
     /// Sends `signal`, and waits for the process to end.

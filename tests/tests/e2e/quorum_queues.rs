@@ -36,3 +36,34 @@ async fn transient_messages_outlive_a_kill() {
     assert_eq!(summary(&all), "none transient dead redriven delayed");
     assert_eq!(*all[1].properties.delivery_mode(), Some(1));
 }
+
+/// Or a crash could undo the move after a consumer had got the message, which would then come again unmarked.
+#[tokio::test]
+async fn a_stored_transient_message_stays_stored_when_it_moves_to_a_classic_queue() {
+    let (mut broker, client) = Broker::start_with_client().await;
+    let no_mode = BasicProperties::default;
+    client.queue("classic").await;
+    client
+        .queue_dying_to("q", "classic", table! { "x-queue-type" => "quorum" })
+        .await;
+    client.enqueue("q", "dead", no_mode()).await;
+    client.reject_next("q").await;
+    client.await_ready("classic", 1).await;
+    client.enqueue("q", "redriven", no_mode()).await;
+    let redrive = table! { "x-redrive" => true, "x-redrive-to" => "classic" };
+    client.consume_listing("q", redrive).await;
+
+    client.delayed_fanout("later").await;
+    ok(client.try_bind("classic", "later", "")).await;
+    let soon = no_mode().with_headers(table! { "x-delay" => 1 });
+    client.publish_with("later", "", "delayed", soon).await;
+    client.await_ready("classic", 3).await;
+    broker.restart(Signal::TERM);
+
+    let all = broker.client().await.drain("classic").await;
+    assert_eq!(summary(&all), "dead redriven delayed");
+    assert!(
+        all.iter()
+            .all(|message| message.properties.delivery_mode().is_none())
+    );
+}

@@ -28,6 +28,14 @@ impl World {
         assert_eq!(self.ledger.confirmed.len(), confirmed);
     }
 
+    async fn await_blocked(&mut self, leader: usize, is_blocked: bool) {
+        self.run_until("the publishers know whether they are blocked", |world| {
+            let core = world.process(leader).core.as_ref();
+            core.is_some_and(|core| core.is_blocked == is_blocked)
+        })
+        .await;
+    }
+
     async fn await_leader_other_than(&mut self, old: usize) -> Duration {
         self.run_until("another node leads", |world| {
             world.leader().is_some_and(|new| new != old)
@@ -141,16 +149,28 @@ fn one_full_disk_costs_a_handover_and_two_block_the_publishers() {
         world.await_confirm().await;
         let successor = world.leader().unwrap();
         world.fill_disk(FOUNDERS - leader - successor);
-        let is_blocked = |world: &World| {
-            world
-                .process(successor)
-                .core
-                .as_ref()
-                .is_some_and(|core| core.is_blocked)
-        };
-        world
-            .run_until("the publishers are blocked", is_blocked)
-            .await;
+        world.await_blocked(successor, true).await;
+    });
+}
+
+#[test]
+fn a_publisher_that_only_waits_for_its_confirms_learns_that_a_majority_is_full() {
+    scenario(async |world, [leader, followers @ ..]| {
+        // Its confirms are outstanding before any follower reports that its disk is full.
+        followers
+            .into_iter()
+            .for_each(|node| world.nodes[node].disk_hangs = true);
+        world.run_for(1000).await;
+        for node in followers {
+            world.fill_disk(node);
+            // The simulator holds up the node's own measurement together with its disk.
+            world.process(node).cluster.local.log.room_bytes(u64::MAX);
+        }
+        world.await_blocked(leader, true).await;
+        followers
+            .into_iter()
+            .for_each(|node| world.nodes[node].free_disk());
+        world.await_blocked(leader, false).await;
     });
 }
 

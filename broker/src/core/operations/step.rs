@@ -31,6 +31,7 @@ impl Core {
             }
         }
         self.sessions.release_gated(&mut self.cx);
+        self.sessions.follow_majority_space(&mut self.cx);
         self.cx.wake_stalled();
         while self.cx.work.allows_input()
             && let Some(timer) = self.cx.timers.pop_due(self.cx.uptime)

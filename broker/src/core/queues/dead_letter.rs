@@ -179,7 +179,7 @@ impl Forwarder<'_> {
         let new_key = destination.routing_key.as_deref().map(str::as_bytes);
         let death = XDeath::new(dead, &queue.name, reason, new_key.is_none(), cx.now);
         let rekeyed = new_key.is_some() || dead.flags().rekeyed;
-        let original = dead.message();
+        let original = queue.outgoing(dead);
         let mut message = Message {
             exchange: name,
             routing_key: new_key.unwrap_or(original.routing_key),

@@ -106,7 +106,7 @@ impl Forwarder<'_> {
         };
         let from = Publisher::DelayedExchange(definitions.exchange(exchange).name.clone());
         let flags = envelope.all_flags();
-        let mut message = envelope.message();
+        let mut message = queues[key].outgoing(envelope);
         let edited = with_delay_spent(message.properties);
         message.properties = edited.as_deref().unwrap_or(message.properties);
         let properties = Properties::decode(message.properties).unwrap_or_default();

@@ -10,7 +10,7 @@ use super::deduplication::Ids;
 use super::features::Features;
 use super::lanes::LaneUse;
 use super::{Account, Exit, Published, Queue, Queues};
-use crate::core::api::{Message, QueueKey, Resource};
+use crate::core::api::{EnvelopeRef, Message, QueueKey, Resource};
 use crate::core::definitions::{DELAY_QUEUE_PREFIX, Definitions};
 use crate::core::step::{BatchId, Context, Meter, Timer, Uptime, Waiter};
 
@@ -85,6 +85,14 @@ impl Queue {
     /// Whether it would store a message durably.
     pub(crate) fn stores(&self, message: &Message<'_>) -> bool {
         self.backlog.store_queue_for(message).is_durable()
+    }
+
+    /// A message that moves on from this queue. If it is stored here, it stays stored. Otherwise a consumer could
+    /// get it before the move is on disk, and again after a crash, with no mark.
+    pub(crate) fn outgoing<'a>(&self, envelope: EnvelopeRef<'a>) -> Message<'a> {
+        let mut message = envelope.message();
+        message.persistent |= self.stores(&message);
+        message
     }
 
     /// By when a delivery must be acknowledged. Its time is unknown if the queue had no limit then.

@@ -51,6 +51,10 @@ impl Connection {
         self.outbox.is_clogged()
     }
 
+    pub(super) fn waits_for_disk(&self) -> bool {
+        self.is_blocked || self.has_held_publishes
+    }
+
     /// The last batch with a durable publish by this connection.
     pub(crate) fn published(&self) -> BatchId {
         self.published
@@ -93,6 +97,7 @@ impl Sessions {
             checked_by: None,
             awaits_answer: false,
             is_blocked: false,
+            has_held_publishes: false,
             waits_for_memory: false,
             has_ended: cx.is_stopping,
             closing_channels: 0,
@@ -188,7 +193,7 @@ impl Sessions {
         let count =
             |is_meant: fn(&&Connection) -> bool| self.connections.values().filter(is_meant).count();
         (
-            count(|one| one.is_blocked),
+            count(|one| one.waits_for_disk()),
             count(|one| one.waits_for_memory),
         )
     }
@@ -201,21 +206,50 @@ impl Sessions {
         admission: Admission,
         cx: &mut Context,
     ) -> bool {
-        let is_blocked = &mut self.connections[key].is_blocked;
         match admission {
-            Admission::Open if *is_blocked => {
-                *is_blocked = false;
-                self.emit((key, 0), EventKind::Unblocked, cx);
+            Admission::Open if self.connections[key].is_blocked => {
+                self.change_disk_wait(key, cx, |connection| connection.is_blocked = false);
             }
             Admission::Open => {}
             Admission::Busy => cx.stall(key),
             Admission::DiskFull => {
                 cx.set_timer(wait_ms(admission), Timer::Retry(key));
-                if !std::mem::replace(is_blocked, true) {
-                    self.emit((key, 0), EventKind::Blocked("low on disk space"), cx);
-                }
+                self.change_disk_wait(key, cx, |connection| connection.is_blocked = true);
             }
         }
         admission == Admission::Open
+    }
+
+    /// Tells publishers why their confirms are held up while a cluster's majority has no disk space. They may
+    /// send nothing more before those confirms.
+    pub(crate) fn follow_majority_space(&mut self, cx: &mut Context) {
+        let is_full = cx.batcher.is_majority_full();
+        if std::mem::replace(&mut self.is_majority_full, is_full) == is_full {
+            return;
+        }
+        let keys: Vec<_> = self.connections.iter().map(|(key, _)| key).collect();
+        for key in keys {
+            let is_held = is_full && !cx.batcher.is_applied(self.connections[key].published);
+            self.change_disk_wait(key, cx, |connection| {
+                connection.has_held_publishes = is_held
+            });
+        }
+    }
+
+    /// Tells the client if the change starts or ends its wait for disk space.
+    fn change_disk_wait(
+        &mut self,
+        key: ConnectionKey,
+        cx: &mut Context,
+        change: impl FnOnce(&mut Connection),
+    ) {
+        let connection = &mut self.connections[key];
+        let waited = connection.waits_for_disk();
+        change(connection);
+        match (waited, connection.waits_for_disk()) {
+            (false, true) => self.emit((key, 0), EventKind::Blocked("low on disk space"), cx),
+            (true, false) => self.emit((key, 0), EventKind::Unblocked, cx),
+            _ => {}
+        }
     }
 }

@@ -51,6 +51,7 @@ pub(super) struct Sessions {
     consumers: SlotMap<ConsumerKey, Consumer>,
     /// Only for the queues that have had a consumer or a pull.
     subscribers: SecondaryMap<QueueKey, Subscribers>,
+    is_majority_full: bool,
     /// The channels whose shared prefetch may have room again.
     unblocked: Vec<ChannelKey>,
     /// The connections that hold events back until something is on disk.
@@ -94,8 +95,10 @@ pub(super) struct Connection {
     checked_by: Option<QueueKey>,
     /// Its next request waits for the answer to an earlier one.
     awaits_answer: bool,
-    /// The client has been told that the disk is full.
+    /// Its next publish waits for disk space.
     is_blocked: bool,
+    /// Its last publishes were not confirmed yet when a cluster's majority ran out of disk space.
+    has_held_publishes: bool,
     /// Its socket is not read until there is memory.
     waits_for_memory: bool,
     /// It takes no more requests.

@@ -85,7 +85,7 @@ impl Sessions {
             channels: connection.channels.len() + connection.aborted.len(),
             now,
             vhosts: vhosts.into_iter().cloned().collect(),
-            blocked: connection.is_blocked || connection.waits_for_memory,
+            blocked: connection.waits_for_disk() || connection.waits_for_memory,
             meter: Meter::sum(
                 channels()
                     .map(|channel| channel.meter)

@@ -121,8 +121,10 @@ impl Model {
         }
     }
 
-    fn arrive(&mut self, pair: QueuePair, message: TestMessage) {
-        self.require_sync(message.persistent || message.via_exchange);
+    fn arrive(&mut self, pair: QueuePair, mut message: TestMessage) {
+        // The delayed exchange stores it, and so do its queues.
+        message.persistent |= message.via_exchange;
+        self.require_sync(message.persistent);
         let copy = ExpectedCopy {
             location: Location::Work,
             due: self.now.after(message.delay_ms),
@@ -249,20 +251,8 @@ impl Model {
             self.copies.remove(&name);
             self.copies.extend(old.map(|old| (name, old)));
         }
-        self.copies
-            .retain(|_, copy| copy.message.persistent || copy.message.via_exchange);
+        self.copies.retain(|_, copy| copy.message.persistent);
         for copy in self.copies.values_mut() {
-            // The exchange stores a transient message, and its queues do not. So it is gone, unless the
-            // crash has undone its routing, and then it enters its queue afresh.
-            if !copy.message.persistent && copy.due <= self.now {
-                copy.optional = true;
-                copy.location = Location::Work;
-                copy.entered = None;
-                copy.attempts = 0;
-                copy.retry = None;
-                // The first with its id may be gone, and then a repeat is no duplicate.
-                copy.message.is_repeat = false;
-            }
             copy.held = false;
             copy.offered = copy.entered.is_some();
             if let Some(retry) = &mut copy.retry {

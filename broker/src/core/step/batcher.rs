@@ -173,6 +173,11 @@ impl Batcher {
         admission
     }
 
+    /// Whether too few nodes of a cluster have the disk space for another message.
+    pub(crate) fn is_majority_full(&self) -> bool {
+        self.log.admission(0) == Admission::DiskFull
+    }
+
     /// For a small record that cannot wait for memory. Returns false if the disk is full.
     pub(crate) fn make_room(&mut self, bytes: usize) -> bool {
         self.store.reserve_disk_space(&mut self.commit, bytes)

@@ -139,7 +139,7 @@ impl Queues {
         cx: &mut Context,
     ) -> Result<Option<BatchId>> {
         let unchanged = Ok(Some(BatchId::default()));
-        let mut message = EnvelopeRef(envelope).message();
+        let mut message = self[page.source].outgoing(EnvelopeRef(envelope));
         let backlog = &self[page.source].backlog;
         let Some(taken) = backlog.find_ready(place.lane, place.position, message.body.len()) else {
             return unchanged;

@@ -5,7 +5,7 @@ use std::io::{self, BufReader, Read};
 use std::path::Path;
 use std::sync::mpsc;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use mq_proto::native::{DEFAULT_PORT, DEFAULT_TLS_PORT};
@@ -27,10 +27,13 @@ const MAX_REFUSAL_BYTES: u64 = 1 << 20;
 /// How long a better node's answer is awaited, once a follower has answered, or a node that is out of service.
 const LEADER_WAIT: Duration = Duration::from_millis(200);
 const SERVICE_WAIT: Duration = Duration::from_secs(3);
+const ELECTION_POLL: Duration = Duration::from_millis(50);
 
 /// How well a node can answer, the best last.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Standing {
+    /// It does not accept the login.
+    Refusing,
     OutOfService,
     Follower,
     Leader,
@@ -102,17 +105,25 @@ impl Api {
                 ..self.clone()
             };
             thread::spawn(move || {
-                node.standing()
-                    .map(|standing| drop(sender.send((standing, node))))
+                // During an election, it is not known yet which nodes will serve.
+                while let Some(standing) = node.standing()
+                    && sender.send((standing, node.clone())).is_ok()
+                    && standing == Standing::OutOfService
+                {
+                    thread::sleep(ELECTION_POLL);
+                }
             });
         }
         drop(sender);
         let Ok(mut best) = answers.recv() else {
             return self.clone();
         };
+        let first_answer = Instant::now();
         loop {
             let wait = match best.0 {
-                Standing::OutOfService => SERVICE_WAIT,
+                Standing::Refusing | Standing::OutOfService => {
+                    SERVICE_WAIT.saturating_sub(first_answer.elapsed())
+                }
                 Standing::Follower => LEADER_WAIT,
                 Standing::Leader => return best.1,
             };
@@ -132,8 +143,10 @@ impl Api {
             Err(Error::Refused {
                 status: StatusCode::SERVICE_UNAVAILABLE,
                 ..
-            }) if check("is-in-service").is_ok() => Some(Standing::Follower),
-            Err(Error::Refused { .. }) => Some(Standing::OutOfService),
+            }) => {
+                Some(check("is-in-service").map_or(Standing::OutOfService, |_| Standing::Follower))
+            }
+            Err(Error::Refused { .. }) => Some(Standing::Refusing),
             Err(_) => None,
         }
     }
