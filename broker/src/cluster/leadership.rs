@@ -30,6 +30,7 @@ const RENEWAL: Duration = Duration::from_millis(25);
 const REPORT_RENEWALS: usize = 10;
 /// Publishers leave this much of a majority's disk space unused, since one batch is admitted as a whole.
 const SPARE_BYTES: u64 = 2 << 20;
+const NO_MAJORITY: &str = "a majority has not answered in this term";
 
 pub(crate) struct Leadership {
     local: Arc<Local>,
@@ -127,11 +128,12 @@ impl Leadership {
     /// Proposes the batches and renews the lease, until the leadership ends.
     pub(super) async fn run(self: Arc<Self>, consensus: Consensus) {
         let reason = tokio::select! {
-            biased;
-            () = self.ended() => return,
-            () = self.propose_all(&consensus) => "the log has refused a batch",
-            () = self.renew(&consensus) => "a majority has not answered in this term",
-        };
+                    biased;
+                    // The core may be the first to notice that the lease is over.
+        () = self.ended() => if self.has_lease() { return } else { NO_MAJORITY },
+                    () = self.propose_all(&consensus) => "the log has refused a batch",
+                    () = self.renew(&consensus) => NO_MAJORITY,
+                };
         tracing::warn!(term = self.term, reason, "no longer leading");
         self.end();
     }
@@ -171,6 +173,10 @@ impl Leadership {
         state.due = None;
         state.last_proposal = Instant::now();
         (std::mem::take(&mut state.queue), state.submitted)
+    }
+
+    fn has_lease(&self) -> bool {
+        Instant::now() < self.state.lock().lease
     }
 
     fn has_appended(&self, count: u64) -> bool {
@@ -293,6 +299,6 @@ impl CommitLog for Leadership {
     }
 
     fn is_current(&self) -> bool {
-        !self.ended.initialized() && Instant::now() < self.state.lock().lease
+        !self.ended.initialized() && self.has_lease()
     }
 }

@@ -65,6 +65,7 @@ async fn a_paused_leader_is_replaced_and_confirms_nothing_when_it_resumes() {
     publish(&cluster, follower, 1..2).await;
     cluster[leader].signal(Signal::CONT);
     assert!(unroutable.await.is_err());
+    cluster.await_log(leader, "no longer leading").await;
     assert_backlog(&cluster, leader, 2).await;
 }
 
