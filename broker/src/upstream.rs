@@ -103,14 +103,24 @@ impl<Api> Upstream<Api> {
                 _ = services.changed().await;
             }
         };
+        // Whoever sees a node take clients may conclude that it is safe to stop or wipe the next one.
+        // Operators need HTTP all along.
+        let relay = async {
+            if !protocol.is_http() {
+                cluster.joined().await;
+            }
+            cluster.relay(protocol, peer).await
+        };
         let patience = async {
             sleep(LEADER_WAIT).await;
-            _ = timeout(RELAY_WAIT, cluster.leader_lost()).await;
+            if protocol.is_http() || cluster.has_joined() {
+                _ = timeout(RELAY_WAIT, cluster.leader_lost()).await;
+            }
         };
         tokio::select! {
             biased;
             service = local => Ok(Route::Local(service)),
-            relay = cluster.relay(protocol, peer) => Ok(Route::Leader(relay)),
+            relay = relay => Ok(Route::Leader(relay)),
             () = patience => Err(refusal(cluster.outage())),
         }
     }

@@ -151,6 +151,13 @@ impl Local {
         self.members.lock().clone()
     }
 
+    /// Whether this node counts in every majority that the cluster needs, also during a change of voters.
+    pub(super) fn has_joined(&self) -> bool {
+        let members = self.members.lock();
+        let outgoing = &members.outgoing_voters;
+        members.voters.contains(&self.id) && (outgoing.is_empty() || outgoing.contains(&self.id))
+    }
+
     pub(super) fn set_members(&self, members: Members) {
         *self.members.lock() = members.clone();
         self.change_roster(|roster| roster.set_committed(&members));

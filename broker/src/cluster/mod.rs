@@ -201,9 +201,13 @@ impl Cluster {
         _ = self.supervisor.upstream().wait_for(Option::is_none).await;
     }
 
-    /// Waits until this node is a voter, and so has all of the cluster's data.
+    /// Whether this node is a voter, and so has all of the cluster's data.
+    pub(crate) fn has_joined(&self) -> bool {
+        self.local.has_joined()
+    }
+
     pub(crate) async fn joined(&self) {
-        while !self.local.members().voters.contains(&self.local.id) {
+        while !self.has_joined() {
             sleep(status::INTERVAL).await;
         }
     }

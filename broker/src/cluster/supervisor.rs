@@ -116,7 +116,13 @@ impl Supervisor {
             );
         }
         if let Some((leader, _)) = &*self.upstream.borrow() {
-            return format!("node {name} has not reached the leader, node {leader}, in time");
+            return if local.has_joined() {
+                format!("node {name} has not reached the leader, node {leader}, in time")
+            } else {
+                format!(
+                    "node {name} is still copying the data from node {leader}; use another node"
+                )
+            };
         }
         let may_vote = local.may_vote_for(local.last_entry());
         let is_empty = local.cluster() == 0;

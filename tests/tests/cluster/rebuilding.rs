@@ -32,6 +32,22 @@ async fn a_wiped_node_is_rebuilt() {
 }
 
 #[tokio::test]
+async fn a_wiped_node_takes_clients_only_once_the_leader_may_be_wiped_too() {
+    let (mut cluster, [leader, follower, third]) = with_backlog(COUNT).await;
+    cluster.stop(follower, Signal::KILL);
+    wipe(cluster[follower].data_dir());
+    cluster.start_again(follower);
+    let url = format!("mq://{}", cluster[follower].native_address());
+    eventually("it takes a client", async || {
+        mq_client::Connection::open(&url).await.is_ok()
+    })
+    .await;
+    cluster.stop(leader, Signal::KILL);
+    cluster.roles().await;
+    assert_backlog(&cluster, third, COUNT).await;
+}
+
+#[tokio::test]
 async fn a_node_with_a_damaged_log_is_rebuilt() {
     assert_rebuilt("is damaged", Signal::KILL, |directory| {
         files_in(&directory.join("wal"))

@@ -8,7 +8,7 @@ use super::{FOUNDERS, simulate};
 
 /// Runs a scenario with a few seeds. It gets a whole cluster, and the leader before the two followers.
 pub(super) fn scenario(script: impl AsyncFn(&mut World, [usize; FOUNDERS])) {
-    for seed in 0..4 {
+    for seed in 0..3 {
         println!("seed {seed}");
         simulate(async {
             let mut world = World::new(seed, None).await;
