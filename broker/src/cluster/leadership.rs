@@ -128,12 +128,12 @@ impl Leadership {
     /// Proposes the batches and renews the lease, until the leadership ends.
     pub(super) async fn run(self: Arc<Self>, consensus: Consensus) {
         let reason = tokio::select! {
-                    biased;
-                    // The core may be the first to notice that the lease is over.
-        () = self.ended() => if self.has_lease() { return } else { NO_MAJORITY },
-                    () = self.propose_all(&consensus) => "the log has refused a batch",
-                    () = self.renew(&consensus) => NO_MAJORITY,
-                };
+            biased;
+            // The core may be the first to notice that the lease is over.
+            () = self.ended() => if self.has_lease() { return } else { NO_MAJORITY },
+            () = self.propose_all(&consensus) => "the log has refused a batch",
+            () = self.renew(&consensus) => NO_MAJORITY,
+        };
         tracing::warn!(term = self.term, reason, "no longer leading");
         self.end();
     }
