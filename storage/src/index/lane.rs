@@ -41,9 +41,9 @@ pub(crate) struct Lane {
     pub number: u16,
     /// The position of the next append, counting commits that are submitted but not yet applied.
     pub next: Position,
-    /// An earlier reader has left the delivery mark beyond `end`. The mark counts as `end`, and the
-    /// next commit that appends to the lane logs that.
-    pub has_stale_mark: bool,
+    /// The delivery mark that an earlier reader has left in the log; 0 once another is set. If it is
+    /// beyond `next`, it counts as the lane's end, and the next commit that appends logs that.
+    pub inherited_mark: Position,
     pub end: Position,
     pub live: Positions,
     pub metadata: LaneMetadata,
@@ -60,8 +60,8 @@ impl Lane {
             lane,
             live: self.live.clone(),
             end: self.end,
-            delivery_mark: if self.has_stale_mark {
-                self.end
+            delivery_mark: if self.inherited_mark > self.next {
+                self.metadata.delivery_mark.min(self.end)
             } else {
                 self.metadata.delivery_mark
             },

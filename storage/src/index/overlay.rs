@@ -59,11 +59,13 @@ impl Index {
             }
             if !change.slots.is_empty() {
                 appended.push((change.lane, change.appended()));
-                if lane.has_stale_mark {
+                if lane.inherited_mark > change.first {
                     change.delivery_mark.get_or_insert(change.first);
                 }
             }
-            lane.has_stale_mark &= change.delivery_mark.is_none();
+            if change.delivery_mark.is_some() {
+                lane.inherited_mark = Position::MIN;
+            }
         }
         for &queue in &changes.drops {
             self.start_dropping(queue);
@@ -80,8 +82,9 @@ impl Index {
         for change in &changes.lanes {
             if let Some(lane) = self.lane_mut(change.lane) {
                 lane.next = lane.next.max(change.appended().end);
-                lane.has_stale_mark &=
-                    change.delivery_mark.is_none() && lane.metadata.delivery_mark > lane.next;
+                if change.delivery_mark.is_some() {
+                    lane.inherited_mark = Position::MIN;
+                }
             }
         }
         for &queue in &changes.drops {
@@ -99,12 +102,17 @@ impl Index {
             }
             for lane in &mut queue.lanes {
                 lane.next = lane.end;
-                lane.has_stale_mark = lane.metadata.delivery_mark > lane.end;
+                lane.inherited_mark = lane.metadata.delivery_mark;
             }
         }
         self.queues.retain(|_, queue| queue.is_applied);
         for changes in unapplied {
             self.reserve(changes);
+            for change in &changes.lanes {
+                if let Some((mark, lane)) = change.delivery_mark.zip(self.lane_mut(change.lane)) {
+                    lane.inherited_mark = mark;
+                }
+            }
         }
     }
 }

@@ -360,6 +360,12 @@ fn a_store_keeps_its_promises_through_100_000_crashes() {
     run_crashes(100_000);
 }
 
+/// With this seed, a truncation applies a commit that sets a mark beyond its lane's end.
+#[test]
+fn which_marks_are_stale_does_not_depend_on_what_a_truncation_applies() {
+    assert!(simulate(601, None).events.has("held", "entries"));
+}
+
 #[test]
 fn a_seed_replays_to_the_same_bytes() {
     for seed in 0..3 {

@@ -169,7 +169,11 @@ pub(super) fn check_status(store: &Store, history: &History) {
         };
         assert_eq!(
             status.delivery_mark,
-            if is_stale { lane.end } else { lane.mark },
+            if is_stale {
+                lane.mark.min(lane.end)
+            } else {
+                lane.mark
+            },
             "{status:?}"
         );
         assert!(

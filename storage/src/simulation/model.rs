@@ -196,14 +196,12 @@ impl History {
     pub(super) fn truncate(&mut self, last: CommitNumber) {
         self.commits.truncate((last.0 - self.served.1.0) as usize);
         self.submitted = self.visible.clone();
-        for lane in self.submitted.lanes.values_mut() {
-            lane.has_stale_mark = true;
-        }
+
         for (number, commit) in Self::numbered(&self.commits, self.served.1).skip(self.applied) {
             self.submitted.apply(number, commit);
         }
         for lane in self.submitted.lanes.values_mut() {
-            lane.has_stale_mark &= lane.mark > lane.end;
+            lane.has_stale_mark = lane.mark > lane.end;
         }
     }
 
