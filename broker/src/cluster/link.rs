@@ -7,12 +7,15 @@ use bytes::Bytes;
 use mq_storage::MAX_COMMIT_BYTES;
 use prost::Message;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::task::yield_now;
 use tokio::time::timeout;
 
 /// The largest message or batch.
 const MAX_BYTES: usize = MAX_COMMIT_BYTES + (1 << 20);
 /// Beyond this, memory for a message is allocated as its bytes arrive.
 const PREALLOCATED_BYTES: usize = 2 << 20;
+/// A large message lets the heartbeats on its thread run after each part of this size.
+const YIELD_BYTES: usize = 2 << 20;
 /// A write that makes no progress for this long fails.
 const WRITE_TIME: Duration = Duration::from_secs(10);
 
@@ -56,11 +59,11 @@ pub(super) async fn send_parts(
     let parts = parts.iter().filter(|part| !part.is_empty());
     let mut slices: Vec<_> = parts.map(|part| IoSlice::new(part)).collect();
     let mut rest = &mut slices[..];
+    let mut unyielded = 0;
     while !rest.is_empty() {
-        match within(WRITE_TIME, link.write_vectored(rest)).await? {
-            0 => return Err(ErrorKind::WriteZero.into()),
-            written => IoSlice::advance_slices(&mut rest, written),
-        }
+        let written = within(WRITE_TIME, link.write_vectored(rest)).await?;
+        IoSlice::advance_slices(&mut rest, written);
+        progress(&mut unyielded, written, ErrorKind::WriteZero).await?;
     }
     within(WRITE_TIME, link.flush()).await
 }
@@ -85,17 +88,30 @@ pub(super) async fn receive_bytes(
     }
     let mut link = link.take(length as u64);
     let mut bytes = Vec::new();
+    let mut unyielded = 0;
     while bytes.len() < length {
         if bytes.len() == bytes.capacity() {
             bytes.reserve_exact(
                 (length - bytes.len()).min(PREALLOCATED_BYTES.max(15 * bytes.len())),
             );
         }
-        if link.read_buf(&mut bytes).await? == 0 {
-            return Err(ErrorKind::UnexpectedEof.into());
-        }
+        let read = link.read_buf(&mut bytes).await?;
+        progress(&mut unyielded, read, ErrorKind::UnexpectedEof).await?;
     }
     Ok(bytes.into())
+}
+
+/// Counts the bytes of one read or write, and yields when that is due. No bytes mean `stalled`.
+async fn progress(unyielded: &mut usize, bytes: usize, stalled: ErrorKind) -> io::Result<()> {
+    if bytes == 0 {
+        return Err(stalled.into());
+    }
+    *unyielded += bytes;
+    if *unyielded >= YIELD_BYTES {
+        *unyielded = 0;
+        yield_now().await;
+    }
+    Ok(())
 }
 
 /// Sends a request, and waits at most `time` for its answer.
