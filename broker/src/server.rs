@@ -4,8 +4,10 @@ use std::net::SocketAddr;
 use std::panic::resume_unwind;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 
 use crate::acceptor::{Acceptor, Ending};
 use crate::blocking::blocking;
@@ -14,6 +16,9 @@ use crate::driver::{Driver, Node};
 use crate::listener::Listener;
 use crate::member::{Member, MemberSetup};
 use crate::{Config, Error, ScrubPace, Tls, alarms, data_directory, scrub};
+
+/// How long a leader that stops goes on leading, so that its clients get their last confirms.
+const LAST_EVENTS_TIME: Duration = Duration::from_millis(50);
 
 /// A broker that has opened its data directory and its ports.
 pub struct Broker {
@@ -167,9 +172,13 @@ async fn serve(
         None => {
             tracing::info!("stopping");
             acceptor.end(Ending::Stop);
-            let hand_over = futures_util::future::OptionFuture::from(
-                cluster.map(|cluster| cluster.hand_over()),
-            );
+            let hand_over = async {
+                let Some(cluster) = cluster else { return };
+                if let Some(driver) = acceptor.driver() {
+                    _ = timeout(LAST_EVENTS_TIME, driver.idle()).await;
+                }
+                cluster.hand_over().await;
+            };
             tokio::select! {
                 _ = async { tokio::join!(accept_loops.join_all(), hand_over) } => None,
                 exit = cores => Some(exit).filter(|exit| matches!(exit, Exit::Failure(_))),
@@ -216,8 +225,8 @@ async fn lead(node: &Arc<Node>, cluster: &Cluster, acceptor: &Acceptor) -> Error
                     error = drive(&driver) => error,
                 };
                 leadership.end();
-                if driver.view(|core| core.is_stopping()) {
-                    // Its clients are still being told.
+                if driver.view(|core| core.is_stopping()) && !driver.has_connections() {
+                    // Its clients have been told, and get time to answer.
                     return std::future::pending().await;
                 }
                 driver.end();

@@ -44,6 +44,8 @@ pub(crate) struct Driver {
     inner: Mutex<Inner>,
     node: Arc<Node>,
     stopping: Notify,
+    /// The last connection has left the core.
+    idle: Notify,
     history: History,
     /// Its sender belongs to the read pool, and is dropped with it.
     dropped: watch::Receiver<()>,
@@ -106,7 +108,11 @@ impl Drop for ConnectionHandle {
                 core.disconnect(self.key);
             }
         });
-        self.driver.inner.lock().signals.remove(self.key);
+        let signals = &mut self.driver.inner.lock().signals;
+        signals.remove(self.key);
+        if signals.is_empty() {
+            self.driver.idle.notify_waiters();
+        }
     }
 }
 
@@ -134,6 +140,7 @@ impl Driver {
                 read_pool: ReadPool::new(node.store().clone(), budget, complete),
                 node,
                 stopping: Notify::new(),
+                idle: Notify::new(),
                 history: History::default(),
                 dropped,
             }
@@ -280,6 +287,18 @@ impl Driver {
         let stopping = self.stopping.notified();
         if !self.view(Core::is_stopping) {
             stopping.await;
+        }
+    }
+
+    pub(crate) fn has_connections(&self) -> bool {
+        !self.inner.lock().signals.is_empty()
+    }
+
+    /// Waits until every connection has been sent its last event.
+    pub(crate) async fn idle(&self) {
+        let idle = self.idle.notified();
+        if self.has_connections() {
+            idle.await;
         }
     }
 

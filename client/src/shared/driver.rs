@@ -19,6 +19,8 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const MAX_BACKOFF: Duration = Duration::from_secs(5);
 /// After a connection that has lasted this long, the back-off starts anew.
 const STABLE_TIME: Duration = Duration::from_millis(500);
+/// The most that the back-off is after a shorter one. Failovers may follow each other closely.
+const UNSTABLE_BACKOFF: Duration = Duration::from_millis(200);
 /// After a read of this size the driver yields. Consumers then process the bytes while they are in
 /// the CPU cache, and their acks are sent while the rest is read.
 const YIELD_BYTES: usize = 64 << 10;
@@ -65,9 +67,11 @@ impl Driver {
             // A commit that waits for its publishes can now report the loss.
             self.shared.room.notify_waiters();
             // A broker that accepts logins and then drops them must not be retried in a tight loop.
-            if since.elapsed() > STABLE_TIME {
-                self.backoff = FIRST_BACKOFF;
-            }
+            self.backoff = if since.elapsed() > STABLE_TIME {
+                FIRST_BACKOFF
+            } else {
+                self.backoff.min(UNSTABLE_BACKOFF)
+            };
             socket = tokio::select! {
                 biased;
                 () = closed(&self.shared) => return,
