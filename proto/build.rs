@@ -6,7 +6,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .bytes(["."])
         .boxed(".mq.v1.Message.properties")
         // The derived form would print the password.
-        .skip_debug([".mq.v1.Login"])
+        .skip_debug([".mq.v1.Login", ".mq.v1.UpdateSecret"])
         .compile_fds(protox::compile(["mq.proto"], ["."])?)?;
     Ok(())
 }

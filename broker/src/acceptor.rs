@@ -5,13 +5,13 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use mq_storage::Fsync;
+
 use rustix::process::{Resource, getrlimit};
 use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, SetOnce};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
-use tokio_rustls::TlsAcceptor;
+
 use tracing::Instrument;
 use tracing::field::Empty;
 
@@ -19,8 +19,9 @@ use crate::cluster::{Cluster, RelayedClient};
 use crate::connection_task::{LINGER, PendingConnection, Socket, before_deadline};
 use crate::core::{BrokerError, Peer};
 use crate::driver::{Driver, Node};
-use crate::http::{CoreApi, Http};
+use crate::http::{CoreApi, Front, Http};
 use crate::listener::Listener;
+use crate::tls::Certificates;
 use crate::upstream::{Route, Upstream};
 use crate::{Protocol, amqp, native};
 
@@ -52,13 +53,7 @@ pub(crate) struct Acceptor {
 }
 
 impl Acceptor {
-    /// `listeners` and `fsync` are for the HTTP API to report.
-    pub(crate) fn new(
-        node: Arc<Node>,
-        cluster: Option<Arc<Cluster>>,
-        listeners: Vec<(&'static str, SocketAddr)>,
-        fsync: Fsync,
-    ) -> Arc<Self> {
+    pub(crate) fn new(node: Arc<Node>, cluster: Option<Arc<Cluster>>, front: Front) -> Arc<Self> {
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let mut available = descriptors.saturating_sub(RESERVED_DESCRIPTORS);
         if cluster.is_some() {
@@ -75,7 +70,7 @@ impl Acceptor {
         }
         let upstream = Arc::new(Upstream::new(cluster));
         Arc::new(Self {
-            http: Http::new(node.clone(), upstream.clone(), listeners, fsync),
+            http: Http::new(node.clone(), upstream.clone(), front),
             node,
             upstream,
             ending: SetOnce::new(),
@@ -200,15 +195,16 @@ impl Acceptor {
     async fn accept(
         &self,
         protocol: Protocol,
-        tls: Option<TlsAcceptor>,
+        tls: Option<Arc<Certificates>>,
         socket: TcpStream,
         rejection: Option<BrokerError>,
     ) -> io::Result<()> {
         socket.set_nodelay(true)?;
-        let peer = Peer {
+        let mut peer = Peer {
             remote: socket.peer_addr()?,
             local: socket.local_addr()?,
             tls: tls.is_some(),
+            certified: None,
             is_relayed: false,
         };
         let Some(tls) = tls else {
@@ -216,7 +212,7 @@ impl Acceptor {
         };
         let handshake = before_deadline(
             self.node.limits().handshake_time,
-            Box::pin(tls.accept(socket)),
+            Box::pin(tls.acceptor(protocol).accept(socket)),
         );
         let socket = match handshake.await?.map(Box::new) {
             Ok(socket) => socket,
@@ -229,6 +225,8 @@ impl Acceptor {
                 return Ok(());
             }
         };
+        let chain = socket.get_ref().1.peer_certificates();
+        peer.certified = chain.and_then(|chain| tls.login_name(chain.first()?));
         self.serve(protocol, socket, peer, rejection).await
     }
 
@@ -245,7 +243,7 @@ impl Acceptor {
         } else {
             let route = match rejection {
                 Some(rejection) => Err(rejection),
-                None => Box::pin(self.upstream.route(protocol, peer)).await,
+                None => Box::pin(self.upstream.route(protocol, &peer)).await,
             };
             match route {
                 Ok(Route::Leader(relay)) => Box::pin(async move { relay.run(&mut socket).await }),

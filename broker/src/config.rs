@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use mq_storage::Options;
 
-use crate::{Error, Limits, Protocol, ScrubPace, Tls};
+use crate::{Bootstrap, Error, Limits, OAuth, Protocol, ScrubPace, Tls};
 
 pub(crate) const MAX_NODES: usize = 9;
 const MAX_NAME_BYTES: usize = 63;
@@ -29,9 +29,14 @@ pub struct Config {
     pub tls: Option<Tls>,
     /// What clients may use.
     pub limits: Limits,
-    /// Created if the broker has no administrator but `guest`. A broker that starts with no user at
-    /// all, and without this, gets the user `guest`.
-    pub administrator: Option<Administrator>,
+    /// The first user and virtual host.
+    pub bootstrap: Bootstrap,
+    /// A file of definitions, which is imported before clients are served.
+    pub definitions: Option<PathBuf>,
+    /// `guest` may log in from any address.
+    pub allows_remote_guest: bool,
+    /// Set if clients may log in with tokens.
+    pub oauth: Option<OAuth>,
     /// Set if the broker is one node of a cluster.
     pub cluster: Option<ClusterConfig>,
 }
@@ -46,26 +51,12 @@ impl Default for Config {
             listeners: Vec::new(),
             tls: None,
             limits: Limits::default(),
-            administrator: None,
+            bootstrap: Bootstrap::default(),
+            definitions: None,
+            allows_remote_guest: false,
+            oauth: None,
             cluster: None,
         }
-    }
-}
-
-/// The first administrator.
-#[derive(Clone)]
-pub struct Administrator {
-    /// The user's name.
-    pub name: String,
-    /// Only a hash of it is stored.
-    pub password: String,
-}
-
-impl fmt::Debug for Administrator {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Administrator")
-            .field(&self.name)
-            .finish_non_exhaustive()
     }
 }
 

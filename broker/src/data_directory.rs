@@ -46,14 +46,7 @@ pub(crate) fn open(config: &Config, login_key: [u8; 16]) -> Result<Arc<Node>, Er
     }
     let path = std::path::absolute(directory.path()).unwrap_or_default();
     tracing::info!(version = env!("CARGO_PKG_VERSION"), directory = %path.display(), "starting");
-    let administrator = config.administrator.clone();
-    Node::new(
-        directory.open()?,
-        catalog,
-        config.limits,
-        administrator,
-        login_key,
-    )
+    Node::new(directory.open()?, catalog, config, login_key)
 }
 
 /// Lets a directory start alone again, if it was started with peers and has joined no cluster.

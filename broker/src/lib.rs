@@ -1,6 +1,7 @@
 //! The mq message broker, as a library. The `mq-broker` binary is a thin shell around [`Broker`].
 //!
-//! It serves that binary, the tools and the tests. Its interface may change in any release.
+//! [`Embedded`] starts a broker for a test, and is a stable interface. All else serves that binary and
+//! the tools, and may change in any release.
 //!
 //! ```no_run
 //! use mq_broker::{Broker, Config, Protocol};
@@ -16,7 +17,10 @@
 mod acceptor;
 mod alarms;
 mod amqp;
+#[doc(hidden)]
+pub mod amqp_client;
 mod blocking;
+mod bootstrap;
 mod catalog;
 mod clock;
 mod cluster;
@@ -27,6 +31,7 @@ mod core;
 mod data_directory;
 mod definitions;
 mod driver;
+mod embedded;
 mod error;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
@@ -41,13 +46,18 @@ mod native;
 pub mod offline;
 mod scrub;
 mod server;
+mod shovel;
+mod startup_file;
 mod tls;
 mod upstream;
 
-pub use config::{Administrator, ClusterConfig, Config};
+pub use bootstrap::{Administrator, Bootstrap};
+pub use config::{ClusterConfig, Config};
+pub use embedded::Embedded;
 pub use error::Error;
 pub use limits::{Limits, size_within};
 pub use listener::Protocol;
+pub use login::OAuth;
 pub use scrub::ScrubPace;
 pub use server::Broker;
-pub use tls::Tls;
+pub use tls::{ClientCertificates, LoginName, Tls, client_config};

@@ -97,7 +97,7 @@ fn handshake_time(text: &str) -> Result<Duration, &'static str> {
         .ok_or("expected a time from 1ms to 1h, such as 10s")
 }
 
-fn usable_memory() -> Option<u64> {
+pub(crate) fn usable_memory() -> Option<u64> {
     let mut system = System::new().ok()?;
     system.refresh_memory();
     let cgroup = sysinfo::get_current_pid().ok().and_then(|pid| {

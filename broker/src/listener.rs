@@ -2,12 +2,13 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio_rustls::TlsAcceptor;
 
 use crate::Error;
+use crate::tls::Certificates;
 
 /// How many connections may wait to be accepted, as when all clients come back after a restart.
 const BACKLOG: u32 = 4096;
@@ -31,6 +32,8 @@ pub enum Protocol {
     Http,
     /// The same over TLS.
     Https,
+    /// Only the metrics and the probes, with no login.
+    Metrics,
 }
 
 impl Protocol {
@@ -42,6 +45,7 @@ impl Protocol {
             Self::NativeTls => "native-tls",
             Self::Http => "http",
             Self::Https => "https",
+            Self::Metrics => "metrics",
         }
     }
 
@@ -58,7 +62,7 @@ impl Protocol {
     }
 
     pub(crate) fn is_http(self) -> bool {
-        matches!(self, Self::Http | Self::Https)
+        matches!(self, Self::Http | Self::Https | Self::Metrics)
     }
 
     pub(crate) fn has_tls(self) -> bool {
@@ -70,14 +74,14 @@ pub(crate) struct Listener {
     protocol: Protocol,
     address: SocketAddr,
     socket: TcpListener,
-    tls: Option<TlsAcceptor>,
+    tls: Option<Arc<Certificates>>,
 }
 
 impl Listener {
     pub(crate) fn open(
         protocol: Protocol,
         address: SocketAddr,
-        tls: Option<&TlsAcceptor>,
+        tls: Option<&Arc<Certificates>>,
     ) -> Result<Self, Error> {
         if protocol.has_tls() && tls.is_none() {
             let name = protocol.name();
@@ -102,7 +106,7 @@ impl Listener {
         self.protocol
     }
 
-    pub(crate) fn tls(&self) -> Option<TlsAcceptor> {
+    pub(crate) fn tls(&self) -> Option<Arc<Certificates>> {
         self.tls.clone()
     }
 

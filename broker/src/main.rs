@@ -75,9 +75,12 @@ fn run(log: &Log) -> Result<(), Error> {
         // Until the data directory is opened, a signal to stop can just end the process.
         let settings = Settings::load()?;
         log.subscribe(settings.log_level, settings.log_format);
+        settings::report_unknown_variables();
         let config = settings.into_config()?;
         raise_descriptor_limit();
         let stop = signals::stop().map_err(unheard)?;
-        Broker::open(&config)?.run(stop).await
+        let broker = Broker::open(&config)?;
+        signals::on_hangup(broker.reloader()).map_err(unheard)?;
+        broker.run(stop).await
     })
 }

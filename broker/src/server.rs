@@ -13,9 +13,12 @@ use crate::acceptor::{Acceptor, Ending};
 use crate::blocking::blocking;
 use crate::cluster::{Cluster, Exit};
 use crate::driver::{Driver, Node};
+use crate::http::Front;
 use crate::listener::Listener;
 use crate::member::{Member, MemberSetup};
-use crate::{Config, Error, ScrubPace, Tls, alarms, data_directory, scrub};
+use crate::startup_file::StartupFile;
+use crate::tls::Certificates;
+use crate::{Config, Error, ScrubPace, alarms, data_directory, scrub};
 
 /// How long a leader that stops goes on leading, so that its clients get their last confirms.
 const LAST_EVENTS_TIME: Duration = Duration::from_millis(50);
@@ -26,6 +29,7 @@ pub struct Broker {
     listeners: Vec<Listener>,
     front: Front,
     scrub: Option<ScrubPace>,
+    definitions: Option<StartupFile>,
 }
 
 enum Role {
@@ -35,18 +39,18 @@ enum Role {
     Member(Box<Member>),
 }
 
-/// What the HTTP API says about the broker.
-struct Front {
-    /// Each listener's protocol and address.
-    endpoints: Vec<(&'static str, SocketAddr)>,
-    fsync: mq_storage::Fsync,
-}
-
 impl Broker {
     /// Opens the ports and the data directory, and recovers from a crash if need be. It blocks meanwhile,
     /// and must be called within a tokio runtime.
     pub fn open(config: &Config) -> Result<Self, Error> {
-        let tls = config.tls.as_ref().map(Tls::acceptor).transpose()?;
+        let tls = config.tls.as_ref().map(Certificates::load).transpose()?;
+        let definitions = config
+            .definitions
+            .as_deref()
+            .map(|path| StartupFile::read(path, &config.bootstrap))
+            .transpose()?;
+        let config = &mut config.clone();
+        config.bootstrap.omits_guest |= definitions.as_ref().is_some_and(StartupFile::has_users);
         let open = |&(protocol, address)| Listener::open(protocol, address, tls.as_ref());
         let listeners = config.listeners.iter().map(open);
         let listeners: Vec<_> = listeners.collect::<Result<_, Error>>()?;
@@ -61,9 +65,26 @@ impl Broker {
             front: Front {
                 endpoints,
                 fsync: config.storage.fsync,
+                certificates: tls,
             },
             scrub: config.scrub,
+            definitions,
         })
+    }
+
+    /// In the order of [`Config::listeners`].
+    pub(crate) fn addresses(&self) -> Vec<SocketAddr> {
+        self.front
+            .endpoints
+            .iter()
+            .map(|(_, address)| *address)
+            .collect()
+    }
+
+    /// A function that has the certificates loaded again, if there are any.
+    pub fn reloader(&self) -> Option<impl Fn() + Send + use<>> {
+        let certificates = self.front.certificates.clone()?;
+        Some(move || certificates.request_reload())
     }
 
     /// Serves clients until `stop` completes, then closes their connections and the data directory.
@@ -77,15 +98,33 @@ impl Broker {
             mut listeners,
             front,
             scrub,
+            definitions,
         } = self;
+        if let (Role::Alone(driver), Some(file)) = (&role, &definitions) {
+            let imported = tokio::select! {
+                error = driver.clone().run() => Err(error),
+                imported = file.import(driver) => imported,
+            };
+            if imported.is_err() {
+                let driver = driver.clone();
+                return imported.and(blocking(move || driver.close()).await);
+            }
+        }
+        let definitions = definitions.filter(|_| matches!(role, Role::Member(_)));
         for (protocol, address) in &front.endpoints {
             tracing::info!(protocol, %address, "listening");
         }
+        let _following: JoinSet<_> = front
+            .certificates
+            .clone()
+            .map(Certificates::follow)
+            .into_iter()
+            .collect();
         let mut stop = pin!(stop);
         let mut member = match role {
             Role::Member(member) => member,
             Role::Alone(driver) => {
-                let acceptor = front.acceptor(driver.node(), None);
+                let acceptor = Acceptor::new(driver.node().clone(), None, front);
                 acceptor.offer(driver.clone());
                 let core = async {
                     tokio::select! {
@@ -101,11 +140,12 @@ impl Broker {
         };
         loop {
             let cluster = member.cluster();
-            let acceptor = front.acceptor(member.node(), Some(cluster.clone()));
+            let acceptor =
+                Acceptor::new(member.node().clone(), Some(cluster.clone()), front.clone());
             let cores = async {
                 tokio::select! {
                     exit = member.exited() => exit,
-                    error = lead(member.node(), cluster, &acceptor) => Exit::Failure(error),
+                    error = lead(member.node(), cluster, &acceptor, definitions.as_ref()) => Exit::Failure(error),
                     never = scrub::run(member.node().store(), scrub) => match never {},
                     never = alarms::log(member.node(), || acceptor.driver()) => match never {},
                 }
@@ -124,12 +164,6 @@ impl Broker {
             };
             *member = blocking(move || setup.rebuild(&reason)).await?;
         }
-    }
-}
-
-impl Front {
-    fn acceptor(&self, node: &Arc<Node>, cluster: Option<Arc<Cluster>>) -> Arc<Acceptor> {
-        Acceptor::new(node.clone(), cluster, self.endpoints.clone(), self.fsync)
     }
 }
 
@@ -201,13 +235,20 @@ async fn drive(driver: &Arc<Driver>) -> Error {
     tasks.spawn(driver.clone().follow_wall_clock());
     let sampled = driver.clone();
     tasks.spawn(async move { match sampled.history().record(&sampled).await {} });
+    let shovelled = driver.clone();
+    tasks.spawn(async move { match shovelled.shovels().run(&shovelled).await {} });
     let ended = tasks.join_next().await.expect("the driver has tasks");
     ended.unwrap_or_else(|task| resume_unwind(task.into_panic()))
 }
 
 /// Runs a new core for each leadership of this node. Returns only if one fails for another reason than
 /// the end of its leadership.
-async fn lead(node: &Arc<Node>, cluster: &Cluster, acceptor: &Acceptor) -> Error {
+async fn lead(
+    node: &Arc<Node>,
+    cluster: &Cluster,
+    acceptor: &Acceptor,
+    definitions: Option<&StartupFile>,
+) -> Error {
     loop {
         let leadership = cluster.lead().await;
         let store = node.store();
@@ -217,12 +258,19 @@ async fn lead(node: &Arc<Node>, cluster: &Cluster, acceptor: &Acceptor) -> Error
             Err(error) => error,
             Ok(driver) => {
                 cluster.settle(&leadership).await;
-                acceptor.offer(driver.clone());
-                cluster.announce(&leadership);
+                let offer = async {
+                    if let Some(file) = definitions {
+                        file.import_if_changed(&driver).await;
+                    }
+                    acceptor.offer(driver.clone());
+                    cluster.announce(&leadership);
+                    std::future::pending().await
+                };
                 let error = tokio::select! {
                     biased;
                     () = leadership.ended() => mq_storage::Error::Closed.into(),
                     error = drive(&driver) => error,
+                    never = offer => never,
                 };
                 leadership.end();
                 if driver.view(|core| core.is_stopping()) && !driver.has_connections() {

@@ -24,18 +24,31 @@ pub(crate) fn ignore_others() -> io::Result<()> {
     // With SIGXFSZ caught, the write fails with an error that names the file. The signal is not
     // logged, since writing the log could raise it again.
     drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
+    // `on_hangup` listens once the broker is open.
+    drop(signal(SignalKind::hangup())?);
     // These ask other servers to reload their settings or to reopen their logs.
-    for (name, kind) in [
-        ("SIGHUP", SignalKind::hangup()),
-        ("SIGUSR1", SignalKind::user_defined1()),
-        ("SIGUSR2", SignalKind::user_defined2()),
-    ] {
-        let mut signals = signal(kind)?;
-        tokio::spawn(async move {
-            while signals.recv().await.is_some() {
-                tracing::info!("ignoring {name}; a change of settings takes a restart");
-            }
-        });
-    }
+    on(SignalKind::user_defined1(), || ignore("SIGUSR1"))?;
+    on(SignalKind::user_defined2(), || ignore("SIGUSR2"))
+}
+
+pub(crate) fn on_hangup(reload: Option<impl Fn() + Send + 'static>) -> io::Result<()> {
+    on(SignalKind::hangup(), move || {
+        reload
+            .as_ref()
+            .map_or_else(|| ignore("SIGHUP"), |reload| reload())
+    })
+}
+
+fn ignore(name: &str) {
+    tracing::info!("ignoring {name}; a change of settings takes a restart");
+}
+
+fn on(kind: SignalKind, act: impl Fn() + Send + 'static) -> io::Result<()> {
+    let mut signals = signal(kind)?;
+    tokio::spawn(async move {
+        while signals.recv().await.is_some() {
+            act();
+        }
+    });
     Ok(())
 }

@@ -85,7 +85,7 @@ impl<Api> Upstream<Api> {
     pub(crate) async fn route(
         &self,
         protocol: Protocol,
-        peer: Peer,
+        peer: &Peer,
     ) -> Result<Route<Api>, BrokerError> {
         let refusal = |reason: String| BrokerError::new(ReplyCode::ConnectionForced, reason);
         let Some(cluster) = self.cluster.as_ref().filter(|_| !peer.is_relayed) else {

@@ -124,7 +124,8 @@ async function call(target, request, silence) {
     throw new Error(silence, { cause });
   }
   if (response.ok) return answer;
-  const reason = answer.type.includes("json") ? (await decode(answer))?.reason : undefined;
+  const problem = answer.type.includes("json") ? await decode(answer) : undefined;
+  const reason = problem?.detail ?? problem?.reason;
   // A proxy has answered in the broker's place.
   if (!reason && response.status >= 500) throw new Error(silence);
   throw new Refusal(response.status, reason ?? `The server answered ${response.status}.`);

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use mq_proto::native::{DeclareVhost, DeleteVhost, Request, check_name};
+use mq_proto::native::{DeclareVhost, DeleteVhost, Request, UpdateSecret, check_name};
 use tokio::sync::watch;
 
 use crate::shared::{self, Shared};
@@ -78,6 +78,20 @@ impl Connection {
     async fn administer(&self, vhost: &str, request: Request) -> Result<()> {
         check_name("virtual host name", vhost)?;
         self.shared().call(0, request, Duration::ZERO).await?;
+        Ok(())
+    }
+
+    /// Replaces the token that the connection has logged in with, for reconnects too. Call it before the
+    /// old one expires. A token that is not valid closes the connection.
+    pub async fn update_secret(&self, token: &str) -> Result<()> {
+        self.shared().set_secret(token);
+        let request = UpdateSecret {
+            secret: token.into(),
+            ..Default::default()
+        };
+        self.shared()
+            .call(0, request.into(), Duration::ZERO)
+            .await?;
         Ok(())
     }
 

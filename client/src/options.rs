@@ -33,6 +33,9 @@ pub struct Options {
     /// There is at least one.
     pub(crate) endpoints: Vec<Endpoint>,
     pub(crate) ca_file: Option<PathBuf>,
+    pub(crate) certificate: Option<(PathBuf, PathBuf)>,
+    /// The URL has named a user or a password.
+    has_login: bool,
     pub(crate) vhost: String,
     pub(crate) login: Login,
     pub(crate) timeout: Duration,
@@ -104,6 +107,8 @@ impl Options {
                 tls_host: tls.then(|| host.trim_matches(['[', ']']).into()),
             }],
             ca_file: url.query().map(ca_file_in).transpose()?,
+            certificate: None,
+            has_login: !url.username().is_empty() || url.password().is_some(),
             vhost: decode_or(path.strip_prefix('/').unwrap_or(path), "/")?,
             login: Login {
                 protocol_version: native::PROTOCOL_VERSION,
@@ -151,6 +156,20 @@ impl Options {
     /// must start with `mqs://`.
     pub fn ca_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.ca_file = Some(path.into());
+        self
+    }
+
+    /// Presents a certificate, whose PEM files are read at each connect. Unless the URL has a login, the
+    /// user is the one whom the certificate names. The URL must start with `mqs://`.
+    pub fn client_certificate(
+        mut self,
+        certificate: impl Into<PathBuf>,
+        key: impl Into<PathBuf>,
+    ) -> Self {
+        self.certificate = Some((certificate.into(), key.into()));
+        if !self.has_login {
+            (self.login.user, self.login.password) = Default::default();
+        }
         self
     }
 
@@ -202,6 +221,9 @@ impl Options {
         // A caller who names a CA file expects TLS, so the password must not be sent in clear text.
         if self.ca_file.is_some() && self.endpoints[0].tls_host.is_none() {
             return Err(bad_url("a CA file needs mqs://"));
+        }
+        if self.certificate.is_some() && self.endpoints[0].tls_host.is_none() {
+            return Err(bad_url("a client certificate needs mqs://"));
         }
         native::check_name("user name", &self.login.user)?;
         native::check_name("client name", &self.login.client_name)?;

@@ -11,20 +11,26 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tokio_rustls::rustls::client::Resumption;
 use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
-use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
+use tokio_rustls::rustls::pki_types::pem::{self, PemObject};
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 
-/// Wraps a socket in TLS. The certificate authorities are read each time, so that a reconnect sees
-/// a renewed file.
+use crate::Options;
+
+/// Wraps a socket in TLS. The files are read each time, so that a reconnect sees renewed ones.
 pub(crate) async fn secure(
     socket: TcpStream,
     host: &str,
-    ca_file: Option<&Path>,
+    options: &Options,
 ) -> io::Result<TlsStream<TcpStream>> {
     let host = host.to_owned();
-    let ca_file = ca_file.map(Path::to_owned);
-    let tls = tokio::task::spawn_blocking(move || Tls::new(&host, ca_file.as_deref()));
+    let (ca_file, own) = (options.ca_file.clone(), options.certificate.clone());
+    let tls = tokio::task::spawn_blocking(move || {
+        let own = own
+            .as_ref()
+            .map(|(certificate, key)| (&**certificate, &**key));
+        Tls::with_certificate(&host, ca_file.as_deref(), own)
+    });
     tls.await??.secure(socket).await
 }
 
@@ -38,15 +44,33 @@ pub struct Tls {
 impl Tls {
     /// Makes a connector for `host`. Blocks while it reads the [`authorities`].
     pub fn new(host: &str, ca_file: Option<&Path>) -> io::Result<Self> {
+        Self::with_certificate(host, ca_file, None)
+    }
+
+    /// The same, for a client that may have a certificate and its key.
+    pub fn with_certificate(
+        host: &str,
+        ca_file: Option<&Path>,
+        own: Option<(&Path, &Path)>,
+    ) -> io::Result<Self> {
         let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
         // A system's store often has a few unusable entries, which are no reason to distrust the others.
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(authorities(ca_file)?);
-        let mut config = ClientConfig::builder_with_provider(provider())
+        let builder = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .map_err(io::Error::other)?
-            .with_root_certificates(roots)
-            .with_no_client_auth();
+            .with_root_certificates(roots);
+        let mut config = match own {
+            None => builder.with_no_client_auth(),
+            Some((certificate, key)) => {
+                let chain = read_certificates(certificate)
+                    .map_err(unusable("the certificate", certificate))?;
+                let config =
+                    read_key(key).and_then(|key| Ok(builder.with_client_auth_cert(chain, key)?));
+                config.map_err(unusable("the key", key))?
+            }
+        };
         // Each socket acts as an independent client, so sessions are not resumed.
         config.resumption = Resumption::disabled();
         let config = Arc::new(config);
@@ -82,25 +106,56 @@ pub fn authorities(ca_file: Option<&Path>) -> io::Result<Vec<CertificateDer<'sta
         }
         return Ok(system);
     };
-    read_authorities(path).map_err(|cause| {
-        let path = path.display();
-        io::Error::other(format!("cannot use the CA file {path}: {cause}"))
-    })
+    let checked = read_certificates(path).and_then(|found| {
+        found
+            .iter()
+            .try_for_each(|one| RootCertStore::empty().add(one.clone()))?;
+        Ok(found)
+    });
+    checked.map_err(unusable("the CA file", path))
 }
 
-fn read_authorities(
-    path: &Path,
-) -> Result<Vec<CertificateDer<'static>>, Box<dyn std::error::Error>> {
-    let saved = std::fs::read(path)?;
-    let (text, ..) = encoding_rs::UTF_8.decode(&saved);
+type Problem = Box<dyn std::error::Error>;
+
+fn unusable(what: &str, path: &Path) -> impl FnOnce(Problem) -> io::Error {
+    move |cause| io::Error::other(format!("cannot use {what} {}: {cause}", path.display()))
+}
+
+/// Without a byte-order mark, which would hide the first section.
+fn read(path: &Path) -> io::Result<String> {
+    Ok(encoding_rs::UTF_8.decode(&std::fs::read(path)?).0.into())
+}
+
+/// The certificates in a PEM file, which must hold one.
+pub fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Problem> {
     let found: Vec<_> =
-        CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<_, _>>()?;
-    for certificate in &found {
-        RootCertStore::empty().add(certificate.clone())?;
-    }
+        CertificateDer::pem_slice_iter(read(path)?.as_bytes()).collect::<Result<_, _>>()?;
     if found.is_empty() {
-        Err("it holds no PEM certificate".into())
-    } else {
-        Ok(found)
+        return Err("it holds no PEM certificate".into());
     }
+    Ok(found)
+}
+
+/// The private key in a PEM file. No error quotes the file.
+pub fn read_key(path: &Path) -> Result<PrivateKeyDer<'static>, Problem> {
+    let text = read(path)?;
+    let problem = match PrivateKeyDer::from_pem_slice(text.as_bytes()) {
+        _ if text.contains("BEGIN ENCRYPTED") || text.contains("Proc-Type: 4,ENCRYPTED") => {
+            "it is encrypted; decrypt it with `openssl pkey`"
+        }
+        Ok(key)
+            if provider()
+                .key_provider
+                .load_private_key(key.clone_key())
+                .is_ok() =>
+        {
+            return Ok(key);
+        }
+        Ok(_) => {
+            "it is not of a kind that works here: RSA of 2048 to 4096 bits, ECDSA on P-256 or P-384, or Ed25519"
+        }
+        Err(pem::Error::NoItemsFound) => "it holds no private key in PEM form",
+        Err(_) => "its PEM form is damaged",
+    };
+    Err(problem.into())
 }

@@ -64,3 +64,14 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "One more failure stops the cluster. Run mqctl cluster status."
+      - alert: MqCertificateExpires
+        expr: mq_certificate_expiry_timestamp_seconds - time() < 7 * 86400
+        labels: { severity: warning }
+        annotations:
+          summary: "The certificate of {{ $labels.instance }} expires within a week."
+      - alert: MqShovelIsDown
+        expr: mq_shovel_running == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The shovel {{ $labels.shovel }} moves nothing. Run mqctl list shovels."

@@ -245,6 +245,17 @@ impl Store {
         Ok(read::read_memory(&state.index, lane, from, budget, out)?.is_none())
     }
 
+    /// About how many bytes the live records of these queues take, in memory or on disk. Within a
+    /// file or a commit, it takes the removed records to be of the mean size.
+    pub fn live_bytes(&self, queues: impl IntoIterator<Item = QueueId>) -> u64 {
+        let state = self.engine.state.lock();
+        let lanes = queues
+            .into_iter()
+            .filter_map(|id| state.index.queue(id))
+            .flat_map(|queue| &queue.lanes);
+        lanes.map(|lane| lane.live_bytes()).sum()
+    }
+
     /// All queues, in the order of their ids.
     pub fn queues(&self) -> Vec<QueueStatus> {
         let state = self.engine.state.lock();

@@ -124,7 +124,11 @@ async fn negotiate(
             version_major: 0,
             version_minor: 9,
             server_properties: RawTable::new(&properties),
-            mechanisms: b"PLAIN AMQPLAIN",
+            mechanisms: if peer.certified.is_some() {
+                b"PLAIN AMQPLAIN EXTERNAL"
+            } else {
+                b"PLAIN AMQPLAIN"
+            },
             locales: b"en_US",
         })
         .await?;
@@ -155,6 +159,7 @@ async fn negotiate(
     let address = peer.remote.ip();
     let login = async {
         match credentials {
+            _ if mechanism == "EXTERNAL" => pending.external_user().await,
             Ok((user, password)) => driver.log_in(&user, &password, address).await,
             Err(error) => Err(node.logins().refuse_login(b"", address, error).await),
         }
@@ -163,13 +168,13 @@ async fn negotiate(
         .socket
         .unless_hung_up(&mut framed.input, login)
         .await?;
-    let user = login.map(|user| user.name).map_err(|error| {
+    let user = login.map_err(|error| {
         let reason = format!(
             "Login was refused using authentication mechanism {mechanism}: {}",
             error.reason
         );
         HandshakeError::Refused(
-            BrokerError::access(reason),
+            BrokerError::new(error.code, reason),
             can("authentication_failure_close").then(MethodId::default),
         )
     })?;
@@ -200,35 +205,38 @@ async fn negotiate(
         })
         .await?;
 
+    let heartbeat = (heartbeat > 0).then(|| Duration::from_secs(heartbeat.into()));
+    let wants_cancel = can("consumer_cancel_notify");
+    let wants_blocked = can("connection.blocked");
+    let mut client = Client {
+        dialect: Dialect::Amqp,
+        user: user.name,
+        grant: user.grant,
+        peer: peer.clone(),
+        vhost: None,
+        max_channels,
+        heartbeat,
+        properties,
+    };
     let vhost: Arc<str> = framed
         .receive(MethodId::CONNECTION_OPEN, |method| {
             let Method::ConnectionOpen { virtual_host } = method else {
                 return None;
             };
             Some(text(virtual_host).and_then(|name| {
-                driver.view(|core| core.check_access(&user, name))?;
-                Ok(name.into())
+                let name = client.vhost.insert(name.into()).clone();
+                driver.view(|core| core.admit(&client)).map(|()| name)
             }))
         })
         .await?;
     framed.send(Method::ConnectionOpenOk {}).await?;
 
-    let heartbeat = (heartbeat > 0).then(|| Duration::from_secs(heartbeat.into()));
     let negotiated = Negotiated {
         vhost: vhost.clone(),
         frame_max,
         max_message_size: limits.max_message_size,
-        wants_cancel: can("consumer_cancel_notify"),
-        wants_blocked: can("connection.blocked"),
-    };
-    let client = Client {
-        dialect: Dialect::Amqp,
-        user,
-        peer,
-        vhost: Some(vhost),
-        max_channels,
-        heartbeat,
-        properties,
+        wants_cancel,
+        wants_blocked,
     };
     Ok((client, negotiated))
 }

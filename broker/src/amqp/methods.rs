@@ -17,8 +17,7 @@ pub(super) fn text(bytes: &[u8]) -> Result<&str, BrokerError> {
 pub(super) fn connection_command(method: Method<'_>) -> Result<Command<'_>, BrokerError> {
     match method {
         Method::ConnectionClose { .. } => Ok(Command::CloseConnection),
-        // Passwords do not expire, so there is nothing to renew.
-        Method::ConnectionUpdateSecret { .. } => Ok(Command::Ping),
+        Method::ConnectionUpdateSecret { new_secret, .. } => Ok(Command::UpdateSecret(new_secret)),
         _ => Err(BrokerError::new(
             ReplyCode::ChannelError,
             "unexpected method in connection state running",

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use super::record::{Kind, Record, Value};
 use crate::definitions::{
-    ExchangeDefinition, PermissionDefinition, PolicyDefinition, QueueDefinition, UserDefinition,
-    VhostDefinition,
+    ExchangeDefinition, ParameterDefinition, ParameterKey, PermissionDefinition, PolicyDefinition,
+    QueueDefinition, UserDefinition, VhostDefinition,
 };
 
 #[derive(Debug)]
 pub(crate) enum Change {
     PutUser(UserDefinition),
-    /// Also removes the user's permissions.
+    /// Also removes the user's permissions and parameters.
     RemoveUser(Arc<str>),
     PutPermission(PermissionDefinition),
     RemovePermission {
@@ -23,9 +23,11 @@ pub(crate) enum Change {
         vhost: Arc<str>,
         name: Arc<str>,
     },
+    PutParameter(ParameterDefinition),
+    RemoveParameter(ParameterKey),
     PutVhost(VhostDefinition),
-    /// Also removes its exchanges, permissions and policies. Its queues must have been removed
-    /// first.
+    /// Also removes its exchanges, permissions, policies and parameters. Its queues must have been
+    /// removed first.
     RemoveVhost(Arc<str>),
     AddExchange(ExchangeDefinition),
     /// Also removes its bindings.
@@ -104,6 +106,12 @@ impl Change {
             Self::RemovePolicy { vhost, name } => {
                 Record::new(Kind::RemovePolicy, [text(vhost), text(name)])
             }
+            Self::PutParameter(row) => {
+                let mut values = key_values(&row.key);
+                values.push(text(&row.value.to_string()));
+                Record::new(Kind::PutParameter, values)
+            }
+            Self::RemoveParameter(key) => Record::new(Kind::RemoveParameter, key_values(key)),
             Self::PutVhost(row) => {
                 let queue_type = row.default_queue_type.as_deref().map(text);
                 Record::new(
@@ -143,6 +151,12 @@ impl Change {
             Self::RemoveBinding(row) => Record::new(Kind::RemoveBinding, row.values()),
         }
     }
+}
+
+fn key_values(key: &ParameterKey) -> Vec<Value> {
+    [&*key.vhost, &key.user, key.component.name(), &key.name]
+        .map(Value::from_text)
+        .into()
 }
 
 impl BindingRow {

@@ -9,8 +9,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::change::{BindingRow, Change, DestinationRow};
 use crate::definitions::{
-    ExchangeDefinition, Password, PermissionDefinition, PolicyDefinition, QueueDefinition,
-    UserDefinition, VhostDefinition,
+    Component, ExchangeDefinition, ParameterDefinition, ParameterKey, Password,
+    PermissionDefinition, PolicyDefinition, QueueDefinition, UserDefinition, VhostDefinition,
 };
 
 #[derive(Debug)]
@@ -24,6 +24,7 @@ pub(crate) struct Contents {
     pub vhosts: Vec<VhostDefinition>,
     pub permissions: Vec<PermissionDefinition>,
     pub policies: Vec<PolicyDefinition>,
+    pub parameters: Vec<ParameterDefinition>,
     pub exchanges: Vec<ExchangeDefinition>,
     /// By id.
     pub queues: BTreeMap<u64, QueueDefinition>,
@@ -54,12 +55,14 @@ impl Contents {
             "t.name, kind, auto_delete, internal, arguments",
         );
         let queues = in_vhost("queues", "t.name, t.id, auto_delete, arguments");
-        let mut members = Vec::new();
-        // A catalog of format 1 has no such table.
+        let (mut members, mut parameters) = (Vec::new(), Vec::new());
+        // A catalog of format 1 has neither table.
         if catalog.table_exists(None, "members")? {
             members = rows(catalog, "SELECT encoded FROM members", |row| row.get(0))?;
+            parameters = rows(catalog, PARAMETERS, parameter)?;
         }
         Ok(Self {
+            parameters,
             members: members.pop().unwrap_or_default(),
             is_new: last_id("vhosts")?.is_none(),
             next_queue: last_id("queues")?.map_or(1, |last| last + 1),
@@ -145,6 +148,7 @@ impl Contents {
                     .iter()
                     .map(|row| Change::PutPolicy(row.clone().into())),
             )
+            .chain(self.parameters.iter().cloned().map(Change::PutParameter))
             .chain(self.exchanges.iter().cloned().map(Change::AddExchange))
             .chain(
                 self.queues
@@ -168,11 +172,29 @@ fn user(row: &Row<'_>) -> Result<UserDefinition> {
         password_hash: row.get(2)?,
     };
     let tags: String = row.get(3)?;
-    Ok(UserDefinition {
-        name: row.get(0)?,
+    Ok(UserDefinition::new(
+        &row.get::<_, String>(0)?,
         password,
-        tags: tags.split_terminator(',').map(str::to_owned).collect(),
-    })
+        tags.split_terminator(','),
+    ))
+}
+
+const PARAMETERS: &str = "
+    SELECT ifnull(v.name, ''), ifnull(user, ''), component, p.name, value
+    FROM parameters p NOT INDEXED LEFT JOIN vhosts v ON v.id = p.vhost_id";
+
+fn parameter(row: &Row<'_>) -> Result<ParameterDefinition> {
+    let wrong =
+        |column, cause| rusqlite::Error::FromSqlConversionFailure(column, Type::Text, cause);
+    let component = Component::named(&row.get::<_, String>(2)?);
+    let key = ParameterKey {
+        component: component.ok_or_else(|| wrong(2, "unknown component".into()))?,
+        vhost: row.get(0)?,
+        user: row.get(1)?,
+        name: row.get(3)?,
+    };
+    let value = serde_json::from_str(&row.get::<_, String>(4)?);
+    Ok(key.with(value.map_err(|error| wrong(4, error.into()))?))
 }
 
 const BINDINGS: &str = "

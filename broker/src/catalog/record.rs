@@ -27,6 +27,8 @@ pub(super) enum Kind {
     PutMembers = 15,
     /// Removes all definitions. A snapshot then adds its own.
     Clear = 16,
+    PutParameter = 17,
+    RemoveParameter = 18,
 }
 
 /// One change to the definitions, as the log holds it.
@@ -119,7 +121,12 @@ impl Record {
             | Kind::RemoveQueue
             | Kind::PutMembers
             | Kind::Clear => None,
-            _ => self.values.first()?.text.as_deref(),
+            _ => self
+                .values
+                .first()?
+                .text
+                .as_deref()
+                .filter(|name| !name.is_empty()),
         }
     }
 
@@ -182,7 +189,9 @@ impl Kind {
             // The id is taken only in a repair, which knows a queue's name before it knows the rest.
             Self::AddQueue => format!("INSERT INTO queues VALUES (?2, {VHOST}, ?3, ?4, ?5) ON CONFLICT (id) DO UPDATE SET vhost_id = {VHOST}, name = ?3, auto_delete = ?4, arguments = ?5"),
             Self::PutMembers => "REPLACE INTO members VALUES (1, ?1)".into(),
-            Self::Clear => "DELETE FROM queues; DELETE FROM vhosts; DELETE FROM users".into(),
+            Self::PutParameter => format!("REPLACE INTO parameters SELECT {VHOST}, nullif(?2, ''), ?3, ?4, ?5 WHERE ?1 = '' OR {VHOST} NOT NULL"),
+            Self::RemoveParameter => format!("DELETE FROM parameters WHERE ifnull(vhost_id, 0) = iif(?1 = '', 0, {VHOST}) AND ifnull(user, '') = ?2 AND component = ?3 AND name = ?4"),
+            Self::Clear => "DELETE FROM parameters; DELETE FROM queues; DELETE FROM vhosts; DELETE FROM users".into(),
             Self::RemoveQueue => "DELETE FROM queues WHERE id = ?1".into(),
             Self::AddBinding => format!("INSERT INTO bindings VALUES ({}, ?3, {}, ?5, ?6)", exchange_id("?2"), exchange_id("?4")),
             Self::RemoveBinding => format!("DELETE FROM bindings WHERE source_id = {} AND queue_id IS ?3 AND exchange_id IS {} AND key = ?5 AND arguments = ?6", exchange_id("?2"), exchange_id("?4")),

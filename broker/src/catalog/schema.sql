@@ -52,6 +52,17 @@ CREATE TABLE IF NOT EXISTS policies (
     PRIMARY KEY (vhost_id, name)
 ) STRICT;
 
+-- Values are JSON. `definitions/parameter.rs` names the components.
+CREATE TABLE IF NOT EXISTS parameters (
+    vhost_id  INTEGER REFERENCES vhosts ON DELETE CASCADE,
+    user      TEXT REFERENCES users ON DELETE CASCADE,
+    component TEXT NOT NULL,
+    name      TEXT NOT NULL,
+    value     TEXT NOT NULL,
+    checksum  INTEGER AS (row_checksum(vhost_id, user, component, name, value)) STORED
+) STRICT;
+CREATE UNIQUE INDEX IF NOT EXISTS parameters_by_key ON parameters (ifnull(vhost_id, 0), ifnull(user, ''), component, name);
+
 CREATE TABLE IF NOT EXISTS exchanges (
     id          INTEGER PRIMARY KEY AUTOINCREMENT,
     vhost_id    INTEGER NOT NULL REFERENCES vhosts ON DELETE CASCADE,

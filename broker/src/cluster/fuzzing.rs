@@ -40,6 +40,7 @@ pub fn sample_link() -> Vec<u8> {
         protocol: "amqps".into(),
         remote: "[::1]:9".into(),
         local: "127.0.0.1:5671".into(),
+        certified: Some("CN=ann".into()),
     };
     let append = Append {
         previous: Some(EntryId { term: 1, index: 7 }),
@@ -83,7 +84,7 @@ pub fn decode_link(mut bytes: &[u8]) -> io::Result<usize> {
             .and_then(|client| client.into_client(Box::new(tokio::io::empty())));
         client.ok_or(io::ErrorKind::InvalidData)?;
         let status: Status = link::receive(&mut bytes).await?;
-        crate::login::Logins::new(Default::default(), [0; 16]).import(&status.logins);
+        crate::login::Logins::new(&Default::default(), [0; 16]).import(&status.logins);
         Ok(decode_append(&mut bytes, async |batch| (batch, None))
             .await?
             .0

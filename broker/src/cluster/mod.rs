@@ -236,12 +236,13 @@ impl Cluster {
             user: user.name.to_string(),
             password_hash: user.password.password_hash.clone(),
             is_repeated: false,
+            has_token: user.grant.is_some(),
         };
         orders::give(&self.local, &self.supervisor, order).await
     }
 
     /// Waits until another node leads, and takes this client.
-    pub(crate) async fn relay(&self, protocol: Protocol, peer: Peer) -> Relay {
+    pub(crate) async fn relay(&self, protocol: Protocol, peer: &Peer) -> Relay {
         let mut upstream: watch::Receiver<Upstream> = self.supervisor.upstream();
         loop {
             let leader = upstream.borrow_and_update().clone();

@@ -139,6 +139,9 @@ async fn carry_out(
 
 /// The node that was asked may lack the latest changes to the users.
 async fn authorize(local: &Arc<Local>, order: &Order) -> Result<(), OrderError> {
+    if order.has_token {
+        return Ok(());
+    }
     let name = order.user.clone();
     let user = local.blocking(move |local| {
         let replica = &local.replica;

@@ -30,12 +30,13 @@ pub(crate) struct RelayedClient {
 }
 
 impl Preamble {
-    pub(super) fn new(term: u64, protocol: Protocol, peer: Peer) -> Self {
+    pub(super) fn new(term: u64, protocol: Protocol, peer: &Peer) -> Self {
         Self {
             term,
             protocol: protocol.name().into(),
             remote: peer.remote.to_string(),
             local: peer.local.to_string(),
+            certified: peer.certified.as_deref().map(str::to_owned),
         }
     }
 
@@ -45,6 +46,7 @@ impl Preamble {
             remote: self.remote.parse().ok()?,
             local: self.local.parse().ok()?,
             tls: protocol.has_tls(),
+            certified: self.certified.map(Into::into),
             is_relayed: true,
         };
         Some(RelayedClient {

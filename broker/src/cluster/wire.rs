@@ -98,6 +98,9 @@ pub(super) struct Preamble {
     pub remote: String,
     #[prost(string, tag = "4")]
     pub local: String,
+    /// The user whom its certificate names.
+    #[prost(string, optional, tag = "5")]
+    pub certified: Option<String>,
 }
 
 /// The term and index of an entry. Ids compare as logs do in an election.
@@ -229,6 +232,9 @@ pub(super) struct Order {
     /// An earlier attempt may have taken effect.
     #[prost(bool, tag = "6")]
     pub is_repeated: bool,
+    /// The user has a token, which the node that was asked has verified.
+    #[prost(bool, tag = "7")]
+    pub has_token: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]

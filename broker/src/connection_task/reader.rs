@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::codec::{Decoded, Decoder};
 use super::heartbeat::{IDLE, silence_limit};
 use super::submitter::submit;
-use crate::core::{Command, Token};
+use crate::core::{BrokerError, Command, Token};
 use crate::driver::{ConnectionHandle, Usage};
 
 /// The size of a read starts at the minimum, and grows while the socket keeps filling it.
@@ -70,7 +70,7 @@ impl<S: AsyncRead + Unpin> Reader<S> {
         let mut progress = None::<(Instant, usize)>;
         loop {
             let Decoded {
-                requests,
+                mut requests,
                 consumed,
                 bytes,
                 scratch_bytes,
@@ -78,6 +78,11 @@ impl<S: AsyncRead + Unpin> Reader<S> {
             } = decoder.decode(&mut self.input);
             self.consumed = consumed;
             decoded.set_for_connection(size_of_val(&requests[..]) + scratch_bytes);
+            for request in &mut requests {
+                if let Command::UpdateSecret(token) = request.command {
+                    request.command = Box::pin(renewal(connection, token)).await;
+                }
+            }
             let started = progress.map(|_| Instant::now());
             tokio::select! {
                 biased;
@@ -188,6 +193,18 @@ impl<S: AsyncRead + Unpin> Reader<S> {
 
     fn shrink_input(&mut self) {
         self.input = BytesMut::from(&self.input[..]);
+    }
+}
+
+/// What the core is to do about a connection's new token.
+async fn renewal(connection: &ConnectionHandle, token: &[u8]) -> Command<'static> {
+    let driver = connection.driver();
+    let Some(address) = driver.view(|core| core.token_holder(connection.key())) else {
+        return Command::UpdateSecret(&[]);
+    };
+    match driver.node().logins().verify_token(token, address).await {
+        Ok(user) => Command::Renew(user.into()),
+        Err(error) => Command::Abort(BrokerError::not_allowed(error.reason)),
     }
 }
 

@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_rustls::server::TlsStream;
 
 use crate::core::{BrokerError, Peer};
+use crate::definitions::UserDefinition;
 use crate::driver::Driver;
 
 /// How long a client has to hang up after the broker's last frame. Closing a socket with unread
@@ -89,6 +90,8 @@ pub(crate) struct PendingConnection {
     peer: Peer,
     /// The driver that serves it, or why it is to be refused whatever its credentials are.
     driver: Result<Arc<Driver>, BrokerError>,
+    /// Set for a connection that the broker makes to itself.
+    internal_user: Option<UserDefinition>,
     /// The deadline for the login.
     deadline: Instant,
 }
@@ -102,12 +105,32 @@ impl PendingConnection {
         Self {
             peer,
             driver,
+            internal_user: None,
             deadline: Instant::now() + handshake_time,
         }
     }
 
-    pub(crate) fn peer(&self) -> Peer {
-        self.peer
+    pub(crate) fn internal(
+        user: UserDefinition,
+        handshake_time: Duration,
+        driver: Arc<Driver>,
+    ) -> Self {
+        Self {
+            internal_user: Some(user),
+            ..Self::now(Peer::internal(), handshake_time, Ok(driver))
+        }
+    }
+
+    /// The user who needs no password on this connection.
+    pub(crate) async fn external_user(&self) -> Result<UserDefinition, BrokerError> {
+        match &self.internal_user {
+            Some(user) => Ok(user.clone()),
+            None => self.driver()?.log_in_by_certificate(&self.peer).await,
+        }
+    }
+
+    pub(crate) fn peer(&self) -> &Peer {
+        &self.peer
     }
 
     pub(crate) fn driver(&self) -> Result<&Arc<Driver>, BrokerError> {

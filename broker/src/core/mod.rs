@@ -11,7 +11,7 @@
 //! | `api` | The values that front ends and the core exchange: requests, events, messages, errors |
 //! | `step` | The time, the batch of changes to the store, timers, the work budget, the effects, and the exchanges' traffic |
 //! | `routing` | For each exchange type, an index from a message to its bindings |
-//! | `definitions` | Users, virtual hosts, policies, exchanges, bindings, and what queues were declared with |
+//! | `definitions` | Users, virtual hosts, policies, parameters, exchanges, bindings, and what queues were declared with |
 //! | `queues` | The messages, and what a queue's arguments do to them |
 //! | `sessions` | Connections, channels, consumers, delivery tags, confirms and transactions |
 //! | `operations` | The methods of [`Core`], which only coordinate those parts |
@@ -28,11 +28,12 @@ mod simulation;
 mod step;
 
 pub(crate) use api::*;
+pub(crate) use definitions::parameter::MAX_STORED_BYTES;
 pub(crate) use definitions::quota::check_message_size;
-pub(crate) use definitions::{Hop, Pattern, Role, Verdict};
+pub(crate) use definitions::{Hop, Parameter, Pattern, Role, Verdict};
 pub(crate) use operations::{
-    Administration, Command, Completion, Core, Diagnosis, ExchangeView, QueueView, ReadTask,
-    Request, Sample, Scope, Subject,
+    Administration, Command, Completion, Core, Diagnosis, ExchangeView, Import, ImportMode,
+    QueueView, ReadTask, Request, Sample, Scope, Subject,
 };
 pub(crate) use queues::{Account, DeadLetterFault, Exit, Published, Publisher, QueueStats};
 pub(crate) use sessions::{ChannelView, ConnectionView, ConsumerView, Holding, Unsent};

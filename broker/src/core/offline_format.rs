@@ -7,7 +7,7 @@ use mq_storage::offline::LaneReport;
 
 use crate::catalog::{Change, Contents};
 use crate::core::api::{BrokerError, EnvelopeRef, Message};
-use crate::core::definitions::{BUILTIN, DELAY_QUEUE_PREFIX, Permission, Policy};
+use crate::core::definitions::{BUILTIN, DELAY_QUEUE_PREFIX, Parameter, Permission, Policy};
 use crate::core::queues::backlog::{is_dead_letter, is_waiting};
 use crate::core::queues::lanes::{self, ID_PAGES, LaneUse, ScheduleKind};
 use crate::core::queues::schedule::Entry;
@@ -135,7 +135,16 @@ pub(crate) fn refused_rows(contents: &Contents) -> impl Iterator<Item = (BrokerE
             Change::RemovePolicy { vhost, name },
         ))
     });
-    exchanges.chain(permissions).chain(policies)
+    let parameters = contents.parameters.iter().filter_map(|row| {
+        Some((
+            Parameter::new(row.clone()).err()?,
+            Change::RemoveParameter(row.key.clone()),
+        ))
+    });
+    exchanges
+        .chain(permissions)
+        .chain(policies)
+        .chain(parameters)
 }
 
 /// An envelope as a consumer would receive it.

@@ -1,21 +1,26 @@
 //! What an operator defines, as plain values with the field names of RabbitMQ's JSON.
 
+mod grant;
+mod parameter;
 mod password;
+mod shovel;
 pub(crate) mod table;
 
 use std::sync::Arc;
 
-use mq_proto::amqp::Table;
+use mq_proto::amqp::{Table, Value};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
+pub(crate) use grant::{Grant, Principal, Right};
+pub(crate) use parameter::{Component, ParameterDefinition, ParameterKey};
 pub(crate) use password::Password;
+pub(crate) use shovel::{DeleteAfter, Shovel, Uris};
 
 const MAX_TAGS: usize = 100;
 
 /// A broker's whole configuration, apart from its settings and messages.
-#[derive(Debug, Default, Deserialize, Serialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Definitions {
     pub users: Vec<UserDefinition>,
     pub vhosts: Vec<VhostDefinition>,
@@ -24,8 +29,8 @@ pub(crate) struct Definitions {
     pub queues: Vec<QueueDefinition>,
     pub exchanges: Vec<ExchangeDefinition>,
     pub bindings: Vec<BindingDefinition>,
-    /// The file's unsupported entries. Any such entry stops an import.
-    #[serde(skip)]
+    pub parameters: Vec<ParameterDefinition>,
+    /// The file's unsupported entries.
     pub unsupported: Vec<String>,
 }
 
@@ -36,6 +41,31 @@ pub(crate) struct UserDefinition {
     pub password: Password,
     #[serde(default, deserialize_with = "tags")]
     pub tags: Vec<String>,
+    /// Set for a user who has logged in with a token, and is in no catalog.
+    #[serde(skip)]
+    pub grant: Option<Arc<Grant>>,
+}
+
+impl UserDefinition {
+    pub(crate) fn new(
+        name: &str,
+        password: Password,
+        tags: impl IntoIterator<Item: Into<String>>,
+    ) -> Self {
+        Self {
+            name: name.into(),
+            password,
+            tags: tags.into_iter().map(Into::into).collect(),
+            grant: None,
+        }
+    }
+
+    pub(crate) fn principal(&self) -> Principal<'_> {
+        Principal {
+            name: &self.name,
+            grant: self.grant.as_ref(),
+        }
+    }
 }
 
 /// A list, or one string with commas, as older releases of RabbitMQ write it.
@@ -59,7 +89,7 @@ pub(crate) fn tags<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Str
         .collect();
     if tags.len() > MAX_TAGS {
         return Err(D::Error::custom(format_args!(
-            "a user has at most {MAX_TAGS} tags"
+            "there are at most {MAX_TAGS} tags"
         )));
     }
     Ok(tags)
@@ -107,6 +137,12 @@ pub(crate) struct PolicyDefinition {
     pub definition: Table,
     #[serde(default)]
     pub priority: i64,
+}
+
+/// A negative number stands for no limit, and so does any other value.
+pub(crate) fn is_lower_limit(one: &Value, other: &Value) -> bool {
+    let limit = |value: &Value| value.as_f64().filter(|&n| n >= 0.0).unwrap_or(f64::MAX);
+    limit(one) < limit(other)
 }
 
 fn all() -> String {

@@ -86,6 +86,19 @@ impl Password {
         }
     }
 
+    /// No password matches it.
+    pub(crate) fn none() -> Self {
+        Self {
+            password_hash: String::new(),
+            hashing_algorithm: default_algorithm(),
+        }
+    }
+
+    /// RabbitMQ does not know its algorithm.
+    pub(crate) fn is_own(&self) -> bool {
+        self.hashing_algorithm == ARGON2
+    }
+
     pub(crate) fn is_slow(&self) -> bool {
         self.hashing_algorithm == ARGON2 && !self.password_hash.is_empty()
     }
@@ -175,10 +188,6 @@ mod tests {
 
     #[test]
     fn an_empty_hash_matches_nothing() {
-        let hash = Password {
-            password_hash: String::new(),
-            hashing_algorithm: default_algorithm(),
-        };
-        assert!(!hash.matches(b"", &mut Vec::new()));
+        assert!(!Password::none().matches(b"", &mut Vec::new()));
     }
 }

@@ -13,6 +13,7 @@ pub(crate) mod manual;
 mod node;
 mod read_gate;
 mod read_pool;
+mod session;
 mod spool;
 mod step;
 
@@ -27,12 +28,14 @@ use tokio::task::yield_now;
 
 use crate::Error;
 use crate::clock::{self, StepDetector};
-use crate::core::{BrokerError, Client, CommitLog, ConnectionKey, Core, Millis, ReadTask};
+use crate::core::{BrokerError, Client, CommitLog, ConnectionKey, Core, Millis, Peer, ReadTask};
 use crate::definitions::UserDefinition;
 use crate::history::History;
+use crate::shovel::Shovels;
 pub(crate) use budget::{Charge, Usage};
-pub(crate) use node::Node;
+pub(crate) use node::{Node, rabbitmq_name};
 use read_pool::ReadPool;
+pub(crate) use session::RequestSession;
 pub(crate) use spool::Extent;
 use step::Host;
 
@@ -47,6 +50,7 @@ pub(crate) struct Driver {
     /// The last connection has left the core.
     idle: Notify,
     history: History,
+    shovels: Shovels,
     /// Its sender belongs to the read pool, and is dropped with it.
     dropped: watch::Receiver<()>,
     /// This is the last field, so the core is dropped before it.
@@ -142,6 +146,7 @@ impl Driver {
                 stopping: Notify::new(),
                 idle: Notify::new(),
                 history: History::default(),
+                shovels: Shovels::default(),
                 dropped,
             }
         });
@@ -155,6 +160,22 @@ impl Driver {
 
     pub(crate) fn history(&self) -> &History {
         &self.history
+    }
+
+    pub(crate) fn shovels(&self) -> &Shovels {
+        &self.shovels
+    }
+
+    /// The stored user whom a client's certificate names.
+    pub(crate) async fn log_in_by_certificate(
+        &self,
+        peer: &Peer,
+    ) -> Result<UserDefinition, BrokerError> {
+        let find_user = |name: &str| self.view(|core| core.user(name).cloned());
+        self.node
+            .logins()
+            .log_in_by_certificate(peer, find_user)
+            .await
     }
 
     /// Checks a login against the core's users; see [`Logins::log_in`].
@@ -216,6 +237,9 @@ impl Driver {
             work,
             |core, result| {
                 let result = collect(core, result);
+                if core.take_shovels_changed() {
+                    self.shovels.note_change();
+                }
                 transactions.set(core.transaction_bytes());
                 events.set(core.untaken_bytes().saturating_sub(FREE_EVENT_BYTES));
                 result

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use mq_storage::{Commit, Store};
+use sysinfo::System;
 use tokio::sync::Notify;
 
 use super::budget::Budget;
@@ -12,10 +13,10 @@ use super::spool::Spool;
 use crate::catalog::{self, Catalog, Projector};
 use crate::clock::Clock;
 use crate::cluster::Replica;
-use crate::core::{BrokerError, CommitLog, Core, Role, Tuning};
-use crate::definitions::{Password, UserDefinition};
-use crate::login::{GUEST, Logins};
-use crate::{Administrator, Error, Limits};
+use crate::core::{CommitLog, Core, Tuning};
+use crate::definitions::UserDefinition;
+use crate::login::Logins;
+use crate::{Bootstrap, Config, Error, Limits};
 
 thread_local! {
     /// Set while this thread writes the log. It advances the core right afterwards, so the store
@@ -29,7 +30,9 @@ pub(crate) struct Node {
     clock: Clock,
     started: Instant,
     limits: Limits,
-    administrator: Option<Administrator>,
+    name: Arc<str>,
+    reserve_bytes: u64,
+    bootstrap: Bootstrap,
     first_user: OnceLock<UserDefinition>,
     logins: Arc<Logins>,
     budget: Arc<Budget>,
@@ -42,10 +45,15 @@ impl Node {
     pub(crate) fn new(
         store: Store,
         catalog: Catalog,
-        limits: Limits,
-        administrator: Option<Administrator>,
+        config: &Config,
         login_key: [u8; 16],
     ) -> Result<Arc<Self>, Error> {
+        let limits = config.limits;
+        let name = config
+            .cluster
+            .as_ref()
+            .map(|cluster| cluster.node.clone())
+            .or_else(|| System::host_name().ok());
         let alarm = Arc::new(Notify::new());
         let make_waker = || {
             let alarm = alarm.clone();
@@ -64,9 +72,11 @@ impl Node {
             clock: Clock::start(),
             started: Instant::now(),
             limits,
-            administrator,
+            name: rabbitmq_name(name.as_deref().unwrap_or("localhost")).into(),
+            reserve_bytes: config.storage.reserve_bytes,
+            bootstrap: config.bootstrap.clone(),
             first_user: OnceLock::new(),
-            logins: Logins::new(limits, login_key).into(),
+            logins: Logins::new(config, login_key).into(),
             budget: Budget::new(limits.receive_bytes()).into(),
             alarm,
         }))
@@ -94,6 +104,15 @@ impl Node {
 
     pub(super) fn clock(&self) -> &Clock {
         &self.clock
+    }
+
+    /// In the form that RabbitMQ gives names.
+    pub(crate) fn name(&self) -> &Arc<str> {
+        &self.name
+    }
+
+    pub(crate) fn reserve_bytes(&self) -> u64 {
+        self.reserve_bytes
     }
 
     pub(crate) fn uptime(&self) -> Duration {
@@ -144,7 +163,8 @@ impl Node {
         core.set_limits(self.limits);
         core.limit_transactions(self.budget.part_limit());
         core.watch_catalog_space(self.projector.shortage());
-        add_first_user(&mut core, self.administrator.as_ref())
+        self.bootstrap
+            .apply(&mut core)
             .map_err(|error| Error::Config(error.reason.into()))?;
         Ok(core)
     }
@@ -159,12 +179,8 @@ impl Node {
                 .with_catalog(|catalog| catalog.user(&self.store, name));
         }
         let first = self.first_user.get_or_init(|| {
-            let (name, password) = first_login(self.administrator.as_ref());
-            UserDefinition {
-                name: name.into(),
-                password,
-                tags: vec!["monitoring".to_owned()],
-            }
+            let (name, password) = self.bootstrap.first_login();
+            UserDefinition::new(name, password, ["monitoring"])
         });
         Ok((*first.name == *name).then(|| first.clone()))
     }
@@ -185,23 +201,6 @@ impl Node {
     }
 }
 
-fn add_first_user(
-    core: &mut Core,
-    administrator: Option<&Administrator>,
-) -> Result<(), BrokerError> {
-    let is_administered = core
-        .users()
-        .any(|user| *user.name != *GUEST && Role::Administrator.is_held_by(user));
-    if administrator.is_some() && !is_administered || core.users().next().is_none() {
-        let (name, password) = first_login(administrator);
-        core.add_administrator(name, password)?;
-    }
-    Ok(())
-}
-
-fn first_login(administrator: Option<&Administrator>) -> (&str, Password) {
-    match administrator {
-        Some(Administrator { name, password }) => (name, Password::new(password.as_bytes())),
-        None => (GUEST, Password::public(GUEST.as_bytes())),
-    }
+pub(crate) fn rabbitmq_name(node: &str) -> String {
+    format!("mq@{node}")
 }

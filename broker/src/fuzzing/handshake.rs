@@ -39,7 +39,15 @@ impl Harness {
         let catalog = Catalog::in_memory()?;
         let store = Rig::with_files(&[]).open()?;
         let driver = Driver::start(
-            Node::new(store.clone(), catalog, *LIMITS, None, [0; 16])?,
+            Node::new(
+                store.clone(),
+                catalog,
+                &crate::Config {
+                    limits: *LIMITS,
+                    ..Default::default()
+                },
+                [0; 16],
+            )?,
             Arc::new(store),
         )?;
         // An unknown user would cost a slow hash. This hash never releases its permits, so no other
@@ -66,13 +74,7 @@ pub(super) fn run(
 ) -> (Option<Connection>, Vec<u8>) {
     let Harness { runtime, driver } = &*HARNESS;
     let _timers = runtime.enter();
-    let address = ([127, 0, 0, 1], 0).into();
-    let peer = Peer {
-        remote: address,
-        local: address,
-        tls: false,
-        is_relayed: false,
-    };
+    let peer = Peer::internal();
     let pending = PendingConnection::now(peer, Duration::from_secs(3600), Ok(driver.clone()));
     let mut socket: Script = tokio::io::join(Cursor::new(greeting.to_vec()), Vec::new());
     let connection = match wire {

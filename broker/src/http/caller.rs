@@ -1,12 +1,13 @@
 //! Authenticates a request, and keeps other web sites from using a browser's login.
 
 use std::future::ready;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
-use headers::authorization::Basic;
+use headers::authorization::{Basic, Bearer};
 use headers::{Authorization, HeaderMapExt, Host};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -16,7 +17,7 @@ use super::{AppState, NodeState, report};
 use crate::core::{BrokerError, Core, Peer, Role, Scope};
 use crate::definitions::UserDefinition;
 use crate::driver::Node;
-use crate::login::{check_guest, is_local};
+use crate::login::is_local;
 
 /// The catalog has one lock, and logins that wait for it must not fill the blocking pool.
 static CATALOG_READS: Semaphore = Semaphore::const_new(1);
@@ -75,7 +76,7 @@ impl NodeCaller {
         Some(Caller {
             app: self.state.upstream.local()?.api().app.clone(),
             user: self.user.clone(),
-            peer: self.peer,
+            peer: self.peer.clone(),
         })
     }
 }
@@ -97,40 +98,51 @@ async fn authenticate<F: Future<Output = Result<Option<UserDefinition>>>>(
             "a page of another site may change nothing",
         ));
     }
-    let peer = *request
+    let peer = request
         .extensions
         .get::<Peer>()
+        .cloned()
         .ok_or_else(|| ApiError::bad_request("the connection is unknown"))?;
     let late =
         |_| ApiError::unavailable("too many logins are waiting or have failed (handshake-time)");
     let user = timeout(
         node.limits().handshake_time,
-        log_in(request, node, peer, find_user),
+        log_in(request, node, peer.remote.ip(), find_user),
     );
     let user = user.await.map_err(late)?.map_err(|mut failure| {
         failure.challenge = failure.status == StatusCode::UNAUTHORIZED
             && !request.headers.contains_key("x-requested-with");
         failure
     })?;
-    require(&user, Role::Management).map(|()| (user, peer))
+    let phrase = Some("Not management user");
+    require(&user, Role::Management).map_err(|failure| ApiError { phrase, ..failure })?;
+    Ok((user, peer))
 }
 
 async fn log_in<F: Future<Output = Result<Option<UserDefinition>>>>(
     request: &Parts,
     node: &Node,
-    peer: Peer,
+    address: IpAddr,
     find_user: impl FnOnce(String) -> F,
 ) -> Result<UserDefinition> {
+    if let Some(bearer) = request.headers.typed_get::<Authorization<Bearer>>() {
+        return Ok(node
+            .logins()
+            .verify_token(bearer.token().as_bytes(), address)
+            .await?);
+    }
     let login = request
         .headers
         .typed_get::<Authorization<Basic>>()
         .ok_or_else(|| BrokerError::access("a login is needed"))?;
     let name = login.username().as_bytes();
     let password = login.password().as_bytes();
-    let address = peer.remote.ip();
+
     // Any client seems to come from loopback if it comes through a proxy on this machine, or
     // through a foreign name that resolves to this machine.
-    if let Err(error) = check_guest(name, names_this_machine(request)) {
+    if !node.logins().is_token(password)
+        && let Err(error) = node.logins().check_guest(name, names_this_machine(request))
+    {
         return Err(node
             .logins()
             .refuse_login(name, address, error)
@@ -169,16 +181,21 @@ fn is_from_another_site(request: &Parts) -> bool {
 
 impl Caller {
     pub(super) fn require(&self, role: Role) -> Result<()> {
-        let check = |core: &Core| core.require_role(&self.user.name, role);
+        let check = |core: &Core| core.require_role(self.user.principal(), role);
         Ok(self.app.driver.view(check)?)
     }
 
+    /// The name of the node that serves all clients.
+    pub(super) fn node(&self) -> Arc<str> {
+        self.app.driver.node().name().clone()
+    }
+
     pub(super) fn rights(&self, vhost: &str, name: &str) -> serde_json::Value {
-        serde_json::json!(
-            self.app
-                .driver
-                .view(|core| core.rights(&self.user.name, vhost, name))
-        )
+        serde_json::json!(self.app.driver.view(|core| core.rights(
+            self.user.principal(),
+            vhost,
+            name
+        )))
     }
 
     /// Takes a view of the core. `names` are a virtual host, and a queue or an exchange in it, or fewer.
@@ -202,7 +219,7 @@ impl Caller {
     fn scope<'a>(&'a self, names: &'a [String]) -> Scope<'a> {
         let name = |index: usize| names.get(index).map(String::as_str);
         Scope {
-            user: &self.user.name,
+            user: self.user.principal(),
             vhost: name(0),
             name: name(1),
         }

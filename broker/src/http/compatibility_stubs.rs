@@ -1,30 +1,33 @@
-//! Compatibility stubs: lists of things that RabbitMQ has and this broker has not. They are empty,
-//! so that a script that takes an inventory of a broker runs to its end.
+//! Answers about things that RabbitMQ has and this broker has not, which tools ask for all the same.
 
 use axum::routing::get;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Caller, Listing, Result, Routes};
 
-const PATHS: [&str; 10] = [
-    "/global-parameters",
-    "/operator-policies",
-    "/operator-policies/{vhost}",
-    "/parameters",
-    "/topic-permissions",
-    "/user-limits",
-    "/users/{user}/topic-permissions",
-    "/vhost-limits",
-    "/vhost-limits/{vhost}",
-    "/vhosts/{vhost}/topic-permissions",
+/// Empty, so that a script that takes an inventory of a broker runs to its end.
+const LISTS: [&str; 4] = [
+    "/federation-links",
+    "/federation-links/{vhost}",
+    "/deprecated-features",
+    "/deprecated-features/used",
 ];
 
+/// This broker has no flags. NServiceBus does not start unless these are on.
+const FEATURE_FLAGS: [&str; 2] = ["quorum_queue", "stream_queue"];
+
 pub(super) fn routes() -> Routes {
-    PATHS
+    let flags = Routes::new().route("/feature-flags", get(feature_flags));
+    LISTS
         .into_iter()
-        .fold(Routes::new(), |routes, path| routes.route(path, get(list)))
+        .fold(flags, |routes, path| routes.route(path, get(list)))
 }
 
 async fn list(_: Caller, listing: Listing) -> Result {
     listing.answer(Vec::<Value>::new()).await
+}
+
+async fn feature_flags(_: Caller, listing: Listing) -> Result {
+    let describe = |name| json!({ "name": name, "desc": "", "doc_url": "", "state": "enabled", "stability": "required", "provided_by": "mq" });
+    listing.answer(Vec::from(FEATURE_FLAGS.map(describe))).await
 }

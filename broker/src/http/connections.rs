@@ -39,18 +39,25 @@ fn terms(client: &Client) -> String {
     [&client.user, client.name(), product.unwrap_or_default()].join("\n")
 }
 
-fn connection(view: ConnectionView) -> LazyRow {
-    let vhost = view.vhosts.first().cloned().unwrap_or_default();
-    let terms = terms(&view.client);
-    LazyRow::new(vhost, view.name.clone(), move || connection_json(&view)).found_by(terms)
+fn connection(caller: &Caller) -> impl Fn(ConnectionView) -> LazyRow + use<> {
+    let node = caller.node();
+    move |view| {
+        let vhost = view.vhosts.first().cloned().unwrap_or_default();
+        let (terms, node) = (terms(&view.client), node.clone());
+        LazyRow::new(vhost, view.name.clone(), move || {
+            connection_json(&view, &node)
+        })
+        .found_by(terms)
+    }
 }
 
-fn connection_json(view: &ConnectionView) -> Value {
+fn connection_json(view: &ConnectionView, node: &str) -> Value {
     let client = &view.client;
-    let peer = view.client.peer;
+    let peer = &client.peer;
     let properties = table::to_json(&client.properties);
     json!({
         "name": view.name,
+        "node": node,
         "user": client.user,
         "vhost": view.vhosts.first().filter(|_| view.vhosts.len() == 1),
         "vhosts": view.vhosts,
@@ -83,19 +90,23 @@ pub(super) fn channel_name(view: &ChannelView) -> String {
     format!("{} ({})", view.connection, view.number)
 }
 
-fn channel(view: ChannelView) -> LazyRow {
-    let terms = terms(&view.client);
-    LazyRow::new(view.vhost.clone(), channel_name(&view).into(), move || {
-        channel_json(&view)
-    })
-    .found_by(terms)
+fn channel(caller: &Caller) -> impl Fn(ChannelView) -> LazyRow + use<> {
+    let node = caller.node();
+    move |view| {
+        let (terms, node) = (terms(&view.client), node.clone());
+        LazyRow::new(view.vhost.clone(), channel_name(&view).into(), move || {
+            channel_json(&view, &node)
+        })
+        .found_by(terms)
+    }
 }
 
-fn channel_json(view: &ChannelView) -> Value {
+fn channel_json(view: &ChannelView, node: &str) -> Value {
     let remote = view.client.peer.remote;
     json!({
         "name": channel_name(view),
         "number": view.number,
+        "node": node,
         "user": view.client.user,
         "client": view.client.name(),
         "vhost": view.vhost,
@@ -103,6 +114,7 @@ fn channel_json(view: &ChannelView) -> Value {
         "confirm": view.confirming,
         "transactional": view.transactional,
         "consumer_count": view.consumers,
+        "messages_unconfirmed": view.unconfirmed,
         "messages_unacknowledged": view.unacked,
         "prefetch_count": view.prefetch,
         "global_prefetch_count": view.shared_prefetch,
@@ -111,22 +123,29 @@ fn channel_json(view: &ChannelView) -> Value {
     })
 }
 
-pub(super) fn consumer(view: ConsumerView) -> LazyRow {
-    let terms = format!(
-        "{}\n{}\n{}\n{}",
-        view.tag,
-        view.queue,
-        view.channel.connection,
-        terms(&view.channel.client)
-    );
-    LazyRow::new(Default::default(), Default::default(), move || {
-        consumer_json(&view)
-    })
-    .found_by(terms)
+pub(super) fn consumer(caller: &Caller) -> impl Fn(ConsumerView) -> LazyRow + use<> {
+    let node = caller.node();
+    move |view| {
+        let terms = [
+            &*view.tag,
+            &view.queue,
+            &view.channel.connection,
+            &*terms(&view.channel.client),
+        ]
+        .join("\n");
+        let node = node.clone();
+        LazyRow::new(Default::default(), Default::default(), move || {
+            consumer_json(&view, &node)
+        })
+        .found_by(terms)
+    }
 }
 
-fn consumer_json(view: &ConsumerView) -> Value {
+fn consumer_json(view: &ConsumerView, node: &str) -> Value {
     let channel = &view.channel;
+    let priority = (view.priority != 0).then(|| ("x-priority", json!(view.priority)));
+    let timeout = view.timeout_ms.map(|ms| ("x-consumer-timeout", json!(ms)));
+    let arguments = Value::from_iter(priority.into_iter().chain(timeout));
     json!({
         "consumer_tag": view.tag,
         "queue": { "name": view.queue, "vhost": channel.vhost },
@@ -138,15 +157,18 @@ fn consumer_json(view: &ConsumerView) -> Value {
         "oldest_unacknowledged_ms": view.oldest_ms,
         "last_settled_ms": view.settled_ms,
         "message_stats": MessageStats(OF_CONSUMER, view.meter, channel.now),
-        "channel_details": channel_details(channel),
+        "arguments": arguments,
+        "consumer_timeout": view.timeout_ms.unwrap_or(0),
+        "channel_details": channel_details(channel, node),
     })
 }
 
-pub(super) fn channel_details(channel: &ChannelView) -> Value {
+pub(super) fn channel_details(channel: &ChannelView, node: &str) -> Value {
     let remote = channel.client.peer.remote;
     json!({
         "name": channel_name(channel),
         "number": channel.number,
+        "node": node,
         "connection_name": channel.connection,
         "user": channel.client.user,
         "client": channel.client.name(),
@@ -162,12 +184,16 @@ fn named(caller: &Caller, name: &str) -> Result<ConnectionView> {
 }
 
 async fn list(caller: Caller, Names(names): Names, listing: Listing) -> Result {
-    let find = move || Ok(caller.scan(&names, Core::scan_connections)?.map(connection));
+    let find = move || {
+        Ok(caller
+            .scan(&names, Core::scan_connections)?
+            .map(connection(&caller)))
+    };
     listing.answer_with(find).await
 }
 
 async fn show(caller: Caller, Names(names): Names, listing: Listing) -> Result {
-    let find = move || named(&caller, &names[0]).map(connection);
+    let find = move || named(&caller, &names[0]).map(connection(&caller));
     listing.answer_one_with(find).await
 }
 
@@ -192,7 +218,11 @@ fn of_user(caller: &Caller, user: &str) -> Result<Vec<ConnectionView>> {
 }
 
 async fn list_of_user(caller: Caller, Names(names): Names, listing: Listing) -> Result {
-    let find = move || Ok(of_user(&caller, &names[0])?.into_iter().map(connection));
+    let find = move || {
+        Ok(of_user(&caller, &names[0])?
+            .into_iter()
+            .map(connection(&caller)))
+    };
     listing.answer_with(find).await
 }
 
@@ -214,13 +244,19 @@ async fn list_own_channels(caller: Caller, Names(names): Names, listing: Listing
     let find = move || {
         let name = named(&caller, &names[0])?.name;
         let all = caller.scan(&[], Core::scan_channels)?;
-        Ok(all.filter(move |view| view.connection == name).map(channel))
+        Ok(all
+            .filter(move |view| view.connection == name)
+            .map(channel(&caller)))
     };
     listing.answer_with(find).await
 }
 
 async fn list_channels(caller: Caller, Names(names): Names, listing: Listing) -> Result {
-    let find = move || Ok(caller.scan(&names, Core::scan_channels)?.map(channel));
+    let find = move || {
+        Ok(caller
+            .scan(&names, Core::scan_channels)?
+            .map(channel(&caller)))
+    };
     listing.answer_with(find).await
 }
 
@@ -228,7 +264,7 @@ async fn show_channel(caller: Caller, Names(names): Names, listing: Listing) -> 
     let find = move || {
         let all = caller.scan(&[], Core::scan_channels)?;
         let named = all.filter(|view| channel_name(view) == names[0]);
-        one(named, "such channel").map(channel)
+        one(named, "such channel").map(channel(&caller))
     };
     listing.answer_one_with(find).await
 }
@@ -237,9 +273,9 @@ async fn list_consumers(caller: Caller, Names(names): Names, listing: Listing) -
     let find = move || {
         let all = caller.scan(&names, Core::scan_consumers)?;
         let monitors = Role::Monitoring.is_held_by(&caller.user);
-        let visible =
-            all.filter(move |view| monitors || view.channel.client.user == caller.user.name);
-        Ok(visible.map(consumer))
+        let user = caller.user.name.clone();
+        let visible = all.filter(move |view| monitors || view.channel.client.user == user);
+        Ok(visible.map(consumer(&caller)))
     };
     listing.answer_with(find).await
 }

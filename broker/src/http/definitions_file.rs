@@ -10,23 +10,32 @@ use serde_json::{Map, Value};
 
 use super::extract::{self, Body};
 use super::json::{malformed, object_text, parse_object};
+use super::topic_permissions::TopicPermission;
 use super::users::take_password;
-use super::{ApiError, Result};
-use crate::definitions::Definitions;
+use super::vhosts::Metadata;
+use super::{ApiError, Result, export, limits, parameters, upload};
+use crate::definitions::{Component, Definitions, UserDefinition, VhostDefinition};
+
+pub(crate) const MAX_BYTES: usize = 128 << 20;
 
 /// The most items in one file, counting its entries and the values in their arguments and tags.
 pub(super) const MAX_ITEMS: usize = 1_500_000;
 
-/// How many unsupported entries are named.
-const MAX_UNSUPPORTED: usize = 100;
+/// The global parameter that says which file a cluster has imported at its start.
+pub(crate) const FILE_HASH: &str = "imported_definition_hash_value";
 
-/// These parameters only identify the cluster that was exported, and are ignored.
-const HARMLESS_PARAMETERS: [&str; 4] = [
-    "cluster_name",
-    "internal_cluster_id",
-    "cluster_tags",
-    "imported_definition_hash_value",
-];
+/// The definitions, and the passwords that are still to be hashed, each with its user's index.
+type Contents = (Definitions, Vec<(usize, String)>);
+
+#[derive(Deserialize)]
+struct Parameter {
+    #[serde(default)]
+    component: String,
+    #[serde(default)]
+    vhost: String,
+    name: String,
+    value: Value,
+}
 
 type Entry = Map<String, Value>;
 
@@ -45,12 +54,15 @@ struct Sections<'a> {
     topic_permissions: Option<&'a RawValue>,
 }
 
-/// The definitions, and the passwords that are still to be hashed, each with its user's index. With a
-/// `vhost`, only policies, queues, exchanges and bindings are taken, and put there.
-pub(super) fn read(
-    text: &str,
-    vhost: Option<String>,
-) -> Result<(Definitions, Vec<(usize, String)>)> {
+/// Reads a file as it was saved.
+pub(crate) fn read_saved(bytes: &[u8]) -> Result<Contents, String> {
+    upload::decode(bytes)
+        .and_then(|text| read(&text, None))
+        .map_err(|failure| failure.reason)
+}
+
+/// With a `vhost`, only parameters, policies, queues, exchanges and bindings are taken, and put there.
+pub(super) fn read(text: &str, vhost: Option<String>) -> Result<Contents> {
     let file: Sections<'_> = serde_json::from_str(object_text(text)?).map_err(malformed)?;
     let known = [
         file.users,
@@ -60,58 +72,89 @@ pub(super) fn read(
         file.queues,
         file.exchanges,
         file.bindings,
+        file.parameters,
+        file.global_parameters,
+        file.topic_permissions,
     ];
     if known.iter().all(Option::is_none) {
         return Err(ApiError::bad_request(
-            "the body has no definitions: no users, vhosts, permissions, policies, queues, exchanges or bindings",
+            "there are no definitions: no users, vhosts, permissions, policies, parameters, queues, exchanges or bindings",
         ));
     }
     let is_whole = vhost.is_none();
-    let mut reader = Reader {
-        vhost,
-        items: 0,
-        unsupported: Vec::new(),
-    };
+    let mut reader = Reader { vhost, items: 0 };
     let mut all = Definitions::default();
     let mut passwords = Vec::new();
-    for (name, section) in [
-        ("parameters", file.parameters),
-        ("global_parameters", file.global_parameters),
-        ("topic_permissions", file.topic_permissions),
-    ] {
-        reader.each(name, section, |_| Ok(()))?;
+    reader.each("users", file.users.filter(|_| is_whole), |mut entry| {
+        let password = take_password(&mut entry)?;
+        passwords.extend(password.map(|password| (all.users.len(), password)));
+        let limits = take_limits(&mut entry);
+        let user: UserDefinition = Body(entry).parse(&[], &[])?;
+        all.parameters
+            .extend(limits::split(Component::UserLimit, &user.name, limits)?);
+        all.users.push(user);
+        Ok(())
+    })?;
+    reader.each("vhosts", file.vhosts.filter(|_| is_whole), |mut entry| {
+        if let Some(Value::Object(metadata)) = entry.remove("metadata") {
+            entry.extend(metadata);
+        }
+        let (limits, metadata) = (
+            take_limits(&mut entry),
+            Metadata::default().changed_by(&entry)?,
+        );
+        let vhost: VhostDefinition = Body(entry).parse(&[], &[])?;
+        all.parameters
+            .extend(metadata.map(|value| Metadata::key(&vhost.name).with(value)));
+        all.parameters
+            .extend(limits::split(Component::VhostLimit, &vhost.name, limits)?);
+        all.vhosts.push(vhost);
+        Ok(())
+    })?;
+    let topics: Vec<TopicPermission> = reader.list(
+        "topic_permissions",
+        file.topic_permissions.filter(|_| is_whole),
+    )?;
+    all.parameters.extend(topics.into_iter().map(Into::into));
+
+    let mut globals: Vec<Parameter> = reader.list(
+        "global_parameters",
+        file.global_parameters.filter(|_| is_whole),
+    )?;
+    // These only identify the cluster that was exported.
+    globals.retain(|one| ![FILE_HASH, "internal_cluster_id"].contains(&&*one.name));
+    let globals = globals
+        .into_iter()
+        .map(|one| parameters::global_definition(&one.name, one.value).map(|one| vec![one]));
+    let others: Vec<Parameter> = reader.list("parameters", file.parameters)?;
+    let others = others
+        .into_iter()
+        .map(|one| parameters::definitions_of(&one.component, &one.vhost, &one.name, one.value));
+    for parameters in globals.chain(others) {
+        match parameters {
+            Ok(parameters) => all.parameters.extend(parameters),
+            Err(refusal) => all.unsupported.push(refusal.reason),
+        }
     }
-    reader.each("users", file.users, |mut user| {
-        if is_whole {
-            let password = take_password(&mut user)?;
-            passwords.extend(password.map(|password| (all.users.len(), password)));
-            all.users.push(Body(user).parse(&[], &[])?);
-        }
-        Ok(())
-    })?;
-    reader.each("vhosts", file.vhosts, |mut vhost| {
-        let metadata = vhost.get("metadata");
-        if let Some(kind) = metadata.and_then(|all| all.get("default_queue_type")) {
-            vhost.insert("default_queue_type".to_owned(), kind.clone());
-        }
-        if is_whole {
-            all.vhosts.push(Body(vhost).parse(&[], &[])?);
-        }
-        Ok(())
-    })?;
     all.permissions = reader.list("permissions", file.permissions.filter(|_| is_whole))?;
     all.policies = reader.list("policies", file.policies)?;
     all.queues = reader.list("queues", file.queues)?;
     all.exchanges = reader.list("exchanges", file.exchanges)?;
     all.bindings = reader.list("bindings", file.bindings)?;
-    all.unsupported = reader.unsupported;
+
     Ok((all, passwords))
+}
+
+fn take_limits(entry: &mut Entry) -> Value {
+    entry
+        .remove("limits")
+        .filter(|limits| !limits.is_null())
+        .unwrap_or(Map::new().into())
 }
 
 struct Reader {
     vhost: Option<String>,
     items: usize,
-    unsupported: Vec<String>,
 }
 
 impl Reader {
@@ -146,7 +189,7 @@ impl Reader {
         let mut index = 0;
         let mut failed = None;
         let visited = section.deserialize_seq(Each(|text: &str| {
-            failed = self.entry(name, text).and_then(&mut take).err();
+            failed = self.entry(text).and_then(&mut take).err();
             index += usize::from(failed.is_none());
             failed.is_none()
         }));
@@ -159,14 +202,14 @@ impl Reader {
         }
     }
 
-    fn entry(&mut self, section: &str, text: &str) -> Result<Entry> {
+    fn entry(&mut self, text: &str) -> Result<Entry> {
         if text.len() > extract::MAX_BYTES {
             return Err(ApiError::too_large(format_args!(
                 "the entry is over {} bytes",
                 extract::MAX_BYTES
             )));
         }
-        let (entry, values) = parse_object(text)?;
+        let (mut entry, values) = parse_object(text)?;
         // One string can hold many tags.
         let tags = entry
             .get("tags")
@@ -177,9 +220,7 @@ impl Reader {
                 "the file holds over {MAX_ITEMS} entries, arguments and tags; import it in parts"
             )));
         }
-        if self.unsupported.len() < MAX_UNSUPPORTED {
-            self.unsupported.extend(unsupported(section, &entry));
-        }
+        export::restore(&mut entry);
         Ok(entry)
     }
 }
@@ -202,35 +243,4 @@ impl<'de, F: FnMut(&str) -> bool> Visitor<'de> for Each<F> {
         }
         Ok(())
     }
-}
-
-/// Names an entry that RabbitMQ would act on, and this broker cannot.
-fn unsupported(section: &str, entry: &Entry) -> Option<String> {
-    let text = |field: &str| entry.get(field).and_then(Value::as_str).unwrap_or_default();
-    let has_limits = match entry.get("limits") {
-        Some(Value::Object(limits)) => !limits.is_empty(),
-        Some(Value::Array(limits)) => !limits.is_empty(),
-        _ => false,
-    };
-    let what = match section {
-        "parameters" => format!(
-            "the {} parameter '{}' in vhost '{}'",
-            text("component"),
-            text("name"),
-            text("vhost")
-        ),
-        "global_parameters" if !HARMLESS_PARAMETERS.contains(&text("name")) => {
-            format!("the global parameter '{}'", text("name"))
-        }
-        "topic_permissions" => format!(
-            "the topic permission of user '{}' on exchange '{}'",
-            text("user"),
-            text("exchange")
-        ),
-        "users" | "vhosts" if has_limits => {
-            format!("the limits of '{}' in {section}", text("name"))
-        }
-        _ => return None,
-    };
-    Some(format!("not supported: {what}"))
 }

@@ -18,6 +18,8 @@ pub(super) type Result<T = Response, E = ApiError> = std::result::Result<T, E>;
 pub(super) struct ApiError {
     pub status: StatusCode,
     pub reason: String,
+    /// The exact words that tools look for. They are sent as the reason, and the reason as `detail`.
+    pub phrase: Option<&'static str>,
     /// Whether to send `WWW-Authenticate`, which makes a browser ask for a password.
     pub challenge: bool,
 }
@@ -33,6 +35,7 @@ impl ApiError {
         Self {
             status,
             reason,
+            phrase: (status == StatusCode::NOT_FOUND).then_some("Not Found"),
             challenge: false,
         }
     }
@@ -89,12 +92,15 @@ impl IntoResponse for ApiError {
                 .to_lowercase()
                 .replace(' ', "_"),
         };
-        let body = Json(json!({ "error": error, "reason": self.reason }));
+        let body = Json(match self.phrase {
+            Some(phrase) => json!({ "error": error, "reason": phrase, "detail": self.reason }),
+            None => json!({ "error": error, "reason": self.reason }),
+        });
         let mut response = (self.status, body).into_response();
         if self.challenge {
             response.headers_mut().insert(
                 header::WWW_AUTHENTICATE,
-                HeaderValue::from_static("Basic realm=\"mq\", charset=\"UTF-8\""),
+                HeaderValue::from_static("Basic realm=\"RabbitMQ Management\""),
             );
         }
         response

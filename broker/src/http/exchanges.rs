@@ -49,7 +49,7 @@ impl Row for Exchange {
 impl Exchange {
     fn new(caller: &Caller, mut view: ExchangeView, now: Millis) -> Self {
         let ExchangeDefinition { vhost, name, .. } = &view.definition;
-        let may_read = |core: &Core| core.rights(&caller.user.name, vhost, name).read;
+        let may_read = |core: &Core| core.rights(caller.user.principal(), vhost, name).read;
         if !(view.traffic.unroutable.is_empty()
             || Role::Monitoring.is_held_by(&caller.user)
             || caller.app.driver.view(may_read))
@@ -65,7 +65,7 @@ impl Exchange {
             unroutable_keys: keys.collect(),
             message_stats: MessageStats(OF_EXCHANGE, view.traffic.meter, now),
             definition: view.definition,
-            policy: Applied(view.policy),
+            policy: Applied([view.policy, None]),
             messages_delayed: view.delayed,
         }
     }

@@ -13,6 +13,8 @@ type Field = (&'static str, &'static str, Counted);
 
 const PUBLISH: Field = ("publish", "publish_details", Counted::Publish);
 const DELIVER: Field = ("deliver_get", "deliver_get_details", Counted::Deliver);
+/// Pushes and pulls are not counted apart. Telegraf and the OpenTelemetry collector read this name.
+const DELIVER_ALIAS: Field = ("deliver", "deliver_details", Counted::Deliver);
 const REDELIVER: Field = ("redeliver", "redeliver_details", Counted::Redeliver);
 const ACK: Field = ("ack", "ack_details", Counted::Ack);
 const RETURN: Field = (
@@ -29,6 +31,7 @@ const DROP: Field = (
 pub(super) const OF_QUEUE: &[Field] = &[
     PUBLISH,
     DELIVER,
+    DELIVER_ALIAS,
     REDELIVER,
     ACK,
     ("leave", "leave_details", Counted::Leave),
@@ -40,7 +43,15 @@ pub(super) const OF_EXCHANGE: &[Field] = &[
     DROP,
 ];
 /// For a channel, a connection, a virtual host, or the whole broker.
-pub(super) const OF_CLIENTS: &[Field] = &[PUBLISH, DELIVER, REDELIVER, ACK, RETURN, DROP];
+pub(super) const OF_CLIENTS: &[Field] = &[
+    PUBLISH,
+    DELIVER,
+    DELIVER_ALIAS,
+    REDELIVER,
+    ACK,
+    RETURN,
+    DROP,
+];
 
 /// Totals, and rates per second.
 #[derive(Clone, Copy)]
@@ -112,7 +123,8 @@ impl Depth {
     }
 
     pub(super) fn add(&mut self, queue: &QueueStats) {
-        self.messages += queue.held();
+        // Autoscalers read this, and must not keep workers up for a job that is due tomorrow.
+        self.messages += queue.ready + queue.unacked;
         self.messages_ready += queue.ready;
         self.messages_unacknowledged += queue.unacked;
         self.messages_delayed += queue.delayed;

@@ -114,7 +114,7 @@ pub(super) async fn to_core(
     }
     match state
         .upstream
-        .route(connection.protocol, connection.peer)
+        .route(connection.protocol, &connection.peer)
         .await?
     {
         Route::Local(core) => connection.ask_core(core, request).await,

@@ -1,6 +1,7 @@
 //! Health checks: 200 if all is well, and otherwise 503 with the reason.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use axum::Json;
 use axum::extract::State;
@@ -9,7 +10,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use serde_json::json;
 
-use super::{Caller, Names, NodeCaller, NodeRoutes, NodeState, Result, Routes, report};
+use super::{ApiError, Caller, Names, NodeCaller, NodeRoutes, NodeState, Result, Routes, report};
 use crate::alarms::{self, Alarm};
 use crate::cluster::{NodeReport, Report};
 
@@ -26,11 +27,20 @@ pub(super) fn node_routes() -> NodeRoutes {
         .route("/ready-to-serve-clients", get(in_service))
         .route("/is-leader", get(is_leader))
         .route("/node-is-quorum-critical", get(quorum_critical))
+        .route(
+            "/certificate-expiration/{count}/{unit}",
+            get(certificate_expiration),
+        )
         .route("/port-listener/{port}", get(listener))
         .route("/protocol-listener/{protocol}", get(listener));
     NodeRoutes::new()
         .nest("/api/health/checks", checks)
         .route("/api/alarms", get(list_alarms))
+}
+
+/// They need no login.
+pub(super) fn probes() -> NodeRoutes {
+    NodeRoutes::new()
         .route("/healthz", get(async || StatusCode::OK))
         .route("/readyz", get(ready))
 }
@@ -124,10 +134,32 @@ async fn listener(caller: NodeCaller, Names(names): Names) -> Response {
         "amqp091" | "amqp0-9-1" => "amqp".to_owned(),
         other => other.to_owned(),
     };
-    let mut listeners = caller.state.listeners.iter();
+    let mut listeners = caller.state.front.endpoints.iter();
     let found = listeners
         .any(|(protocol, address)| wanted == *protocol || wanted == address.port().to_string());
     health_response((!found).then(|| format!("no listener for {wanted}")))
+}
+
+async fn certificate_expiration(caller: NodeCaller, Names(names): Names) -> Result {
+    let within = humantime::parse_duration(&names.concat()).map_err(ApiError::bad_request)?;
+    let expires = caller
+        .state
+        .front
+        .certificates
+        .as_ref()
+        .map(|certificates| certificates.expires());
+    let soon = expires.filter(|expires| {
+        expires
+            .duration_since(SystemTime::now())
+            .unwrap_or_default()
+            <= within
+    });
+    Ok(health_response(soon.map(|at| {
+        format!(
+            "the certificate expires at {}",
+            humantime::format_rfc3339_seconds(at)
+        )
+    })))
 }
 
 async fn aliveness(caller: Caller, Names(names): Names) -> Result {

@@ -13,14 +13,16 @@ mod cluster;
 mod compatibility_stubs;
 mod connections;
 mod definitions;
-mod definitions_file;
+pub(crate) mod definitions_file;
 mod error;
 mod exchanges;
+mod export;
 mod extract;
 mod figures;
 mod forward;
 mod health;
 mod json;
+mod limits;
 mod listing;
 mod message_json;
 mod messages;
@@ -28,6 +30,7 @@ mod metrics;
 mod nodes;
 mod overview;
 mod page;
+mod parameters;
 mod policies;
 mod queues;
 mod redrive;
@@ -35,7 +38,9 @@ mod request_session;
 mod reservation;
 mod route;
 mod samples;
+mod shovels;
 mod tail;
+mod topic_permissions;
 mod upload;
 mod users;
 mod vhosts;
@@ -62,6 +67,7 @@ use crate::Protocol;
 use crate::cluster::Cluster;
 use crate::core::Peer;
 use crate::driver::{Driver, Node};
+use crate::tls::Certificates;
 use crate::upstream::Upstream;
 use caller::{Caller, NodeCaller};
 use error::{ApiError, Result};
@@ -77,22 +83,27 @@ const HEAD_TIME: Duration = Duration::from_secs(30);
 /// The most that a connection buffers, and so the largest head of a request.
 const BUFFER_BYTES: usize = 64 << 10;
 
+/// What the API reports of the broker's set-up.
+#[derive(Clone)]
+pub(crate) struct Front {
+    /// Each listener's protocol and address.
+    pub endpoints: Vec<(&'static str, SocketAddr)>,
+    pub fsync: Fsync,
+    pub certificates: Option<Arc<Certificates>>,
+}
+
 /// The state of the handlers that need no core.
 pub(crate) struct NodeState {
     node: Arc<Node>,
     upstream: Arc<Upstream<CoreApi>>,
-    /// Each listener's protocol and address.
-    listeners: Vec<(&'static str, SocketAddr)>,
-    fsync: Fsync,
+    front: Front,
 }
 
 /// The state of the handlers of one core.
 pub(crate) struct AppState {
     driver: Arc<Driver>,
     cluster: Option<Arc<Cluster>>,
-    /// Each listener's protocol and address.
-    listeners: Vec<(&'static str, SocketAddr)>,
-    fsync: Fsync,
+    front: Front,
     head_timestamps: metrics::HeadTimestamps,
     /// Allows one backup at a time, which bounds the memory and the disk space that backups hold.
     backup_lock: Arc<tokio::sync::Mutex<()>>,
@@ -111,19 +122,17 @@ pub(crate) struct CoreApi {
 pub(crate) struct Http {
     state: Arc<NodeState>,
     router: Router,
+    /// For the listener that asks for no login.
+    open_router: Router,
     reservations: Reservations,
 }
 
 impl Http {
-    pub(crate) fn new(
-        node: Arc<Node>,
-        upstream: Arc<Upstream<CoreApi>>,
-        listeners: Vec<(&'static str, SocketAddr)>,
-        fsync: Fsync,
-    ) -> Self {
+    pub(crate) fn new(node: Arc<Node>, upstream: Arc<Upstream<CoreApi>>, front: Front) -> Self {
         let router = [
             cluster::routes(),
             health::node_routes(),
+            health::probes(),
             metrics::routes(),
             nodes::routes(),
             forward::routes(),
@@ -138,11 +147,14 @@ impl Http {
         let state = Arc::new(NodeState {
             node: node.clone(),
             upstream,
-            listeners,
-            fsync,
+            front,
         });
+        let open_router = metrics::open_routes()
+            .merge(health::probes())
+            .layer(axum::middleware::map_response(keep_private));
         Self {
             router: router.with_state(state.clone()),
+            open_router: open_router.with_state(state.clone()),
             state,
             reservations: Reservations::new(node),
         }
@@ -158,13 +170,17 @@ impl Http {
             definitions::routes(),
             exchanges::routes(),
             health::routes(),
+            limits::routes(),
             messages::routes(),
             overview::routes(),
+            parameters::routes(),
             policies::routes(),
             queues::routes(),
             redrive::routes(),
             route::routes(),
+            shovels::routes(),
             tail::routes(),
+            topic_permissions::routes(),
             users::routes(),
             vhosts::routes(),
             why::routes(),
@@ -173,8 +189,7 @@ impl Http {
         let app = Arc::new(AppState {
             driver,
             cluster: self.state.upstream.cluster().cloned(),
-            listeners: self.state.listeners.clone(),
-            fsync: self.state.fsync,
+            front: self.state.front.clone(),
             head_timestamps: metrics::HeadTimestamps::default(),
             backup_lock: Arc::default(),
         });
@@ -196,10 +211,14 @@ impl Http {
         protocol: Protocol,
         peer: Peer,
     ) -> io::Result<()> {
-        let router = TowerToHyperService::new(self.router);
-        let connection = Arc::new(Connection::new(protocol, peer));
+        let router = TowerToHyperService::new(if protocol == Protocol::Metrics {
+            self.open_router
+        } else {
+            self.router
+        });
+        let connection = Arc::new(Connection::new(protocol, peer.clone()));
         let service = service_fn(|mut request: hyper::Request<hyper::body::Incoming>| {
-            request.extensions_mut().insert(peer);
+            request.extensions_mut().insert(peer.clone());
             request.extensions_mut().insert(connection.clone());
             extract::drop_trailing_slash(request.uri_mut());
             let reservation = self.reservations.open();

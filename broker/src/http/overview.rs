@@ -5,12 +5,15 @@ use axum::routing::get;
 use mq_storage::Fsync;
 use serde_json::{Value, json};
 
-use super::figures::{Depth, MessageStats, OF_CLIENTS, Outflow};
+use super::figures::{Depth, MessageStats, OF_CLIENTS, Outflow, rounded};
 use super::samples::Window;
 use super::{Caller, Query, Result, Routes, report};
 use crate::alarms;
-use crate::core::{Core, Meter, Role, Subject};
+use crate::core::{Core, Counted, Meter, Role, Subject};
 use crate::definitions::UserDefinition;
+
+/// The release of RabbitMQ whose protocol and API the broker speaks. Tools choose their requests by it.
+pub(super) const DIALECT: &str = "4.2.0";
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -40,8 +43,11 @@ fn totals(caller: &Caller, window: Window) -> Result<Json<Value>> {
     let mut depth = Depth::default();
     let mut queues = 0;
     let mut consumers = 0;
+    let mut growth = 0.0;
     for queue in caller.scan(&[], Core::scan_queues)? {
         depth.add(&queue.stats);
+        let meter = queue.stats.account.meter();
+        growth += meter.rate(Counted::Publish, now) - meter.rate(Counted::Leave, now);
         queues += 1;
         consumers += queue.stats.consumers;
     }
@@ -51,10 +57,21 @@ fn totals(caller: &Caller, window: Window) -> Result<Json<Value>> {
         exchanges += 1;
         delayed += exchange.delayed.unwrap_or(0);
     }
-    let listeners = caller.app.listeners.iter().map(|(protocol, address)| json!({ "protocol": protocol, "ip_address": address.ip(), "port": address.port() }));
+    let node = caller.node();
+    let listeners = caller.app.front.endpoints.iter().map(|(protocol, address)| json!({ "node": node, "protocol": protocol, "ip_address": address.ip(), "port": address.port() }));
     let driver = &caller.app.driver;
     let cluster = caller.app.cluster.as_ref().map(|cluster| cluster.report());
     let mut answer = json!({
+        "rabbitmq_version": DIALECT,
+        "management_version": DIALECT,
+        "erlang_version": "",
+        "erlang_full_version": "",
+        "cluster_name": caller.cluster_name(),
+        "node": node,
+        "disable_stats": false,
+        "rates_mode": "basic",
+        "statistics_db_event_queue": 0,
+        "churn_rates": Value::from_iter(driver.view(Core::churn)),
         "product_name": "mq",
         "product_version": env!("CARGO_PKG_VERSION"),
         "uptime": caller.app.driver.node().uptime().as_millis() as u64,
@@ -76,6 +93,7 @@ fn totals(caller: &Caller, window: Window) -> Result<Json<Value>> {
         .iter()
         .map(|(key, _)| Subject::Vhost(*key))
         .collect();
+    answer["queue_totals"]["messages_details"] = json!({ "rate": rounded(growth) });
     window.add(caller, &vhosts, &mut answer, "/queue_totals")?;
     Ok(Json(answer))
 }
@@ -100,7 +118,7 @@ pub(super) fn identify(user: UserDefinition) -> Json<Value> {
 async fn storage(caller: Caller, Query(window): Query<Window>) -> Result<Json<Value>> {
     caller.require(Role::Monitoring)?;
     let store = caller.app.driver.node().store().statistics()?;
-    let fsync = match caller.app.fsync {
+    let fsync = match caller.app.front.fsync {
         Fsync::Always => "always".to_owned(),
         Fsync::Interval(interval) => humantime::format_duration(interval).to_string(),
         Fsync::Never => "never".to_owned(),

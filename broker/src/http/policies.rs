@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use axum::routing::get;
+use mq_proto::amqp::Table;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
 use super::{Body, Caller, Listing, Names, Result, Routes, one, put};
 use crate::core::{Administration, Core};
-use crate::definitions::{PolicyDefinition, table};
+use crate::definitions::{PolicyDefinition, is_lower_limit, table};
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -21,18 +22,26 @@ pub(super) fn routes() -> Routes {
         )
 }
 
-/// The policy that applies to a queue or an exchange.
-pub(super) struct Applied(pub Option<Arc<PolicyDefinition>>);
+/// The policy that applies to a queue or an exchange, and the operator policy.
+pub(super) struct Applied(pub [Option<Arc<PolicyDefinition>>; 2]);
 
 impl Serialize for Applied {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut fields = serializer.serialize_map(None)?;
-        let mut definition = json!({});
-        if let Some(policy) = &self.0 {
-            fields.serialize_entry("policy", &policy.name)?;
-            definition = table::to_json(&policy.definition);
+        let mut definition = Table::new();
+        for (field, policy) in ["policy", "operator_policy"].iter().zip(&self.0) {
+            let Some(policy) = policy else { continue };
+            fields.serialize_entry(field, &policy.name)?;
+            for (key, value) in policy.definition.iter() {
+                if definition
+                    .get(key)
+                    .is_none_or(|other| !is_lower_limit(other, value))
+                {
+                    definition.insert(key, value.clone());
+                }
+            }
         }
-        fields.serialize_entry("effective_policy_definition", &definition)?;
+        fields.serialize_entry("effective_policy_definition", &table::to_json(&definition))?;
         fields.end()
     }
 }

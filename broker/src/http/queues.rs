@@ -1,5 +1,7 @@
 //! Lists, declares, purges and deletes queues.
 
+use std::sync::Arc;
+
 use axum::routing::{delete, get};
 use mq_proto::amqp::Table;
 use serde::{Deserialize, Serialize};
@@ -31,6 +33,7 @@ struct Queue {
     definition: QueueDefinition,
     #[serde(rename = "type")]
     kind: &'static str,
+    node: Arc<str>,
     exclusive: bool,
     #[serde(with = "table")]
     effective_arguments: Table,
@@ -51,8 +54,9 @@ struct Queue {
 }
 
 impl Queue {
-    fn new(queue: QueueView, now: Millis) -> Self {
+    fn new(queue: QueueView, node: &Arc<str>, now: Millis) -> Self {
         Self {
+            node: node.clone(),
             kind: if queue.is_quorum { "quorum" } else { "classic" },
             exclusive: queue.exclusive,
             state: "running",
@@ -65,7 +69,7 @@ impl Queue {
             message_stats: MessageStats(OF_QUEUE, queue.stats.account.meter(), now),
             account: Balance::of(&queue.stats),
             subject: Subject::Queue(queue.key),
-            policy: Applied(queue.policy),
+            policy: Applied([queue.policy, queue.operator_policy]),
             definition: queue.definition,
             effective_arguments: queue.effective_arguments,
         }
@@ -95,14 +99,15 @@ fn queue(caller: &Caller, names: &[String]) -> Result<Queue> {
     let (queues, now) = caller.view(names, |core, scope| {
         Ok((core.view_queues(scope)?, core.now()))
     })?;
-    Ok(Queue::new(one(queues, "such queue")?, now))
+    Ok(Queue::new(one(queues, "such queue")?, &caller.node(), now))
 }
 
 async fn list(caller: Caller, Names(names): Names, listing: Listing) -> Result {
     let find = move || {
         let queues = caller.scan(&names, Core::scan_queues)?;
         let now = caller.app.driver.view(Core::now);
-        Ok(queues.map(move |queue| Queue::new(queue, now)))
+        let node = caller.node();
+        Ok(queues.map(move |queue| Queue::new(queue, &node, now)))
     };
     listing.answer_with(find).await
 }
@@ -128,7 +133,7 @@ async fn show(
         queue["rights"] = caller.rights(&names[0], &names[1]);
         queue["default_exchange_rights"] = caller.rights(&names[0], "");
         Ok(Detailed {
-            consumer_details: consumers.map(connections::consumer).collect(),
+            consumer_details: consumers.map(connections::consumer(&caller)).collect(),
             queue,
         })
     };

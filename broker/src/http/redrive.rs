@@ -9,10 +9,10 @@ use mq_proto::native::check_name;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::request_session::RequestSession;
 use super::{ApiError, Body, Caller, Names, Result, Routes};
 use crate::core::{Answer, Command, EventKind, Redrive};
 use crate::definitions::table;
+use crate::driver::RequestSession;
 
 /// The longest and the default time limit. Proxies commonly give up on an answer after 30 or 60
 /// seconds.

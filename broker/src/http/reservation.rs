@@ -79,7 +79,7 @@ impl Reservation {
     pub(super) async fn read(
         &self,
         held: &mut usize,
-        requesting: impl Future<Output = Result<EventKind>>,
+        requesting: impl Future<Output = Result<EventKind, crate::core::BrokerError>>,
     ) -> Result<EventKind> {
         let _reading = loop {
             self.hold(ANSWER_BYTES + *held).await;

@@ -64,7 +64,7 @@ impl Window {
             && let Some(depth) = answer.pointer_mut(depth)
         {
             let points = history.of(subjects, grid);
-            describe(depth, "messages", &points, |all| all[..3].iter().sum());
+            describe(depth, "messages", &points, |all| all[..2].iter().sum());
             let names = [
                 "messages_ready",
                 "messages_unacknowledged",

@@ -1,5 +1,6 @@
 //! Receives a request's body and decodes its text, within `receive-memory`.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use axum::body::Bytes;
@@ -79,14 +80,17 @@ impl Upload {
         blocking(move || {
             let _reservation = self.reservation;
             let bytes = Handle::current().block_on(content(self.head, self.bytes))?;
-            let (encoding, skipped) = Encoding::for_bom(&bytes).unwrap_or((UTF_8, 0));
-            let text = encoding
-                .decode_without_bom_handling_and_without_replacement(&bytes[skipped..])
-                .ok_or_else(|| ApiError::bad_request("the body is not UTF-8"))?;
-            parse(&text)
+            parse(&decode(&bytes)?)
         })
         .await
     }
+}
+
+/// UTF-8, or what a byte-order mark names.
+pub(super) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>> {
+    let (encoding, skipped) = Encoding::for_bom(bytes).unwrap_or((UTF_8, 0));
+    let text = encoding.decode_without_bom_handling_and_without_replacement(&bytes[skipped..]);
+    text.ok_or_else(|| ApiError::bad_request("the text is not UTF-8"))
 }
 
 /// The body, or the field `file` if the body is a form.

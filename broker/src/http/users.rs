@@ -1,15 +1,18 @@
 //! Lists, sets and deletes users and their permissions.
 
-use axum::routing::get;
+use axum::routing::{get, post};
+use foldhash::HashSet;
 use serde_json::{Map, Value, json};
 
-use super::{ApiError, Body, Caller, Listing, Names, Result, Routes, one, put};
+use super::{ApiError, Body, Caller, Listing, Names, Result, Routes, limits, one, put};
 use crate::core::{Administration, Core, Role};
-use crate::definitions::UserDefinition;
+use crate::definitions::{Component, UserDefinition};
 
 pub(super) fn routes() -> Routes {
     Routes::new()
         .route("/users", get(list))
+        .route("/users/without-permissions", get(list_without_permissions))
+        .route("/users/bulk-delete", post(remove_many))
         .route("/users/{user}", get(show).put(set).delete(remove))
         .route("/users/{user}/permissions", get(list_own_permissions))
         .route("/permissions", get(list_permissions))
@@ -22,19 +25,61 @@ pub(super) fn routes() -> Routes {
         )
 }
 
-fn named(caller: &Caller, name: &str) -> Result<UserDefinition> {
+pub(super) fn named(caller: &Caller, name: &str) -> Result<UserDefinition> {
     caller.require(Role::Administrator)?;
     let user = caller.app.driver.view(|core| core.user(name).cloned());
     one(user, format_args!("user '{name}'"))
 }
 
+/// Gives users their limits.
+pub(super) fn describer(caller: &Caller) -> Result<impl FnMut(UserDefinition) -> Value + use<>> {
+    let mut limits = limits::by_owner(caller.parameters(Component::UserLimit, None)?);
+    Ok(move |user: UserDefinition| {
+        let mut row = json!(user);
+        row["limits"] = limits.remove(&user.name).unwrap_or_default().into();
+        row
+    })
+}
+
 async fn list(caller: Caller, listing: Listing) -> Result {
-    let find = move || Ok(caller.scan(&[], Core::scan_users)?.map(|user| json!(user)));
+    let find = move || Ok(caller.scan(&[], Core::scan_users)?.map(describer(&caller)?));
+    listing.answer_with(find).await
+}
+
+async fn list_without_permissions(caller: Caller, listing: Listing) -> Result {
+    let find = move || {
+        let permitted: HashSet<_> = caller
+            .scan(&[], Core::scan_permissions)?
+            .map(|one| one.user)
+            .collect();
+        let users = caller
+            .scan(&[], Core::scan_users)?
+            .filter(move |user| !permitted.contains(&user.name));
+        Ok(users.map(describer(&caller)?))
+    };
     listing.answer_with(find).await
 }
 
 async fn show(caller: Caller, Names(names): Names, listing: Listing) -> Result {
-    listing.answer_one(named(&caller, &names[0])?)
+    listing
+        .answer_one_with(move || Ok(describer(&caller)?(named(&caller, &names[0])?)))
+        .await
+}
+
+async fn remove_many(caller: Caller, body: Body) -> Result {
+    #[derive(serde::Deserialize)]
+    struct Many {
+        users: Vec<String>,
+    }
+
+    caller.require(Role::Administrator)?;
+    for name in body.parse::<Many>(&[], &[])?.users {
+        if named(&caller, &name).is_ok() {
+            caller.administer(Administration::DeleteUser(&name)).await?;
+        }
+        tokio::task::yield_now().await;
+    }
+    Ok(put(true))
 }
 
 /// Takes a user's `password` out, to be hashed. An empty one stands for an empty hash.

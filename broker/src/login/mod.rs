@@ -1,9 +1,11 @@
-//! Checks passwords, for every front end, away from the core's lock and from the threads that move
-//! messages.
+//! Checks passwords, tokens and certified names, for every front end, away from the core's lock. Passwords
+//! are hashed away from the threads that move messages.
 
+mod jwks;
 mod log_limit;
 mod priority_semaphore;
 mod throttle;
+mod token;
 mod verifier;
 
 use std::fmt::Display;
@@ -14,12 +16,15 @@ use std::time::Duration;
 use mq_proto::amqp::ReplyCode;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::Limits;
-use crate::core::BrokerError;
+use crate::core::{BrokerError, Peer};
 use crate::definitions::{Password, UserDefinition};
+use crate::{Config, Limits};
+use jwks::Refusal;
 use log_limit::LogLimit;
 pub(crate) use throttle::MAX_HASHES;
 use throttle::{PeerState, Throttle};
+pub use token::OAuth;
+use token::{Tokens, is_token};
 use verifier::Verifier;
 
 /// Everyone knows this user's first password.
@@ -40,6 +45,8 @@ const MAX_LOGGED_NAME_BYTES: usize = 255;
 pub(crate) struct Logins {
     limits: Limits,
     key: [u8; 16],
+    allows_remote_guest: bool,
+    tokens: Option<Tokens>,
     /// Made on first use.
     verifier: OnceLock<Arc<Verifier>>,
     throttle: Throttle,
@@ -69,10 +76,12 @@ impl Drop for Attempt<'_> {
 }
 
 impl Logins {
-    pub(crate) fn new(limits: Limits, key: [u8; 16]) -> Self {
+    pub(crate) fn new(config: &Config, key: [u8; 16]) -> Self {
         Self {
             key,
-            limits,
+            limits: config.limits,
+            allows_remote_guest: config.allows_remote_guest,
+            tokens: config.oauth.clone().map(Tokens::new),
             verifier: OnceLock::new(),
             throttle: Throttle::default(),
             log_limit: LogLimit::default(),
@@ -103,8 +112,71 @@ impl Logins {
         }
     }
 
-    /// Checks a user's password, and logs a failure. It can take long, so the caller must set a
-    /// deadline.
+    pub(crate) fn is_token(&self, secret: &[u8]) -> bool {
+        self.tokens.is_some() && is_token(secret)
+    }
+
+    /// The user of a token. It can take long, as [`log_in`](Self::log_in) can.
+    pub(crate) async fn verify_token(
+        &self,
+        token: &[u8],
+        address: IpAddr,
+    ) -> Result<UserDefinition, BrokerError> {
+        let verified = match &self.tokens {
+            // Boxed, or every connection's task would keep room for it.
+            Some(tokens) => Box::pin(tokens.verify(token)).await,
+            None => Err(Refusal::Invalid("this broker takes none (oauth-jwks-url)")),
+        };
+        let error = match verified {
+            Ok(user) => return Ok(user),
+            Err(Refusal::Invalid(reason)) => {
+                BrokerError::access(format_args!("the token is refused: {reason}"))
+            }
+            // A client that is refused for its login does not try again.
+            Err(Refusal::NoKeys) => BrokerError::new(
+                ReplyCode::ConnectionForced,
+                "the broker cannot fetch the keys to verify the token",
+            ),
+        };
+        Err(self.refuse_login(b"", address, error).await)
+    }
+
+    pub(crate) async fn log_in_by_certificate(
+        &self,
+        peer: &Peer,
+        find_user: impl FnOnce(&str) -> Option<UserDefinition>,
+    ) -> Result<UserDefinition, BrokerError> {
+        let (name, address) = (
+            peer.certified.as_deref().unwrap_or_default(),
+            peer.remote.ip(),
+        );
+        let error = match (
+            self.check_guest(name.as_bytes(), is_local(address)),
+            find_user(name),
+        ) {
+            (Ok(()), Some(user)) => return Ok(user),
+            (Err(error), _) => error,
+            _ if name.is_empty() => {
+                BrokerError::access("there is no client certificate that names a user")
+            }
+            _ => BrokerError::access(format_args!(
+                "the certificate names '{name}', who is no user"
+            )),
+        };
+        Err(self.refuse_login(name.as_bytes(), address, error).await)
+    }
+
+    pub(crate) fn check_guest(&self, name: &[u8], is_local: bool) -> Result<(), BrokerError> {
+        if name == GUEST.as_bytes() && !is_local && !self.allows_remote_guest {
+            return Err(BrokerError::access(
+                "user 'guest' can only connect via localhost (guest-from)",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Checks a user's password, or a token in its place, and logs a failure. It can take long, so the
+    /// caller must set a deadline.
     pub(crate) async fn log_in(
         &self,
         name: &[u8],
@@ -112,7 +184,10 @@ impl Logins {
         address: IpAddr,
         find_user: impl FnOnce(&str) -> Option<UserDefinition>,
     ) -> Result<UserDefinition, BrokerError> {
-        if let Err(error) = check_guest(name, is_local(address)) {
+        if self.is_token(password) {
+            return self.verify_token(password, address).await;
+        }
+        if let Err(error) = self.check_guest(name, is_local(address)) {
             return Err(self.refuse_login(name, address, error).await);
         }
         let latest = self.latest_refusal();
@@ -236,15 +311,6 @@ pub(crate) fn is_local(address: IpAddr) -> bool {
     address.to_canonical().is_loopback()
 }
 
-pub(crate) fn check_guest(name: &[u8], is_local: bool) -> Result<(), BrokerError> {
-    if name == GUEST.as_bytes() && !is_local {
-        return Err(BrokerError::access(
-            "user 'guest' can only connect via localhost",
-        ));
-    }
-    Ok(())
-}
-
 #[derive(Clone, Copy)]
 enum Verdict {
     Right,
@@ -262,8 +328,11 @@ mod tests {
 
     #[test]
     fn guest_is_refused_from_any_address_but_loopback() {
+        let logins = Logins::new(&Config::default(), [0; 16]);
         let admits = |name: &str, address: &str| {
-            check_guest(name.as_bytes(), is_local(address.parse().unwrap())).is_ok()
+            logins
+                .check_guest(name.as_bytes(), is_local(address.parse().unwrap()))
+                .is_ok()
         };
         for address in ["127.0.0.1", "127.8.9.1", "::1", "::ffff:127.0.0.1"] {
             assert!(admits(GUEST, address), "{address}");

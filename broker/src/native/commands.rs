@@ -29,6 +29,7 @@ pub(super) fn command(request: &Request) -> Result<Command<'_>, BrokerError> {
         Request::DeleteVhost(vhost) => {
             Command::Administer(Administration::DeleteVhost(name(VHOST, &vhost.name)?).into())
         }
+        Request::UpdateSecret(update) => Command::UpdateSecret(update.secret.as_bytes()),
         Request::Login(_) => return Err(out_of_place(request)),
         _ => return check_channel(channel_id).and_then(|()| channel_command(request)),
     };

@@ -98,17 +98,24 @@ async fn admit(
         )));
     }
     let [name, password] = [&login.user, &login.password].map(String::as_bytes);
-    let user = driver.log_in(name, password, peer.remote.ip()).await?;
+    let user = if password.is_empty() && peer.certified.is_some() {
+        pending.external_user().await?
+    } else {
+        driver.log_in(name, password, peer.remote.ip()).await?
+    };
     let heartbeat_ms = (login.heartbeat_ms > 0).then(|| login.heartbeat_ms.max(MIN_HEARTBEAT_MS));
-    Ok(Client {
+    let client = Client {
         dialect: Dialect::Native,
         user: user.name,
-        peer,
+        grant: user.grant,
+        peer: peer.clone(),
         vhost: None,
         heartbeat: heartbeat_ms.map(|millis| Duration::from_millis(millis.into())),
         properties: Table::from_iter([("connection_name", login.client_name.as_str())]),
         max_channels: node.limits().max_channels,
-    })
+    };
+    driver.view(|core| core.admit(&client))?;
+    Ok(client)
 }
 
 async fn reject(

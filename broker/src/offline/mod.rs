@@ -12,12 +12,12 @@ mod salvage;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use mq_storage::QueueId;
 use mq_storage::offline::{CheckedStore, ClosedStore, Cost, Finding, Owner, QueueReport, TallyFn};
+use mq_storage::{Commit, QueueId};
 
-use crate::catalog::{self, Contents};
-use crate::core::offline_format;
-use crate::definitions::QueueDefinition;
+use crate::catalog::{self, Change, Contents};
+use crate::core::{check_name, offline_format};
+use crate::definitions::{Password, QueueDefinition, UserDefinition};
 use crate::{Config, Error, cluster, data_directory};
 use catalog_copy::{CatalogCopy, Fault};
 
@@ -42,6 +42,40 @@ pub fn recover(directory: &Path, is_dry_run: bool) -> Result<Survivor, Error> {
     let node = data_directory::open(&config, [0; 16])?;
     let survivor = cluster::recover(&node.replica(false), is_dry_run);
     node.close().and(survivor)
+}
+
+/// Makes a user an administrator with this password, in a single broker's directory. It adds the user if
+/// need be, and changes no permission.
+pub fn set_administrator(directory: &Path, name: &str, password: &str) -> Result<(), Error> {
+    if data_directory::is_replica(directory) {
+        return Err(Error::Cluster("one node cannot change a cluster's users; start each node with MQ_ADMIN_USER, MQ_ADMIN_PASSWORD and --reset-admin".into()));
+    }
+    check_name("a user", name).map_err(|error| Error::Config(error.reason.into()))?;
+    let config = Config {
+        data_dir: directory.to_owned(),
+        ..Config::default()
+    };
+    let node = data_directory::open(&config, [0; 16])?;
+    let set = || {
+        let store = node.store();
+        let earlier = node
+            .projector()
+            .with_catalog(|catalog| catalog.user(store, name))?;
+        let others = earlier
+            .into_iter()
+            .flat_map(|user| user.tags)
+            .filter(|tag| tag != "administrator");
+        let user = UserDefinition::new(
+            name,
+            Password::new(password.as_bytes()),
+            others.chain(["administrator".to_owned()]),
+        );
+        let mut commit = Commit::new();
+        commit.attach(&Change::PutUser(user).to_record().encode());
+        Ok(store.commit(commit).map(drop)?)
+    };
+    let outcome = set();
+    node.close().and(outcome)
 }
 
 /// A data directory after all of it has been verified.

@@ -40,16 +40,22 @@ fn syntax_problem(text: &str, error: &toml::de::Error) -> String {
     format!("line {}{key}: {}", index + 1, error.message())
 }
 
+/// The setting that a misspelt name is closest to, if any is close.
+pub(super) fn similar(command: &Command, name: &str) -> Option<String> {
+    let error = command
+        .clone()
+        .try_get_matches_from(["", &format!("--{name}")])
+        .err()?;
+    let flag = error.get(ContextKind::SuggestedArg)?.to_string();
+    Some(flag.trim_start_matches('-').to_owned())
+}
+
 /// The value as a flag would have it, if that flag exists and takes it.
 fn checked(command: &Command, key: &str, value: Value) -> Result<String, String> {
     let try_flag = |flag: String| command.clone().try_get_matches_from(["", &flag]);
     let is_setting = |setting: &clap::Arg| setting.get_long() == Some(key) && key != "config";
     if !command.get_arguments().any(is_setting) {
-        let similar = try_flag(format!("--{key}")).err().and_then(|error| {
-            let flag = error.get(ContextKind::SuggestedArg)?.to_string();
-            let name = flag.trim_start_matches('-');
-            Some(format!("; did you mean {name:?}?"))
-        });
+        let similar = similar(command, key).map(|name| format!("; did you mean {name:?}?"));
         return Err(match value {
             Value::Table(_) => format!("unknown section {key:?}; settings go at the top level"),
             _ => format!("unknown key {key:?}{}", similar.unwrap_or_default()),
@@ -58,6 +64,7 @@ fn checked(command: &Command, key: &str, value: Value) -> Result<String, String>
     let text = match value {
         Value::String(text) => text,
         Value::Integer(number) => number.to_string(),
+        Value::Boolean(truth) => truth.to_string(),
         other => {
             let found = other.type_str();
             return Err(format!(

@@ -2,9 +2,10 @@
 //! take their names from that.
 
 mod file;
+mod variables;
 
 use std::collections::BTreeMap;
-use std::env::{self, VarError};
+
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::num::NonZeroU64;
 use std::path::PathBuf;
@@ -13,7 +14,8 @@ use std::time::Duration;
 use clap::{Command, CommandFactory, FromArgMatches, Parser, ValueEnum};
 use mq_broker::command_line::with_completions;
 use mq_broker::{
-    Administrator, ClusterConfig, Config, Error, Limits, Protocol, ScrubPace, Tls, size_within,
+    Bootstrap, ClientCertificates, ClusterConfig, Config, Error, Limits, LoginName, OAuth,
+    Protocol, ScrubPace, Tls, size_within,
 };
 use mq_storage::{Fsync, Options};
 
@@ -27,7 +29,8 @@ const MIB: u64 = 1 << 20;
     after_help = "\
 A flag overrides its variable, and that overrides the file. MQ_ADMIN_USER and MQ_ADMIN_PASSWORD
 create the first administrator. MQ_CLUSTER_SECRET, the same on every node, protects the links of a
-cluster. The broker stops cleanly on SIGTERM, SIGQUIT and Ctrl-C, and ignores SIGHUP."
+cluster. With _FILE after its name, each of the three names a file that holds its value. The broker
+stops cleanly on SIGTERM, SIGQUIT and Ctrl-C, and reloads its certificates on SIGHUP."
 )]
 pub(crate) struct Settings {
     /// A TOML file of settings, whose keys are the names of these flags
@@ -42,6 +45,10 @@ pub(crate) struct Settings {
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     pub log_format: LogFormat,
 
+    /// A file of definitions, as an export has them, to import at the start
+    #[arg(long, value_name = "FILE")]
+    definitions: Option<PathBuf>,
+
     /// Where to listen for AMQP 0-9-1
     #[arg(long, value_name = "ADDR|off", default_value = "127.0.0.1:5672", value_parser = listen_on, help_heading = "Listeners")]
     amqp: Listen,
@@ -53,6 +60,10 @@ pub(crate) struct Settings {
     /// Where to listen for the HTTP API, the metrics and the web page
     #[arg(long, value_name = "ADDR|off", default_value = "127.0.0.1:15672", value_parser = listen_on, help_heading = "Listeners")]
     http: Listen,
+
+    /// Where to serve the metrics and the probes to anyone, with no login
+    #[arg(long, value_name = "ADDR|off", default_value = "off", value_parser = listen_on, help_heading = "Listeners")]
+    metrics: Listen,
 
     /// Where to listen for AMQP 0-9-1 over TLS
     #[arg(long, value_name = "ADDR|off", default_value = "off", value_parser = listen_on, help_heading = "TLS")]
@@ -73,6 +84,70 @@ pub(crate) struct Settings {
     /// The certificate's private key, as PEM and not encrypted
     #[arg(long, value_name = "FILE", help_heading = "TLS")]
     tls_key: Option<PathBuf>,
+
+    /// The authorities whose client certificates `amqps` and `native-tls` accept, and any revocation lists, as PEM
+    #[arg(long, value_name = "FILE", help_heading = "TLS")]
+    tls_client_ca: Option<PathBuf>,
+
+    /// With `tls-client-ca`: whether a client must have a certificate
+    #[arg(
+        long,
+        value_name = "required|optional",
+        default_value = "required",
+        hide_possible_values = true,
+        help_heading = "TLS"
+    )]
+    tls_client_cert: Need,
+
+    /// What in a client's certificate is its user's name
+    #[arg(
+        long,
+        value_name = "PART",
+        default_value = "distinguished-name",
+        help_heading = "TLS"
+    )]
+    tls_login_from: LoginName,
+
+    /// Where `guest` may log in from [default: loopback, unless `RABBITMQ_DEFAULT_PASS` sets its password]
+    #[arg(
+        long,
+        value_name = "loopback|anywhere",
+        hide_possible_values = true,
+        help_heading = "Logins"
+    )]
+    guest_from: Option<Origin>,
+
+    /// Gives `MQ_ADMIN_USER` its password, the tag and all permissions, even if there is an administrator
+    #[arg(long, value_name = "BOOL", default_value = "false", num_args = 0..=1, default_missing_value = "true", action = clap::ArgAction::Set, help_heading = "Logins")]
+    reset_admin: bool,
+
+    /// Where the issuer of OAuth 2 tokens publishes its keys. With this, a token can stand for a password
+    #[arg(long, value_name = "URL", value_parser = OAuth::parse_url, help_heading = "Logins")]
+    oauth_jwks_url: Option<url::Url>,
+
+    /// The authorities to trust for that address, as PEM [default: the system's]
+    #[arg(long, value_name = "FILE", help_heading = "Logins")]
+    oauth_ca: Option<PathBuf>,
+
+    /// What a token's `aud` must hold; RabbitMQ's `resource_server_id`
+    #[arg(long, value_name = "ID", help_heading = "Logins")]
+    oauth_audience: Option<String>,
+
+    /// What a token's `iss` must be
+    #[arg(long, value_name = "URL", help_heading = "Logins")]
+    oauth_issuer: Option<String>,
+
+    /// What the scopes for this broker start with [default: the audience and a dot]
+    #[arg(long, value_name = "TEXT", help_heading = "Logins")]
+    oauth_scope_prefix: Option<String>,
+
+    /// A claim with further scopes beside `scope`, such as `realm_access.roles`
+    #[arg(long, value_name = "CLAIM", help_heading = "Logins")]
+    oauth_scope_claim: Option<String>,
+
+    /// The claim that names the user, before `sub` and `client_id`
+    #[arg(long, value_name = "CLAIM", help_heading = "Logins")]
+    oauth_user_claim: Option<String>,
 
     /// This node's name in `peers`
     #[arg(long, value_name = "NAME", help_heading = "Cluster")]
@@ -135,6 +210,18 @@ pub(crate) enum LogFormat {
     Json,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Need {
+    Required,
+    Optional,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Origin {
+    Loopback,
+    Anywhere,
+}
+
 #[derive(Clone)]
 struct Listen(Option<SocketAddr>);
 
@@ -161,6 +248,7 @@ impl Settings {
             (Protocol::NativeTls, self.native_tls),
             (Protocol::Http, self.http),
             (Protocol::Https, self.https),
+            (Protocol::Metrics, self.metrics),
         ]
         .into_iter()
         .filter_map(|(protocol, listen)| Some((protocol, listen.0?)));
@@ -171,9 +259,35 @@ impl Settings {
         storage.segment_bytes = self.queue_file_size;
         storage.reserve_bytes = self.disk_reserve;
         let tls = both(("tls-cert", self.tls_cert), ("tls-key", self.tls_key))?;
-        // Not flags, which anyone could read in the list of processes.
-        let administrator = both(variable("MQ_ADMIN_USER")?, variable("MQ_ADMIN_PASSWORD")?)?;
-        let secret = variable("MQ_CLUSTER_SECRET")?.1.unwrap_or_default();
+        if tls.is_none() {
+            both(
+                ("tls-client-ca", self.tls_client_ca.as_ref()),
+                ("tls-cert", None::<()>),
+            )?;
+        }
+        let clients = self.tls_client_ca.map(|authorities| ClientCertificates {
+            authorities,
+            are_optional: self.tls_client_cert == Need::Optional,
+            login_name: self.tls_login_from,
+        });
+        let oauth = both(
+            ("oauth-jwks-url", self.oauth_jwks_url),
+            ("oauth-audience", self.oauth_audience),
+        )?;
+        let (administrator, is_from_rabbitmq) = variables::administrator()?;
+        if self.reset_admin {
+            both(
+                ("reset-admin", Some(())),
+                ("MQ_ADMIN_USER", administrator.as_ref()),
+            )?;
+        }
+        let has_named_guest = is_from_rabbitmq
+            && administrator
+                .as_ref()
+                .is_some_and(|first| first.name == "guest");
+        let secret = variables::secret("MQ_CLUSTER_SECRET")?
+            .1
+            .unwrap_or_default();
         let cluster = both(("node", self.node), ("peers", self.peers))?;
         if cluster.is_none() {
             both(("cluster", self.cluster), ("peers", None::<()>))?;
@@ -196,11 +310,37 @@ impl Settings {
                     bytes_per_second,
                 }),
             listeners: listeners.collect(),
-            tls: tls.map(|(certificate, key)| Tls { certificate, key }),
+            tls: tls.map(|(certificate, key)| Tls {
+                certificate,
+                key,
+                clients,
+            }),
             limits: self.limits,
-            administrator: administrator.map(|(name, password)| Administrator { name, password }),
+            bootstrap: Bootstrap {
+                administrator,
+                resets_administrator: self.reset_admin,
+                omits_guest: false,
+                vhost: variables::secret("RABBITMQ_DEFAULT_VHOST")?.1,
+            },
+            definitions: self.definitions,
+            allows_remote_guest: self
+                .guest_from
+                .map_or(has_named_guest, |origin| origin == Origin::Anywhere),
+            oauth: oauth.map(|(jwks_url, audience)| OAuth {
+                jwks_url,
+                ca_file: self.oauth_ca,
+                issuer: self.oauth_issuer,
+                scope_prefix: self.oauth_scope_prefix.unwrap_or(format!("{audience}.")),
+                audience,
+                scope_claim: self.oauth_scope_claim,
+                user_claim: self.oauth_user_claim,
+            }),
         })
     }
+}
+
+pub(crate) fn report_unknown_variables() {
+    variables::report_unknown(&command());
 }
 
 fn command() -> Command {
@@ -220,13 +360,6 @@ fn both<A, B>(first: Named<A>, second: Named<B>) -> Result<Option<(A, B)>, Error
         (first, second) => return Ok(first.zip(second)),
     };
     Err(Error::Config(format!("{set} is set, but {unset} is not")))
-}
-
-fn variable(name: &'static str) -> Result<Named<String>, Error> {
-    match env::var(name) {
-        Err(VarError::NotUnicode(_)) => Err(Error::Config(format!("{name} is not UTF-8"))),
-        value => Ok((name, value.ok().filter(|value| !value.is_empty()))),
-    }
 }
 
 fn mebibytes(bytes: u64) -> String {

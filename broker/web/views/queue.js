@@ -62,7 +62,7 @@ function actions(which, target, changed) {
     buttons: [publish, take, redrive, bind, purge, remove],
     /** @param {Queue} found */
     follow(found) {
-      [all, held] = [found.messages, found.messages_unacknowledged];
+      [all, held] = [found.messages + found.messages_delayed, found.messages_unacknowledged];
       publish.hidden = !found.default_exchange_rights.write;
       take.hidden = purge.hidden = !may(found, "read");
       redrive.hidden = take.hidden || publish.hidden;
@@ -123,7 +123,7 @@ export function queue(which) {
       contents.element.hidden = !may(found, "read");
       why.show(explained);
       tiles.show({
-        Messages: count(found.messages),
+        Messages: count(found.messages + found.messages_delayed),
         Size: bytes(found.message_bytes),
         Consumers: count(found.consumers),
         Empty: emptyIn(explained),

@@ -35,6 +35,7 @@ pub(crate) async fn start(
     let state = Mutex::new(State::new(&options, socket.negotiated.clone()));
     let shared = Arc::new(Shared {
         options,
+        secret: Mutex::default(),
         state,
         work: Notify::new(),
         room: Notify::new(),
@@ -116,7 +117,7 @@ async fn reconnect(shared: &Shared, backoff: &mut Duration) -> Result<Socket> {
         // Jitter keeps the clients of a restarted broker from all coming back at once.
         tokio::time::sleep(backoff.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
         *backoff = (*backoff * 2).min(MAX_BACKOFF);
-        match socket::open(&shared.options).await {
+        match socket::open(&shared.options_for_reconnect()).await {
             Err(error) if error.code() != Some(code::ACCESS_REFUSED) => {
                 tracing::debug!(%error, "not reconnected yet");
                 shared.update(|state| state.last_fault = error.to_string());

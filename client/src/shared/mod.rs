@@ -32,6 +32,8 @@ use crate::{Error, Options, Result};
 
 pub(crate) struct Shared {
     pub(crate) options: Options,
+    /// Replaces the password of the options.
+    secret: Mutex<Option<String>>,
     state: Mutex<State>,
     /// Wakes the driver.
     work: Notify,
@@ -91,6 +93,17 @@ impl Shared {
             Ok(Err(_)) => Err(runtime_stopped()),
             Err(_) => Err(Error::timed_out()),
         }
+    }
+
+    pub(crate) fn set_secret(&self, secret: &str) {
+        *self.secret.lock().unwrap_or_else(PoisonError::into_inner) = Some(secret.to_owned());
+    }
+
+    fn options_for_reconnect(&self) -> Options {
+        let mut options = self.options.clone();
+        let secret = self.secret.lock().unwrap_or_else(PoisonError::into_inner);
+        options.login.password = secret.clone().unwrap_or(options.login.password);
+        options
     }
 
     pub(crate) fn close(&self) {

@@ -87,7 +87,7 @@ async fn connect(options: &Options, endpoint: &Endpoint) -> io::Result<Box<dyn S
         None => Ok(Box::new(socket)),
         #[cfg(feature = "tls")]
         Some(host) => {
-            let secured = crate::tls::secure(socket, host, options.ca_file.as_deref());
+            let secured = crate::tls::secure(socket, host, options);
             Ok(Box::new(secured.await?))
         }
         #[cfg(not(feature = "tls"))]

@@ -33,6 +33,12 @@ mod generated {
 
     include!(concat!(env!("OUT_DIR"), "/mq.v1.rs"));
 
+    impl std::fmt::Debug for UpdateSecret {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.debug_struct("UpdateSecret").finish_non_exhaustive()
+        }
+    }
+
     impl std::fmt::Debug for Login {
         fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
             f.debug_struct("Login")

@@ -96,7 +96,7 @@ direction! {
         with_ids: Publish Ack Nack Pull CancelPull Consume Cancel SetPrefetch
             Commit Rollback EnableTransactions Browse Redrive
             DeclareExchange DeleteExchange DeclareQueue DeleteQueue Purge Bind Unbind
-            OpenChannel CloseChannel DeclareVhost DeleteVhost Login CloseConnection;
+            OpenChannel CloseChannel DeclareVhost DeleteVhost Login UpdateSecret CloseConnection;
         without: Heartbeat;
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::tail::Tail;
-use crate::segment::Segment;
+use crate::segment::{RECORD_HEADER_BYTES, Segment};
 use crate::{Attempts, LaneId, Position, Positions};
 
 /// A lane's state, as of the last applied commit.
@@ -68,6 +68,29 @@ impl Lane {
             tally: self.metadata.counter,
             attempts: self.metadata.attempts.clone(),
         }
+    }
+
+    /// See [`Store::live_bytes`](crate::Store::live_bytes).
+    pub(crate) fn live_bytes(&self) -> u64 {
+        let in_segments = self.segments.iter().map(|segment| {
+            (
+                segment.positions.clone(),
+                segment.records,
+                segment.record_bytes(),
+            )
+        });
+        let in_tail = self.tail.batches().map(|batch| {
+            let bytes: usize = batch
+                .slots
+                .iter()
+                .map(|slot| RECORD_HEADER_BYTES + slot.bytes().len())
+                .sum();
+            (batch.positions(), batch.slots.len() as u64, bytes as u64)
+        });
+        let live_part = |(positions, records, bytes): (_, u64, u64)| {
+            bytes / records.max(1) * self.live.count(positions)
+        };
+        in_segments.chain(in_tail).map(live_part).sum()
     }
 
     /// The position at which the segments end and the tail begins.

@@ -103,6 +103,10 @@ impl Index {
         applied.map(|(&id, queue)| (id, queue))
     }
 
+    pub(crate) fn queue(&self, id: QueueId) -> Option<&Queue> {
+        self.queues.get(&id)
+    }
+
     pub(crate) fn queue_mut(&mut self, id: QueueId) -> Option<&mut Queue> {
         self.queues.get_mut(&id)
     }

@@ -17,13 +17,14 @@ use crate::{allocation, reached};
 
 /// The three that are decoded by hand come first.
 #[rustfmt::skip]
-const TYPES: [&str; 42] = [
+const TYPES: [&str; 43] = [
     "Publish", "Deliver", "PullOk", "Ack", "Nack", "Pull", "Consume", "Cancel", "SetPrefetch",
     "Commit", "Rollback", "EnableTransactions", "Browse", "Redrive", "DeclareExchange",
     "DeleteExchange", "DeclareQueue", "DeleteQueue", "Purge", "Bind", "Unbind", "OpenChannel",
     "CloseChannel", "DeclareVhost", "DeleteVhost", "Login", "CloseConnection", "Heartbeat",
     "PublishOk", "Done", "Failure", "ConsumeOk", "DeclareQueueOk", "Removed", "LoginOk", "BrowseOk",
     "RedriveOk", "Blocked", "Unblocked", "ConsumerCancelled", "ChannelClosed", "ConnectionClosing",
+    "UpdateSecret",
 ];
 
 /// The first byte says what the rest is: a type's protobuf bytes, a frame but for its length and

@@ -8,5 +8,6 @@ mod definitions;
 mod failures;
 mod incidents;
 mod listing;
+mod migrate;
 mod relay;
 mod tls;

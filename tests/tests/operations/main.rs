@@ -2,7 +2,9 @@
 #![cfg(test)]
 
 mod catalog;
+mod certificates;
 mod clock;
+mod containers;
 mod endings;
 mod fixture;
 mod limits;

@@ -13,7 +13,7 @@ use tracing::Instrument;
 use super::clients::Term;
 use super::network::{Machine, Network};
 use super::{NAMES, note};
-use crate::Limits;
+
 use crate::catalog::{Catalog, Projector};
 use crate::cluster::raft::View;
 use crate::cluster::{Cluster, Exit, OrderError, Replica};
@@ -83,7 +83,7 @@ impl Node {
                 .unwrap()
                 .into(),
             store,
-            logins: Logins::new(Limits::default(), [0; 16]).into(),
+            logins: Logins::new(&Default::default(), [0; 16]).into(),
             wake_core: Arc::new(move || waker.set()),
             is_rebuilding: false,
         };

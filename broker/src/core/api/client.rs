@@ -7,21 +7,40 @@ use std::time::Duration;
 use mq_proto::amqp::{SHORT_STR_MAX, Table};
 
 use super::request::Dialect;
+use crate::definitions::{Grant, Principal};
 
 /// The two ends of a socket.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Peer {
     pub remote: SocketAddr,
     pub local: SocketAddr,
     pub tls: bool,
+    /// The user whom the client's verified certificate names.
+    pub certified: Option<Arc<str>>,
     /// A follower passes its bytes on to this node.
     pub is_relayed: bool,
+}
+
+impl Peer {
+    /// For what the broker does by itself.
+    pub(crate) fn internal() -> Self {
+        let address = ([127, 0, 0, 1], 0).into();
+        Self {
+            remote: address,
+            local: address,
+            tls: false,
+            certified: None,
+            is_relayed: false,
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Client {
     pub dialect: Dialect,
     pub user: Arc<str>,
+    /// Set if its rights are not those of a stored user.
+    pub grant: Option<Arc<Grant>>,
     pub peer: Peer,
     /// The virtual host, if the connection has only one.
     pub vhost: Option<Arc<str>>,
@@ -44,6 +63,22 @@ pub(crate) struct Identity {
 }
 
 impl Client {
+    pub(crate) fn principal(&self) -> Principal<'_> {
+        Principal {
+            name: &self.user,
+            grant: self.grant.as_ref(),
+        }
+    }
+
+    /// When its token expires, in milliseconds since the epoch.
+    pub(crate) fn expires(&self) -> Option<u64> {
+        self.grant.as_ref()?.expires()
+    }
+
+    /// Whether it counts against the limits of its user and its virtual hosts.
+    pub(crate) fn is_limited(&self) -> bool {
+        self.is_listed() && (self.grant.is_none() || self.expires().is_some())
+    }
     /// What the client calls this connection, or else itself. It may be empty.
     pub(crate) fn name(&self) -> &str {
         let text = |field| {
@@ -70,16 +105,11 @@ impl Client {
 
     #[cfg(test)]
     pub(crate) fn for_test(dialect: Dialect, user: &str) -> Self {
-        let address = ([127, 0, 0, 1], 1).into();
         Self {
             dialect,
             user: user.into(),
-            peer: Peer {
-                remote: address,
-                local: address,
-                tls: false,
-                is_relayed: false,
-            },
+            grant: None,
+            peer: Peer::internal(),
             vhost: None,
             max_channels: 1,
             heartbeat: None,

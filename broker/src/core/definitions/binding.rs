@@ -32,7 +32,7 @@ impl<'a> From<&'a BindingDefinition> for Bind<'a> {
 }
 
 impl Bind<'_> {
-    fn authorize(&self, access: &Access, work: &Work) -> Result {
+    fn authorize(&self, definitions: &Definitions, access: &Access, work: &Work) -> Result {
         match self.destination {
             Target::Queue(name) => access.require_on_queue(Right::Write, name, work)?,
             Target::Exchange(name) => {
@@ -41,7 +41,11 @@ impl Bind<'_> {
             }
         }
         check_not_default(self.source)?;
-        access.require_on_exchange(Right::Read, self.source, work)
+        access.require_on_exchange(Right::Read, self.source, work)?;
+        let source = definitions.find_exchange(access.vhost(), self.source.as_bytes());
+        source.map_or(Ok(()), |source| {
+            access.require_on_topic(definitions, Right::Read, (source, self.key), work)
+        })
     }
 }
 
@@ -54,7 +58,7 @@ impl Definitions {
         cx: &mut Context,
     ) -> Result<bool> {
         arguments::check_size(&spec.arguments)?;
-        spec.authorize(access, &cx.work)?;
+        spec.authorize(self, access, &cx.work)?;
         let binding = self.resolve(access.vhost(), spec)?;
         if let Destination::Queue(queue) = binding.destination {
             self.check_owner(access, queue)?;
@@ -72,7 +76,7 @@ impl Definitions {
         must_exist: bool,
         cx: &mut Context,
     ) -> Result<bool> {
-        spec.authorize(access, &cx.work)?;
+        spec.authorize(self, access, &cx.work)?;
         let binding = match self.resolve(access.vhost(), spec) {
             // The deletion of the missing end may not be stored yet.
             Err(_) if !must_exist => return Ok(true),

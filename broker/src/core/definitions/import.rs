@@ -1,18 +1,19 @@
 //! Checks and applies the items of a definitions file.
 //!
-//! Users, permissions and policies replace those of the same name. A queue or an exchange that already
-//! exists must agree with its definition in the file.
+//! Users, permissions, policies and parameters replace those of the same name. A queue or an exchange that
+//! already exists must agree with its definition in the file.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::HashSet;
+use indexmap::IndexSet;
 use mq_proto::amqp::Table;
 
 use crate::core::api::{BrokerError, Dialect, Resource, Result, check_name, ensure};
 use crate::core::definitions::{
-    BUILTIN, Definitions, ExchangeSpec, Permission, Policy, QUEUE_WORK, QueueSpec, arguments, user,
-    vhost,
+    BUILTIN, Definitions, ExchangeSpec, Parameter, Permission, Policy, QUEUE_WORK, QueueSpec, Role,
+    arguments, user, vhost,
 };
 use crate::core::routing::{Binding, canonical};
 use crate::core::step::{Context, Work};
@@ -21,8 +22,9 @@ use crate::definitions::{
     UserDefinition, VhostDefinition,
 };
 
-/// An error names no more problems than this.
-const MAX_PROBLEMS: usize = 50;
+/// An error names no more problems than this, and a list no more than that.
+const MAX_NAMED: usize = 50;
+const MAX_LISTED: usize = 10_000;
 
 /// A virtual host, and a name in it.
 type Path = (Arc<str>, Arc<str>);
@@ -37,6 +39,7 @@ pub(crate) enum Item {
     Queue(QueueDefinition),
     Binding(BindingDefinition),
     Permission(Arc<Permission>),
+    Parameter(Arc<Parameter>),
 }
 
 /// A definitions file on its way through the checks.
@@ -52,6 +55,7 @@ pub(crate) struct Plan {
 #[derive(Default)]
 struct Additions {
     users: BTreeSet<Arc<str>>,
+    has_administrator: bool,
     /// Each with its default queue type.
     vhosts: BTreeMap<Arc<str>, Option<Arc<str>>>,
     builtin_exchanges: usize,
@@ -62,7 +66,7 @@ struct Additions {
 
 #[derive(Default)]
 struct Problems {
-    named: Vec<Box<str>>,
+    listed: IndexSet<Box<str>>,
     more: usize,
 }
 
@@ -70,24 +74,23 @@ impl Problems {
     fn note<T>(&mut self, result: Result<T>) -> Option<T> {
         match result {
             Ok(value) => return Some(value),
-            Err(error) if self.named.contains(&error.reason) => {}
-            Err(error) if self.named.len() < MAX_PROBLEMS => self.named.push(error.reason),
+            Err(error) if self.listed.len() < MAX_LISTED => {
+                let reason = &error.reason;
+                self.listed
+                    .insert(reason[..reason.floor_char_boundary(1024)].into());
+            }
             Err(_) => self.more += 1,
         }
         None
     }
 
-    fn to_result(&self) -> Result {
-        if self.named.is_empty() {
-            return Ok(());
-        }
-        let mut text = self.named.join("; ");
-        if self.more > 0 {
-            text += &format!("; and {} more", self.more);
-        }
-        Err(BrokerError::precondition(format_args!(
-            "nothing was imported: {text}"
-        )))
+    /// The first problems, and then how many more there are.
+    fn first(&self, count: usize) -> Vec<String> {
+        let more = self.more + self.listed.len().saturating_sub(count);
+        let first = self.listed.iter().take(count).map(ToString::to_string);
+        first
+            .chain((more > 0).then(|| format!("and {more} more")))
+            .collect()
     }
 }
 
@@ -115,6 +118,12 @@ impl Plan {
             let compiled = problems.note(Policy::requested(policy));
             in_vhost.extend(compiled.map(|one| (one.definition.name.clone(), one)));
         }
+        // Each queue is bound to the default exchange by its name, and some tools list that.
+        file.bindings.retain(|one| {
+            !(one.source.is_empty()
+                && one.destination_type == DestinationType::Queue
+                && *one.routing_key == *one.destination)
+        });
         let mut seen = HashSet::default();
         file.bindings.retain(|one| {
             let ends = [&one.vhost, &one.source, &one.destination].map(Arc::clone);
@@ -124,6 +133,9 @@ impl Plan {
         });
         drop(seen);
 
+        // New administrators come before any demotion.
+        file.users
+            .sort_by_key(|user| !Role::Administrator.is_held_by(user));
         let mut items: Vec<_> = file.users.into_iter().map(Item::User).collect();
         items.extend(file.vhosts.into_iter().map(Item::Vhost));
         for (vhost, all) in policies {
@@ -135,10 +147,19 @@ impl Plan {
         items.extend(file.exchanges.into_iter().map(Item::Exchange));
         items.extend(file.queues.into_iter().map(Item::Queue));
         items.extend(file.bindings.into_iter().map(Item::Binding));
-        // Last, since cancelling a consumer may delete a queue that a binding needs.
+        // After the bindings, since cancelling a consumer may delete a queue that a binding needs.
         for permission in file.permissions {
             let compiled = problems.note(Permission::requested(permission));
             items.extend(compiled.map(|one| Item::Permission(one.into())));
+        }
+        // The shovels come last, when their queues exist.
+        file.parameters.sort_by_key(|one| one.key.component);
+        for parameter in file.parameters {
+            items.extend(
+                problems
+                    .note(Parameter::new(parameter))
+                    .map(Item::Parameter),
+            );
         }
         items.retain(|item| {
             let checked = item.arguments().map_or(Ok(()), arguments::check_size);
@@ -155,16 +176,43 @@ impl Plan {
         &self.items
     }
 
-    /// Checks one item. Items must be checked in order, and [`finish_checks`](Self::finish_checks) reports
-    /// the problems.
+    /// Fails if a new broker would refuse the file, for any reason but its limits.
+    pub(crate) fn check_alone(file: File) -> Result {
+        let mut definitions = Definitions::default();
+        definitions.add_vhost(VhostDefinition {
+            name: "/".into(),
+            default_queue_type: None,
+        });
+        let mut plan = Self::new(file);
+        (0..plan.items.len()).for_each(|index| plan.check(index, &definitions, &Work::default()));
+        plan.to_result()
+    }
+
+    pub(crate) fn note(&mut self, outcome: Result) {
+        self.problems.note(outcome);
+    }
+
+    pub(crate) fn problems(&self) -> Vec<String> {
+        self.problems.first(MAX_LISTED)
+    }
+
+    /// Fails with the problems found so far.
+    pub(crate) fn to_result(&self) -> Result {
+        let text = self.problems.first(MAX_NAMED).join("; ");
+        ensure(
+            text.is_empty(),
+            format_args!("nothing was imported: {text}"),
+        )
+    }
+
+    /// Checks one item. Items must be checked in order.
     pub(crate) fn check(&mut self, index: usize, definitions: &Definitions, work: &Work) {
         let checked = definitions.check_item(&mut self.added, &self.items[index], work);
         self.problems.note(checked);
     }
 
-    /// Checks the quotas, and fails with all problems found. A broker that is over a limit still accepts
-    /// a file that adds nothing of that kind.
-    pub(crate) fn finish_checks(&mut self, definitions: &mut Definitions, cx: &Context) -> Result {
+    /// A broker that is over a limit still accepts a file that adds nothing of that kind.
+    pub(crate) fn check_quotas(&mut self, definitions: &mut Definitions, cx: &Context) {
         let (added, problems) = (&self.added, &mut self.problems);
         let exchanges = added.exchanges.len() + added.builtin_exchanges;
         if !added.queues.is_empty() {
@@ -176,7 +224,6 @@ impl Plan {
         if added.bindings > 0 {
             problems.note(definitions.allow_bindings(added.bindings, cx));
         }
-        problems.to_result()
     }
 }
 
@@ -187,6 +234,10 @@ impl Definitions {
         match item {
             Item::User(user) => {
                 added.users.insert(user.name.clone());
+                added.has_administrator |= Role::Administrator.is_held_by(user);
+                if !added.has_administrator {
+                    self.allow_demotion(&user.name, |other| !added.users.contains(other))?;
+                }
                 user::check_user(user)
             }
             Item::Vhost(vhost) => {
@@ -207,19 +258,25 @@ impl Definitions {
             Item::Queue(queue) => self.check_imported_queue(added, queue),
             Item::Binding(binding) => self.check_imported_binding(added, binding),
             Item::Permission(permission) => {
-                let user = &permission.definition.user;
-                if !added.users.contains(user) && self.user(user).is_none() {
-                    return Err(BrokerError::not_found(format_args!(
-                        "user '{user}' to give permissions to"
-                    )));
-                }
+                self.check_imported_user_name(added, &permission.definition.user, "permissions")?;
                 self.check_imported_vhost_name(added, &permission.definition.vhost)
+            }
+            Item::Parameter(parameter) => {
+                let key = &parameter.definition.key;
+                if !key.user.is_empty() {
+                    self.check_imported_user_name(added, &key.user, key.component.name())?;
+                }
+                if !key.vhost.is_empty() {
+                    self.check_imported_vhost_name(added, &key.vhost)?;
+                }
+                Ok(())
             }
         }
     }
 
-    /// Checks an item again, since the definitions may have changed meanwhile, and applies it. Policies and
-    /// permissions are only checked: they affect existing queues and channels, so the caller puts them.
+    /// Checks an item again, since the definitions may have changed meanwhile, and applies it. Policies,
+    /// permissions and parameters are only checked: they affect existing queues and channels, so the caller
+    /// puts them.
     pub(crate) fn import(&mut self, item: &Item, cx: &mut Context) -> Result {
         let mut new = Additions::default();
         self.check_item(&mut new, item, &cx.work)?;
@@ -234,7 +291,11 @@ impl Definitions {
                     self.create_binding(binding, cx)?;
                 }
             }
-            Item::Exchange(_) | Item::Queue(_) | Item::Policies(..) | Item::Permission(_) => {}
+            Item::Exchange(_)
+            | Item::Queue(_)
+            | Item::Policies(..)
+            | Item::Permission(_)
+            | Item::Parameter(_) => {}
         }
         for ((vhost, name), spec) in new.exchanges {
             let vhost = self.require_vhost(&vhost)?;
@@ -257,6 +318,15 @@ impl Definitions {
     fn find_ends(&self, binding: &BindingDefinition) -> Option<Binding> {
         let vhost = self.require_vhost(&binding.vhost).ok()?;
         self.resolve(vhost, &binding.into()).ok()
+    }
+
+    fn check_imported_user_name(&self, added: &Additions, name: &str, what: &str) -> Result {
+        if added.users.contains(name) || self.user(name).is_some() {
+            return Ok(());
+        }
+        Err(BrokerError::not_found(format_args!(
+            "user '{name}' to give {what} to"
+        )))
     }
 
     fn check_imported_vhost_name(&self, added: &Additions, name: &str) -> Result {

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use crate::catalog::{Contents, DestinationRow};
 use crate::core::api::{BrokerError, QueueKey, Result};
-use crate::core::definitions::{Definitions, ExchangeSpec, Permission, Policy, QueueSpec};
+use crate::core::definitions::{
+    Definitions, ExchangeSpec, Parameter, Permission, Policy, QueueSpec,
+};
 use crate::core::routing::{Binding, Destination};
 use crate::core::step::Context;
 use crate::definitions::VhostDefinition;
@@ -34,6 +36,9 @@ impl Definitions {
             let vhost = self.require_vhost(&row.vhost)?;
             let policies = &mut self.vhosts[vhost].policies;
             policies.insert(row.name.clone(), Policy::new(row)?);
+        }
+        for row in contents.parameters {
+            self.set_parameter(row.key.clone(), Some(Parameter::new(row)?));
         }
         if contents.is_new {
             let vhost = VhostDefinition {

@@ -1,5 +1,5 @@
-//! The definitions: users, virtual hosts, permissions, policies, exchanges, bindings, and what each queue
-//! was declared with. A change takes effect in memory at once, and is recorded in the open batch.
+//! The definitions: users, virtual hosts, permissions, policies, parameters, exchanges, bindings, and what
+//! each queue was declared with. A change takes effect in memory at once, and is recorded in the open batch.
 //!
 //! This part knows nothing of messages in queues, or of connections. What a change means for those is
 //! left as an [`Action`], which the caller takes and carries out before it does anything else.
@@ -11,6 +11,7 @@ mod exchange;
 mod explain;
 pub(crate) mod import;
 mod load;
+pub(crate) mod parameter;
 mod pattern;
 mod permission;
 mod policy;
@@ -28,17 +29,19 @@ use slotmap::SlotMap;
 
 use crate::core::api::{ExchangeKey, QueueKey, VhostKey};
 use crate::core::routing::{Binding, Destination};
-use crate::definitions::UserDefinition;
+use crate::definitions::{ParameterKey, UserDefinition};
 use exchange::Exchange;
-use queue::DeclaredQueue;
+use queue::{DeclaredQueue, QueueChurn};
 use quota::Quotas;
 
+pub(crate) use crate::definitions::Right;
 pub(crate) use access::Access;
 pub(crate) use binding::{Bindings, SLICE_WORK};
 pub(crate) use exchange::{BUILTIN, ExchangeSpec};
 pub(crate) use explain::{Hop, Verdict};
+pub(crate) use parameter::Parameter;
 pub(crate) use pattern::Pattern;
-pub(crate) use permission::{Permission, Right};
+pub(crate) use permission::Permission;
 pub(crate) use policy::{Policy, PolicyChange};
 pub(crate) use queue::{DELAY_QUEUE_PREFIX, QUEUE_WORK, QueueSpec, generated_name, store_label};
 pub(crate) use route::{Origin, Route};
@@ -53,8 +56,11 @@ pub(crate) struct Definitions {
     vhosts: SlotMap<VhostKey, Vhost>,
     exchanges: SlotMap<ExchangeKey, Exchange>,
     queues: SlotMap<QueueKey, DeclaredQueue>,
+    parameters: BTreeMap<ParameterKey, Arc<Parameter>>,
+    shovels_changed: bool,
     /// The number of the next queue, stored or not.
     next_queue: u64,
+    queue_churn: QueueChurn,
     quotas: Quotas,
     /// The stale bindings: those of deleted queues and exchanges that are yet to be removed from their
     /// other ends. Routing and listings skip them. While there are any, a job is dropping them.

@@ -1,5 +1,7 @@
 //! Policies: arguments that an operator gives to all queues or exchanges whose names match, also to
 //! those that exist already. The matching policy of the highest priority applies.
+//!
+//! Operator policies are a second set, for queues. They limit what the others can allow.
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
@@ -15,7 +17,7 @@ use crate::core::api::{
 use crate::core::definitions::{Action, DELAY_QUEUE_PREFIX, Definitions, Pattern, arguments};
 use crate::core::routing::Destination;
 use crate::core::step::{Context, Work};
-use crate::definitions::PolicyDefinition;
+use crate::definitions::{Component, ParameterKey, PolicyDefinition, is_lower_limit};
 
 /// The limit on the NFA states of all policies in one virtual host. A declare may have to try them all.
 const MAX_STATES: usize = 20_000;
@@ -46,6 +48,16 @@ const OWN_WINS: &[&str] = &[
     "dead-letter-strategy",
 ];
 
+/// Beside those without effect, an operator policy has only these keys.
+const OF_OPERATORS: &[&str] = &[
+    "message-ttl",
+    "expires",
+    "max-length",
+    "max-length-bytes",
+    "delivery-limit",
+    "overflow",
+];
+
 const ALTERNATE: &str = "alternate-exchange";
 
 /// These place, mirror or cache queues. They are accepted and ignored, since no client can see their effect.
@@ -58,6 +70,10 @@ const WITHOUT_EFFECT: [&str; 7] = [
     "max-in-memory-length",
     "max-in-memory-bytes",
 ];
+
+fn is_without_effect(key: &str) -> bool {
+    WITHOUT_EFFECT.contains(&key) || key.starts_with("ha-")
+}
 
 const SCOPES: &[&str] = &[
     "all",
@@ -88,6 +104,21 @@ impl Policy {
         Self::compile(definition, Pattern::new)
     }
 
+    pub(super) fn of_operator(definition: PolicyDefinition) -> Result<Self> {
+        let is_allowed = |key: &str| OF_OPERATORS.contains(&key) || is_without_effect(key);
+        let keys = definition
+            .definition
+            .iter()
+            .map(|(key, _)| String::from_utf8_lossy(key));
+        for key in keys {
+            ensure(
+                is_allowed(&key),
+                format_args!("an operator policy cannot set '{key}'"),
+            )?;
+        }
+        Self::requested(definition)
+    }
+
     fn compile(definition: PolicyDefinition, pattern: fn(&str) -> Result<Pattern>) -> Result<Self> {
         check_name("a policy", &definition.name)?;
         let resource = Resource::new("policy", &definition.name, &definition.vhost);
@@ -106,9 +137,7 @@ impl Policy {
                 key if LOWER_WINS.contains(&key) || OWN_WINS.contains(&key) => {
                     _ = for_queues.insert(format!("x-{key}"), value.clone())
                 }
-                key if key == ALTERNATE
-                    || WITHOUT_EFFECT.contains(&key)
-                    || key.starts_with("ha-") => {}
+                key if key == ALTERNATE || is_without_effect(key) => {}
                 key => unsupported.push(format!("'{key}'")),
             }
         }
@@ -129,10 +158,8 @@ impl Policy {
     fn merged_with(&self, own: &Table) -> Table {
         let mut merged = own.clone();
         for (name, value) in self.arguments.iter() {
-            // A negative number stands for no limit.
-            let limit = |value: &Value| value.as_f64().filter(|&n| n >= 0.0).unwrap_or(f64::MAX);
             let lower_wins = LOWER_WINS.iter().any(|key| key.as_bytes() == &name[2..]);
-            let overrides = |own| lower_wins && limit(value) < limit(own);
+            let overrides = |own| lower_wins && is_lower_limit(value, own);
             if own.get(name).is_none_or(overrides) {
                 merged.insert(name, value.clone());
             }
@@ -154,6 +181,15 @@ impl Definitions {
     pub(crate) fn allow_policies(&self, vhost: &str, added: &[Policy], work: &Work) -> Result {
         let existing = self.require_vhost(vhost).into_iter();
         let existing = existing.flat_map(|key| self.vhosts[key].policies.values());
+        Self::allow_states(vhost, existing, added, work)
+    }
+
+    pub(super) fn allow_states<'a>(
+        vhost: &str,
+        existing: impl Iterator<Item = &'a Policy>,
+        added: &[Policy],
+        work: &Work,
+    ) -> Result {
         let states = |policy: &Policy| (policy.definition.name.clone(), policy.pattern.states());
         let mut by_name: BTreeMap<_, _> = existing.map(states).collect();
         work.add(2 * (by_name.len() + added.len()) as u64);
@@ -199,7 +235,18 @@ impl Definitions {
         Ok(self.policy_change(vhost, vec![policy], &cx.work))
     }
 
-    fn policy_change(&self, vhost: VhostKey, policies: Vec<Policy>, work: &Work) -> PolicyChange {
+    pub(super) fn operator_policies(&self, vhost: &str) -> impl Iterator<Item = &Policy> {
+        let parameters = self.parameters_of(Component::OperatorPolicy, vhost, "");
+        parameters.filter_map(|parameter| parameter.as_policy())
+    }
+
+    /// With no `policies`, all are tried again.
+    pub(crate) fn policy_change(
+        &self,
+        vhost: VhostKey,
+        policies: Vec<Policy>,
+        work: &Work,
+    ) -> PolicyChange {
         let vhost = &self.vhosts[vhost];
         let queues = vhost.queues.values().copied().map(Destination::Queue);
         let exchanges = vhost.exchanges.values().copied().map(Destination::Exchange);
@@ -240,12 +287,20 @@ impl Definitions {
     /// A queue's arguments, with those that its policy adds or lowers.
     pub(crate) fn effective_arguments(&self, key: QueueKey) -> Cow<'_, Table> {
         let queue = &self.queues[key];
-        let policies = &self.vhosts[queue.vhost].policies;
-        let applied = queue.policy.as_ref();
-        match applied.and_then(|one| policies.get(&one.name)) {
-            Some(policy) => Cow::Owned(policy.merged_with(&queue.spec.arguments)),
-            None => Cow::Borrowed(&queue.spec.arguments),
-        }
+        let vhost = &self.vhosts[queue.vhost];
+        let of_operator = queue.operator_policy.as_ref().and_then(|one| {
+            let key = ParameterKey::new(Component::OperatorPolicy, [&vhost.name, "", &one.name]);
+            self.parameter(&key)?.as_policy()
+        });
+        let ordinary = queue
+            .policy
+            .as_ref()
+            .and_then(|one| vhost.policies.get(&one.name));
+        // Where no value is the lower one, the first wins.
+        let policies = of_operator.into_iter().chain(ordinary);
+        policies.fold(Cow::Borrowed(&queue.spec.arguments), |arguments, policy| {
+            Cow::Owned(policy.merged_with(&arguments))
+        })
     }
 
     pub(super) fn apply_queue_policy(&mut self, key: QueueKey, work: &Work) {
@@ -258,10 +313,21 @@ impl Definitions {
         } else {
             "classic_queues"
         };
-        let policy = self.policy_for(queue.vhost, &queue.name, &["all", "queues", scope], work);
-        if policy.as_ref().map(Arc::as_ptr) != queue.policy.as_ref().map(Arc::as_ptr) {
+        let (vhost, scopes) = (&self.vhosts[queue.vhost], ["all", "queues", scope]);
+        let policy = best(vhost.policies.values(), &queue.name, &scopes, work);
+        let operator_policy = best(
+            self.operator_policies(&vhost.name),
+            &queue.name,
+            &scopes,
+            work,
+        );
+        let address = |policy: &Option<_>| policy.as_ref().map(Arc::as_ptr);
+        if [&policy, &operator_policy].map(address)
+            != [&queue.policy, &queue.operator_policy].map(address)
+        {
             work.add(CHANGE_WORK + arguments::work(&queue.spec.arguments));
             self.queues[key].policy = policy;
+            self.queues[key].operator_policy = operator_policy;
             self.actions.push(Action::UpdateArguments(key));
             self.routes_changed = true;
         }
@@ -269,7 +335,8 @@ impl Definitions {
 
     pub(super) fn apply_exchange_policy(&mut self, key: ExchangeKey, work: &Work) {
         let exchange = &self.exchanges[key];
-        let policy = self.policy_for(exchange.vhost, &exchange.name, &["all", "exchanges"], work);
+        let policies = self.vhosts[exchange.vhost].policies.values();
+        let policy = best(policies, &exchange.name, &["all", "exchanges"], work);
         work.add(exchange.spec.arguments.len() as u64 / 16);
         let own = exchange.spec.arguments.get(ALTERNATE);
         let alternate = own.or_else(|| policy.as_ref()?.definition.get(ALTERNATE));
@@ -278,21 +345,19 @@ impl Definitions {
         (exchange.alternate, exchange.policy) = (alternate, policy);
         self.routes_changed = true;
     }
+}
 
-    fn policy_for(
-        &self,
-        vhost: VhostKey,
-        name: &str,
-        scopes: &[&str],
-        work: &Work,
-    ) -> Option<Arc<PolicyDefinition>> {
-        let policies = self.vhosts[vhost].policies.values();
-        work.add(policies.len() as u64 / 4);
-        let matching = policies.filter(|policy| {
-            scopes.contains(&policy.definition.apply_to.as_str())
-                && policy.pattern.matches(name, work)
-        });
-        let policy = matching.min_by_key(|policy| Reverse(policy.definition.priority))?;
-        Some(policy.definition.clone())
-    }
+/// The matching policy of the highest priority.
+fn best<'a>(
+    policies: impl Iterator<Item = &'a Policy>,
+    name: &str,
+    scopes: &[&str],
+    work: &Work,
+) -> Option<Arc<PolicyDefinition>> {
+    let matching = policies.filter(|policy| {
+        work.add(1);
+        scopes.contains(&policy.definition.apply_to.as_str()) && policy.pattern.matches(name, work)
+    });
+    let policy = matching.min_by_key(|policy| Reverse(policy.definition.priority))?;
+    Some(policy.definition.clone())
 }

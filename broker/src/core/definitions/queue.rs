@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use mq_proto::amqp::{ReplyCode, Table};
+use mq_proto::amqp::{ReplyCode, Table, Value};
 use mq_storage::QueueId;
 
 use crate::catalog::Change;
@@ -44,6 +44,10 @@ impl QueueSpec {
             owner,
             arguments,
         };
+        // Some tools write this for no type.
+        if spec.arguments.get("x-queue-type").and_then(Value::as_str) == Some("undefined") {
+            spec.arguments.remove("x-queue-type");
+        }
         if default_type == Some("quorum")
             && spec.is_stored()
             && !auto_delete
@@ -81,6 +85,7 @@ pub(crate) struct DeclaredQueue {
     pub number: u64,
     pub spec: QueueSpec,
     pub policy: Option<Arc<PolicyDefinition>>,
+    pub operator_policy: Option<Arc<PolicyDefinition>>,
     /// The batch that records the queue.
     pub declared: BatchId,
     /// The bindings whose destination it is.
@@ -95,6 +100,13 @@ impl DeclaredQueue {
     pub(super) fn durable_id(&self) -> Option<QueueId> {
         self.spec.is_stored().then(|| QueueId::durable(self.number))
     }
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct QueueChurn {
+    pub declared: u64,
+    pub created: u64,
+    pub deleted: u64,
 }
 
 /// A name that no client would choose or can guess.
@@ -119,6 +131,10 @@ impl Definitions {
     #[inline]
     pub(crate) fn queue(&self, key: QueueKey) -> &DeclaredQueue {
         &self.queues[key]
+    }
+
+    pub(crate) fn queue_churn(&self) -> QueueChurn {
+        self.queue_churn
     }
 
     pub(crate) fn get_queue(&self, key: QueueKey) -> Option<&DeclaredQueue> {
@@ -176,6 +192,7 @@ impl Definitions {
         if declare.passive {
             return self.require_queue(access, name);
         }
+        self.queue_churn.declared += 1;
         let vhost = &self.vhosts[access.vhost()];
         vhost.queue(name).check_unreserved()?;
         let name = if name.is_empty() {
@@ -197,7 +214,7 @@ impl Definitions {
             return Ok(key);
         }
         arguments::check_queue(resource, &spec)?;
-        self.allow_queue(&spec, cx)?;
+        self.allow_queue(vhost, &name, &spec, cx)?;
         let exchange = spec.arguments.get("x-dead-letter-exchange");
         if let Some(exchange) = exchange.and_then(|name| name.as_str()) {
             access.require_on_queue(Right::Read, &name, &cx.work)?;
@@ -216,6 +233,7 @@ impl Definitions {
     ) -> QueueKey {
         let key = self.add_queue(vhost, name, self.next_queue, spec);
         self.next_queue += 1;
+        self.queue_churn.created += 1;
         if let Some(id) = self.queues[key].durable_id() {
             let queue = self.queue_definition(key);
             let label = store_label(&queue.vhost, &queue.name);
@@ -240,6 +258,7 @@ impl Definitions {
             number,
             spec,
             policy: None,
+            operator_policy: None,
             declared: BatchId::default(),
             bindings: Bindings::new(),
             deleting: false,
@@ -273,6 +292,7 @@ impl Definitions {
         let Some(queue) = self.queues.remove(key) else {
             return;
         };
+        self.queue_churn.deleted += 1;
         self.vhosts[queue.vhost].deleting.remove(&queue.name);
         if let Some(id) = queue.durable_id() {
             cx.batcher.commit.drop_queue(id);

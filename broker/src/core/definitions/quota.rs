@@ -7,7 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use crate::Limits;
 use crate::catalog::row_bytes;
 use crate::core::api::{BrokerError, Result};
-use crate::core::definitions::{Definitions, ExchangeSpec, QueueSpec};
+use crate::core::definitions::parameter::MAX_QUEUES;
+use crate::core::definitions::{Definitions, ExchangeSpec, QueueSpec, Vhost};
 use crate::core::step::{Context, reached};
 
 /// A new definition must leave this much disk space free.
@@ -91,7 +92,21 @@ impl Definitions {
         )))
     }
 
-    pub(super) fn allow_queue(&self, spec: &QueueSpec, cx: &Context) -> Result {
+    pub(super) fn allow_queue(
+        &self,
+        vhost: &Vhost,
+        name: &str,
+        spec: &QueueSpec,
+        cx: &Context,
+    ) -> Result {
+        if let Some(most) = self.vhost_limit(&vhost.name, MAX_QUEUES)
+            && vhost.queues.len() as u64 >= most
+        {
+            return Err(BrokerError::precondition(format_args!(
+                "cannot declare queue '{name}': queue limit in vhost '{}' ({most}) is reached",
+                vhost.name
+            )));
+        }
         if spec.is_stored() {
             self.allow_stored(row_bytes(spec.arguments.to_bytes().len()), cx)?;
         }

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::catalog::Change;
-use crate::core::api::{BrokerError, Result, check_name};
+use crate::core::api::{BrokerError, Result, check_name, ensure};
 use crate::core::definitions::Definitions;
 use crate::core::step::Context;
-use crate::definitions::{Password, UserDefinition};
+use crate::definitions::{Password, Principal, UserDefinition};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
@@ -34,9 +34,11 @@ impl Role {
     }
 
     pub(crate) fn is_held_by(self, user: &UserDefinition) -> bool {
-        user.tags
-            .iter()
-            .any(|tag| self.tags().contains(&tag.as_str()))
+        self.is_among(&user.tags)
+    }
+
+    fn is_among(self, tags: &[String]) -> bool {
+        tags.iter().any(|tag| self.tags().contains(&tag.as_str()))
     }
 
     /// The error for a user who lacks this role.
@@ -61,12 +63,7 @@ impl Definitions {
         password: Password,
         cx: &mut Context,
     ) -> Result {
-        let user = UserDefinition {
-            name: name.into(),
-            password,
-            tags: vec!["administrator".to_owned()],
-        };
-        self.put_user(user, cx)?;
+        self.put_user(UserDefinition::new(name, password, ["administrator"]), cx)?;
         for vhost in self.vhost_names.keys().cloned().collect::<Vec<_>>() {
             self.permit_everything(name.into(), vhost, cx)?;
         }
@@ -81,19 +78,45 @@ impl Definitions {
         self.users.get(name)
     }
 
-    pub(crate) fn has_role(&self, user: &str, role: Role) -> bool {
-        self.user(user).is_some_and(|user| role.is_held_by(user))
+    pub(super) fn require_user(&self, name: &str) -> Result<&UserDefinition> {
+        self.user(name)
+            .ok_or_else(|| BrokerError::not_found(format_args!("user '{name}'")))
     }
 
-    pub(crate) fn require_role(&self, user: &str, role: Role) -> Result {
+    /// Fails if `name` is an administrator, and `stays` holds for no other.
+    pub(crate) fn allow_demotion(&self, name: &str, stays: impl Fn(&str) -> bool) -> Result {
+        let is_other = |user: &UserDefinition| {
+            *user.name != *name && Role::Administrator.is_held_by(user) && stays(&user.name)
+        };
+        ensure(
+            !self.has_role(name.into(), Role::Administrator) || self.users.values().any(is_other),
+            format_args!(
+                "user '{name}' is the last administrator, and must keep that tag; add another administrator first"
+            ),
+        )
+    }
+
+    pub(crate) fn has_role(&self, user: Principal<'_>, role: Role) -> bool {
+        match user.grant {
+            Some(grant) => role.is_among(grant.tags()),
+            None => self
+                .user(user.name)
+                .is_some_and(|user| role.is_held_by(user)),
+        }
+    }
+
+    pub(crate) fn require_role(&self, user: Principal<'_>, role: Role) -> Result {
         self.has_role(user, role)
             .then_some(())
-            .ok_or_else(|| role.lacked_by(user))
+            .ok_or_else(|| role.lacked_by(user.name))
     }
 
     /// Adds or replaces a user. The user's connections stay open.
     pub(crate) fn put_user(&mut self, user: UserDefinition, cx: &mut Context) -> Result {
         check_user(&user)?;
+        if !Role::Administrator.is_held_by(&user) {
+            self.allow_demotion(&user.name, |_| true)?;
+        }
         self.users.insert(user.name.clone(), user.clone());
         cx.record(Change::PutUser(user));
         Ok(())
@@ -101,10 +124,9 @@ impl Definitions {
 
     /// The caller must close the user's connections.
     pub(crate) fn delete_user(&mut self, name: &str, cx: &mut Context) -> Result {
-        let (name, _) = self
-            .users
-            .remove_entry(name)
-            .ok_or_else(|| BrokerError::not_found(format_args!("user '{name}'")))?;
+        let name = self.require_user(name)?.name.clone();
+        self.users.remove(&name);
+        self.parameters.retain(|key, _| key.user != name);
         for vhost in self.vhosts.values_mut() {
             vhost.permissions.remove(&name);
         }

@@ -34,6 +34,8 @@ pub(crate) struct Vhost {
     /// By user.
     pub permissions: BTreeMap<Arc<str>, Arc<Permission>>,
     pub policies: BTreeMap<Arc<str>, Policy>,
+    /// A copy of that limit, which each publish needs.
+    pub max_stored_bytes: Option<u64>,
     /// Clients no longer find the virtual host. Its name stays taken until all its contents are deleted.
     pub is_deleted: bool,
 }
@@ -44,6 +46,14 @@ impl Vhost {
     pub(crate) fn requester(&self, key: &[u8]) -> Option<ChannelKey> {
         key.starts_with(REPLY_ADDRESS_PREFIX.as_bytes())
             .then(|| self.requesters.get(key).copied())?
+    }
+
+    /// With the delay queues.
+    pub(crate) fn queue_keys(&self) -> impl Iterator<Item = QueueKey> {
+        self.queues
+            .values()
+            .chain(self.delay_queues.values())
+            .copied()
     }
 
     pub(crate) fn require_queue(&self, name: &str) -> Result<QueueKey> {
@@ -127,18 +137,20 @@ impl Definitions {
             .ok_or_else(|| BrokerError::not_found(format_args!("vhost '{name}'")))
     }
 
-    /// Adds or changes a virtual host. The user who creates one gets all permissions in it.
+    /// Adds or changes a virtual host. A stored user who creates one gets all permissions in it.
     pub(crate) fn put_vhost(
         &mut self,
         vhost: &VhostDefinition,
-        user: Arc<str>,
+        user: Option<Arc<str>>,
         cx: &mut Context,
     ) -> Result {
         check(vhost)?;
         if !self.has_vhost(&vhost.name) {
             self.allow_exchanges(BUILTIN.len(), cx)?;
         }
-        if self.store_vhost(vhost.clone(), cx) {
+        if self.store_vhost(vhost.clone(), cx)
+            && let Some(user) = user
+        {
             self.permit_everything(user, vhost.name.clone(), cx)?;
         }
         Ok(())
@@ -205,6 +217,8 @@ impl Definitions {
         let builtin = vhost.exchanges.values();
         let builtin: Vec<_> = builtin.map(|&one| self.exchanges.remove(one)).collect();
         self.vhost_names.remove(&vhost.name);
+        self.parameters.retain(|key, _| key.vhost != vhost.name);
+        self.shovels_changed = true;
         cx.record(Change::RemoveVhost(vhost.name.clone()));
         self.actions
             .push(Action::Discard(Box::new((vhost, builtin))));

@@ -1,5 +1,5 @@
-//! The requests that change users, permissions, policies and virtual hosts: who may make them, and the
-//! jobs that carry their effects to existing queues, channels and connections.
+//! The requests that change users, permissions, policies, parameters and virtual hosts: who may make
+//! them, and the jobs that carry their effects to existing queues, channels and connections.
 
 #[cfg(test)]
 mod tests;
@@ -18,12 +18,14 @@ use crate::core::api::{
     Answer, BrokerError, ChannelKey, Client, ConnectionKey, EventKind, Identity, QueueKey, Result,
     Token, VhostKey,
 };
-use crate::core::definitions::import::Plan;
-use crate::core::definitions::{Permission, Policy, PolicyChange, QUEUE_WORK, Right, Role};
+
+use crate::core::definitions::{
+    Parameter, Permission, Policy, PolicyChange, QUEUE_WORK, Right, Role,
+};
 use crate::core::step::Outcome;
 use crate::definitions::{
-    Definitions as File, Password, PermissionDefinition, PolicyDefinition, UserDefinition,
-    VhostDefinition,
+    ParameterDefinition, ParameterKey, Password, PermissionDefinition, PolicyDefinition, Principal,
+    UserDefinition, VhostDefinition,
 };
 
 #[derive(Debug)]
@@ -43,6 +45,8 @@ pub(crate) enum Administration<'a> {
         vhost: &'a str,
         name: &'a str,
     },
+    PutParameter(Arc<Parameter>),
+    DeleteParameter(ParameterKey),
     Import(Import),
     CloseConnection {
         name: &'a str,
@@ -60,12 +64,12 @@ impl Administration<'static> {
         Policy::requested(definition).map(Self::PutPolicy)
     }
 
-    pub(crate) fn import(file: File) -> Self {
-        Self::Import(Import::new(Plan::new(file)))
+    pub(crate) fn put_parameter(definition: ParameterDefinition) -> Result<Self> {
+        Parameter::new(definition).map(Self::PutParameter)
     }
 }
 
-fn reapply_policies(job: &mut Job, PolicyChange { policies, targets }: PolicyChange) {
+pub(super) fn reapply_policies(job: &mut Job, PolicyChange { policies, targets }: PolicyChange) {
     job.each(targets, move |core, _, target| {
         core.define(|definitions, cx| definitions.reapply_policies(target, &policies, &cx.work));
         Ok(())
@@ -82,6 +86,15 @@ impl Core {
         self.definitions.watch_catalog_space(is_short);
     }
 
+    /// Adds a virtual host, unless it exists.
+    pub(crate) fn add_vhost(&mut self, name: &str) -> Result {
+        let vhost = VhostDefinition {
+            name: name.into(),
+            default_queue_type: None,
+        };
+        self.define(|definitions, cx| definitions.put_vhost(&vhost, None, cx))
+    }
+
     /// Adds an administrator with all permissions in every virtual host.
     pub(crate) fn add_administrator(&mut self, name: &str, password: Password) -> Result {
         self.define(|definitions, cx| definitions.add_administrator(name, password, cx))
@@ -94,8 +107,9 @@ impl Core {
         request: &Administration<'_>,
     ) -> Result<Outcome> {
         let (key, ..) = reply;
-        let caller = self.user_of(key).clone();
-        self.authorize(&caller, request)?;
+        let caller = self.sessions[key].client().principal();
+        self.authorize(caller, request)?;
+        let stored_caller = caller.grant.is_none().then(|| self.user_of(key).clone());
         let waits_for_deletion = match request {
             Administration::PutVhost(vhost) => self.definitions.is_deleting_vhost(&vhost.name),
             Administration::DeleteVhost(name) => self.definitions.is_deleting_vhost(name),
@@ -113,13 +127,22 @@ impl Core {
         let mut job = Job::default();
         match request {
             Administration::PutVhost(vhost) => {
-                self.define(|definitions, cx| definitions.put_vhost(vhost, caller, cx))?;
+                self.define(|definitions, cx| definitions.put_vhost(vhost, stored_caller, cx))?;
             }
-            Administration::DeleteVhost(name) => self.delete_vhost(&mut job, name),
+            Administration::DeleteVhost(name) => {
+                self.definitions.allow_vhost_deletion(name)?;
+                self.delete_vhost(&mut job, name);
+            }
             Administration::PutUser(user) => {
                 self.definitions.put_user(user.clone(), &mut self.cx)?
             }
-            Administration::DeleteUser(name) => self.delete_user(&mut job, name)?,
+            Administration::DeleteUser(name) => {
+                // Whoever has a token needs no stored administrator.
+                if stored_caller.is_some() {
+                    self.definitions.allow_demotion(name, |_| true)?;
+                }
+                self.delete_user(&mut job, name)?;
+            }
             Administration::PutPermission(permission) => {
                 self.put_permission(&mut job, permission)?
             }
@@ -141,6 +164,8 @@ impl Core {
                 let change = self.definitions.delete_policy(vhost, name, &mut self.cx)?;
                 reapply_policies(&mut job, change);
             }
+            Administration::PutParameter(parameter) => self.put_parameter(&mut job, parameter)?,
+            Administration::DeleteParameter(key) => self.delete_parameter(&mut job, key)?,
             Administration::Import(import) => import.add_tasks(&mut job),
             Administration::CloseConnection { name, reason } => {
                 self.force_close(self.connection_named(name)?, reason);
@@ -157,7 +182,7 @@ impl Core {
         Ok(Outcome::Pending)
     }
 
-    fn authorize(&self, caller: &str, request: &Administration<'_>) -> Result {
+    fn authorize(&self, caller: Principal<'_>, request: &Administration<'_>) -> Result {
         let policies_in = |vhost: &str| {
             self.require_role(caller, Role::Policymaker)?;
             self.check_access(caller, vhost)
@@ -167,7 +192,7 @@ impl Core {
                 Administration::PutPolicy(policy) => policies_in(&policy.definition.vhost),
                 Administration::DeletePolicy { vhost, .. } => policies_in(vhost),
                 Administration::CloseConnection { name, .. }
-                    if **self.user_of(self.connection_named(name)?) == *caller =>
+                    if **self.user_of(self.connection_named(name)?) == *caller.name =>
                 {
                     Ok(())
                 }
@@ -184,11 +209,13 @@ impl Core {
             Administration::PutUser(_)
             | Administration::PutPermission(_)
             | Administration::PutPolicy(_)
+            | Administration::PutParameter(_)
             | Administration::Import(_) => true,
             Administration::DeleteVhost(_)
             | Administration::DeleteUser(_)
             | Administration::DeletePermission { .. }
             | Administration::DeletePolicy { .. }
+            | Administration::DeleteParameter(_)
             | Administration::CloseConnection { .. } => false,
         }
     }
@@ -211,24 +238,71 @@ impl Core {
         let vhost = self
             .definitions
             .put_permission(permission.clone(), &mut self.cx)?;
-        let connections = self.connections_of(Some(&permission.definition.user));
-        job.each(connections, move |core, job, connection| {
-            job.each(core.channels_in(connection, vhost), |core, job, channel| {
+        self.refresh_channels_of(job, &permission.definition.user, vhost);
+        Ok(())
+    }
+
+    pub(super) fn refresh_channels_of(&self, job: &mut Job, user: &str, vhost: VhostKey) {
+        job.each(
+            self.connections_of(Some(user)),
+            move |core, job, connection| {
+                job.each(core.channels_in(connection, vhost), |core, job, channel| {
+                    core.refresh_access(job, channel);
+                    Ok(())
+                });
+                Ok(())
+            },
+        );
+    }
+
+    /// Gives a connection the rights of a new token.
+    pub(super) fn renew(&mut self, reply: JobReply, user: &UserDefinition) -> Result<Outcome> {
+        let (key, ..) = reply;
+        let client = self.sessions[key].client();
+        if user.name != client.user {
+            return Err(BrokerError::not_allowed(format_args!(
+                "the new token is for user '{}', and not for '{}'",
+                user.name, client.user
+            )));
+        }
+        if let Some(vhost) = &client.vhost {
+            self.check_access(user.principal(), vhost)?;
+        }
+        self.sessions
+            .set_grant(key, user.grant.clone(), &mut self.cx);
+        let mut job = Job::default();
+        job.each(
+            Vec::from_iter(self.sessions[key].channels()),
+            |core, job, channel| {
                 core.refresh_access(job, channel);
                 Ok(())
-            });
-            Ok(())
-        });
-        Ok(())
+            },
+        );
+        if job.run(self)? {
+            return Ok(Outcome::now(Answer::Done));
+        }
+        self.continue_job(job, Some(reply));
+        Ok(Outcome::Pending)
     }
 
     /// Gives a channel its user's current permissions, and cancels its consumers and pulls on the queues
     /// that it may no longer read.
     fn refresh_access(&mut self, job: &mut Job, key: ChannelKey) {
-        if self.sessions.channel(key).is_none()
-            || !self.sessions[key].access_mut().refresh(&self.definitions)
-        {
+        let Some(channel) = self.sessions.channel(key) else {
             return;
+        };
+        let user = self.sessions[channel.connection()].client().principal();
+        match channel.access().refreshed(&self.definitions, user) {
+            Ok(access) => *self.sessions[key].access_mut() = access,
+            Err(error) => {
+                return self.sessions.abort_channel(
+                    key,
+                    Token::default(),
+                    error,
+                    &mut self.queues,
+                    &mut self.cx,
+                );
+            }
         }
         job.each(self.sessions[key].consumers(), move |core, _, consumer| {
             let queue = core.sessions.queue_of(consumer);
@@ -340,10 +414,12 @@ impl Core {
         &self.sessions[connection].client().user
     }
 
-    /// The connections of one user, or of everyone.
+    /// The connections of one stored user, or of everyone.
     fn connections_of(&self, user: Option<&str>) -> Vec<ConnectionKey> {
         let all = self.sessions.connections().inspect(|_| self.cx.work.add(1));
-        let theirs = all.filter(|(.., client)| user.is_none_or(|user| *client.user == *user));
+        let theirs = all.filter(|(.., client)| {
+            user.is_none_or(|user| *client.user == *user && client.grant.is_none())
+        });
         theirs.map(|(key, ..)| key).collect()
     }
 

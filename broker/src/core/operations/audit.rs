@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Administration;
 use crate::core::api::Identity;
-use crate::definitions::table;
+use crate::definitions::{Component, ParameterDefinition, Shovel, table};
 
 /// Logs a line that names its author. It has no span, since a step may run in any connection's task.
 macro_rules! audit {
@@ -59,9 +59,21 @@ impl Administration<'_> {
             Self::DeletePolicy { vhost, name } => {
                 entry!("deleted a policy", vhost = vhost, policy = name)
             }
+            Self::PutParameter(parameter) => {
+                let ParameterDefinition { key, value } = parameter.definition.clone();
+                let value = if key.component == Component::Shovel {
+                    Shovel::without_secrets(value)
+                } else {
+                    value
+                };
+                entry!("set a parameter", parameter = key, value = value)
+            }
+            Self::DeleteParameter(key) => entry!("deleted a parameter", parameter = key),
             Self::Import(import) => {
                 let items = import.items();
-                Box::new(move || audit!(by, items, "imported definitions"))
+                Box::new(move || {
+                    _ = items.inspect(|items| audit!(by, items, "imported definitions"))
+                })
             }
             Self::CloseConnection { name, reason } => {
                 entry!("closed a connection", connection = name, reason = reason)

@@ -4,6 +4,7 @@ use parking_lot::Mutex;
 
 use super::admin::Administration;
 use crate::core::api::*;
+use crate::definitions::UserDefinition;
 
 #[derive(Debug)]
 pub(crate) struct Request<'a> {
@@ -24,6 +25,10 @@ pub(crate) enum Command<'a> {
     Abort(BrokerError),
     CloseConnection,
     Administer(Box<Administration<'a>>),
+    /// A new token for the connection, as the client has sent it. The connection's task verifies it, and
+    /// puts [`Renew`](Self::Renew) in its place. It does nothing for a client that has a password.
+    UpdateSecret(&'a [u8]),
+    Renew(Box<UserDefinition>),
 
     OpenChannel {
         vhost: &'a str,

@@ -13,6 +13,7 @@ use crate::core::queues::{DeadLetterFault, Depth, Published};
 use crate::core::routing::MAX_WORK;
 use crate::core::sessions::Holding;
 use crate::core::step::{Meter, Tapped};
+use crate::definitions::Principal;
 
 pub(crate) struct Diagnosis {
     pub publishers: Vec<Published>,
@@ -148,31 +149,35 @@ impl Core {
         let exchange = only(self.visible_exchange_ids(scope)?)?;
         let Some(id) = tap else {
             return Ok((
-                self.cx.taps.open(user, exchange, self.cx.uptime)?,
+                self.cx.taps.open(user.name, exchange, self.cx.uptime)?,
                 Tapped::default(),
             ));
         };
-        let mut tapped = self.cx.taps.poll(id, user, exchange, self.cx.uptime)?;
-        if matches!(exchange, ExchangeId::Default(_)) {
+        let mut tapped = self.cx.taps.poll(id, user.name, exchange, self.cx.uptime)?;
+        let may_read = |key: &[u8]| match exchange {
             // Nobody can bind to this exchange, so it shows only what the user could consume.
-            let (copied, mut is_cut) = (tapped.copies.len(), false);
-            tapped.copies.retain(|copy| {
-                let name =
-                    String::from_utf8_lossy(Message::from_envelope(&copy.envelope).routing_key);
-                is_cut |= work.done() > MAX_WORK as u64;
-                !is_cut
-                    && self.definitions.require_queue(&access, &name).is_ok()
+            ExchangeId::Default(_) => {
+                let name = String::from_utf8_lossy(key);
+                self.definitions.require_queue(&access, &name).is_ok()
                     && access.require_on_queue(Right::Read, &name, work).is_ok()
-            });
-            if is_cut {
-                tapped.missed += (copied - tapped.copies.len()) as u64;
             }
+            ExchangeId::Named(exchange) => access
+                .require_on_topic(&self.definitions, Right::Read, (exchange, key), work)
+                .is_ok(),
+        };
+        let (copied, mut is_cut) = (tapped.copies.len(), false);
+        tapped.copies.retain(|copy| {
+            is_cut |= work.done() > MAX_WORK as u64;
+            !is_cut && may_read(Message::from_envelope(&copy.envelope).routing_key)
+        });
+        if is_cut {
+            tapped.missed += (copied - tapped.copies.len()) as u64;
         }
         Ok((id, tapped))
     }
 
     /// The empty name is that of the default exchange.
-    pub(crate) fn rights(&self, user: &str, vhost: &str, name: &str) -> Rights {
+    pub(crate) fn rights(&self, user: Principal<'_>, vhost: &str, name: &str) -> Rights {
         let access = self.definitions.operator_access(user, vhost).ok();
         let has = |right| {
             access.iter().any(|access| {
@@ -192,10 +197,11 @@ impl Core {
     pub(crate) fn entrances(&self, scope: Scope<'_>) -> Result<Vec<(Arc<str>, bool, bool)>> {
         let describe = |key| {
             let vhost = self.definitions.vhost(key);
-            let permission = vhost.permissions.get(scope.user);
-            let configures =
-                permission.is_some_and(|one| !matches!(&*one.definition.configure, "" | "^$"));
-            (vhost.name.clone(), permission.is_some(), configures)
+            (
+                vhost.name.clone(),
+                vhost.authority_of(scope.user).is_some(),
+                vhost.is_configurable_by(scope.user),
+            )
         };
         Ok(self.visible(scope)?.into_iter().map(describe).collect())
     }
@@ -222,6 +228,21 @@ impl Core {
                 meter,
             })
         })
+    }
+
+    /// What has been opened and closed since the core started, under RabbitMQ's names.
+    pub(crate) fn churn(&self) -> [(&'static str, u64); 7] {
+        let ([connections, channels], queues) =
+            (self.sessions.churn(), self.definitions.queue_churn());
+        [
+            ("connection_created", connections[0]),
+            ("connection_closed", connections[1]),
+            ("channel_created", channels[0]),
+            ("channel_closed", channels[1]),
+            ("queue_declared", queues.declared),
+            ("queue_created", queues.created),
+            ("queue_deleted", queues.deleted),
+        ]
     }
 
     /// How many connections wait for disk space, and how many for memory.

@@ -13,6 +13,7 @@ mod deletion;
 mod import;
 mod inspect;
 mod job;
+mod parameters;
 mod publish;
 mod read_task;
 mod requests;
@@ -22,6 +23,7 @@ mod view;
 
 pub(crate) use admin::Administration;
 pub(crate) use command::{Command, Request};
+pub(crate) use import::{Import, ImportMode};
 pub(crate) use inspect::{Diagnosis, Sample, Subject};
 pub(crate) use read_task::{Completion, ReadTask};
 pub(crate) use view::{ExchangeView, QueueView, Scope};

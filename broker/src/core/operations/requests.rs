@@ -28,8 +28,24 @@ fn ids_in(requests: &[Request<'_>]) -> impl Iterator<Item = Id> {
 }
 
 impl Core {
+    /// Fails if a client may not connect, since it lacks a permission or would be one too many.
+    pub(crate) fn admit(&self, client: &Client) -> Result {
+        self.sessions.admit(client, &self.definitions).map(drop)
+    }
+
+    /// A client that was [admitted](Self::admit) may have lost its place since, and is then closed at once.
     pub(crate) fn connect(&mut self, client: Client) -> ConnectionKey {
-        self.sessions.connect(client, &self.cx)
+        self.sessions
+            .connect(client, &self.definitions, &mut self.queues, &mut self.cx)
+    }
+
+    /// The address of a connection that has logged in with a token, and has not ended.
+    pub(crate) fn token_holder(&self, key: ConnectionKey) -> Option<std::net::IpAddr> {
+        let client = self.sessions[key].client();
+        client
+            .expires()
+            .filter(|_| !self.sessions[key].has_ended())
+            .map(|_| client.peer.remote.ip())
     }
 
     /// The socket is gone.
@@ -105,6 +121,8 @@ impl Core {
             (Command::Administer(request), _) => {
                 return self.administer((key, number, token), request);
             }
+            (Command::UpdateSecret(_), _) => return Ok(Outcome::now(Answer::Done)),
+            (Command::Renew(user), _) => return self.renew((key, number, token), user),
             (Command::OpenChannel { .. }, ChannelState::Open(_) | ChannelState::Aborted) => {
                 return Err(channel_error("second 'channel.open' seen"));
             }
@@ -112,9 +130,14 @@ impl Core {
                 return self.carry_out_on(channel, token, command);
             }
             (Command::OpenChannel { vhost }, _) => {
-                let access =
-                    Access::new(&self.definitions, &client.user, vhost, key, client.dialect)?;
-                sessions.open_channel((key, number), access)?;
+                let access = Access::new(
+                    &self.definitions,
+                    client.principal(),
+                    vhost,
+                    key,
+                    client.dialect,
+                )?;
+                sessions.open_channel((key, number), access, &self.definitions)?;
                 return Ok(Outcome::now(Answer::Done));
             }
             (Command::ForgetChannel, ChannelState::Aborted) => sessions.forget_channel(key, number),
@@ -222,6 +245,8 @@ impl Core {
             | Command::OpenChannel { .. }
             | Command::Abort(_)
             | Command::CloseConnection
+            | Command::UpdateSecret(_)
+            | Command::Renew(_)
             | Command::Administer(_) => done(),
         }
     }

@@ -46,6 +46,7 @@ impl Core {
         match timer {
             Timer::Queue(queue) => queues.wake(queue),
             Timer::Retry(connection) => cx.effects.input.push(connection),
+            Timer::Expiry(connection) => self.force_close(connection, "the token has expired"),
             Timer::Acks(channel) => sessions.check_acks(channel, queues, cx),
             Timer::AllAcks => sessions.watch_all_acks(cx),
             Timer::Closing(channel) => sessions.resume_closing(channel, queues, cx),

@@ -21,7 +21,7 @@ use crate::core::sessions::{ChannelView, ConnectionView, ConsumerView};
 use crate::core::step::ExchangeTraffic;
 use crate::definitions::{
     BindingDefinition, DestinationType, ExchangeDefinition, PermissionDefinition, PolicyDefinition,
-    QueueDefinition, UserDefinition, VhostDefinition,
+    Principal, QueueDefinition, UserDefinition, VhostDefinition,
 };
 
 pub(super) type Scan<T> = Box<dyn FnMut(&Core, &mut Vec<T>) -> bool + Send>;
@@ -72,7 +72,7 @@ fn scan_bindings<K: Copy + Send + 'static>(
 /// Selects what a view shows.
 #[derive(Clone, Copy)]
 pub(crate) struct Scope<'a> {
-    pub user: &'a str,
+    pub user: Principal<'a>,
     /// `None` for all that the user may see.
     pub vhost: Option<&'a str>,
     /// One queue, exchange, policy or user's permissions only.
@@ -85,6 +85,7 @@ pub(crate) struct QueueView {
     pub exclusive: bool,
     pub is_quorum: bool,
     pub policy: Option<Arc<PolicyDefinition>>,
+    pub operator_policy: Option<Arc<PolicyDefinition>>,
     /// Its arguments, with those that its policy adds or lowers.
     pub effective_arguments: Table,
     pub stats: QueueStats,
@@ -111,7 +112,7 @@ impl Core {
         self.definitions.user(name)
     }
 
-    pub(crate) fn require_role(&self, user: &str, role: Role) -> Result {
+    pub(crate) fn require_role(&self, user: Principal<'_>, role: Role) -> Result {
         self.definitions.require_role(user, role)
     }
 
@@ -120,7 +121,7 @@ impl Core {
     }
 
     /// Fails unless the virtual host exists, and the user has permissions in it.
-    pub(crate) fn check_access(&self, user: &str, vhost: &str) -> Result {
+    pub(crate) fn check_access(&self, user: Principal<'_>, vhost: &str) -> Result {
         self.definitions.require_permission(user, vhost).map(drop)
     }
 
@@ -209,6 +210,7 @@ impl Core {
             exclusive: spec.owner.is_some(),
             is_quorum: spec.is_quorum(),
             policy: declared.policy.clone(),
+            operator_policy: declared.operator_policy.clone(),
             stats: self.queues[key].stats(),
         })
     }
@@ -333,11 +335,11 @@ impl Core {
             })
     }
 
-    fn visible_connections(&self, user: &str) -> Vec<ConnectionKey> {
+    fn visible_connections(&self, user: Principal<'_>) -> Vec<ConnectionKey> {
         let monitors = self.definitions.has_role(user, Role::Monitoring);
         let all = self.sessions.connections();
-        let visible =
-            all.filter(|(.., client)| client.is_listed() && (monitors || *client.user == *user));
+        let visible = all
+            .filter(|(.., client)| client.is_listed() && (monitors || *client.user == *user.name));
         visible.map(|(key, ..)| key).collect()
     }
 
@@ -346,7 +348,7 @@ impl Core {
         let monitors = self.definitions.has_role(scope.user, Role::Monitoring);
         let is_visible = |key: &VhostKey| {
             let vhost = self.definitions.vhost(*key);
-            !vhost.is_deleted && (monitors || vhost.permissions.contains_key(scope.user))
+            !vhost.is_deleted && (monitors || vhost.authority_of(scope.user).is_some())
         };
         let Some(name) = scope.vhost else {
             let mut visible: Vec<_> = self.definitions.vhost_keys().filter(is_visible).collect();

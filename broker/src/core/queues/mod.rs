@@ -26,6 +26,7 @@ mod publishers;
 mod queue;
 pub(super) mod schedule;
 mod settle;
+mod stored_bytes;
 mod turn;
 
 use std::collections::VecDeque;
@@ -51,6 +52,8 @@ pub(super) struct Queues {
     all: SecondaryMap<QueueKey, Queue>,
     /// What has happened to the messages of each virtual host.
     accounts: SecondaryMap<VhostKey, Account>,
+    /// Only for the virtual hosts that have had a limit on them.
+    stored: SecondaryMap<VhostKey, stored_bytes::StoredBytes>,
     /// The dirty queues, which wait for a turn.
     run_queue: VecDeque<QueueKey>,
     /// Those that have lost their owner or their last consumer, or have expired, and are yet to be deleted.

@@ -8,7 +8,7 @@ use crate::core::api::{
     Answer, BrokerError, ChannelAddress, ChannelKey, ConnectionKey, ConsumerKey, Dialect, QueueKey,
     Result,
 };
-use crate::core::definitions::Access;
+use crate::core::definitions::{Access, Definitions};
 
 impl Channel {
     #[inline]
@@ -90,8 +90,13 @@ impl Sessions {
             .filter(|channel| channel.closing.is_none())
     }
 
-    pub(crate) fn open_channel(&mut self, (key, number): ChannelAddress, access: Access) -> Result {
-        let connection = &mut self.connections[key];
+    pub(crate) fn open_channel(
+        &mut self,
+        (key, number): ChannelAddress,
+        access: Access,
+        definitions: &Definitions,
+    ) -> Result {
+        let connection = &self.connections[key];
         let open = connection.channels.len() + connection.aborted.len();
         let most = connection.client.max_channels;
         if open >= usize::from(most) {
@@ -99,6 +104,8 @@ impl Sessions {
                 "number of channels opened ({open}) has reached the negotiated channel_max ({most}) (max-channels)"
             )));
         }
+        self.count_channel(key, access.vhost(), definitions)?;
+        let connection = &mut self.connections[key];
         let channel = self.channels.insert(Channel {
             connection: key,
             number,

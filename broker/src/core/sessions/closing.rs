@@ -73,6 +73,8 @@ impl Sessions {
         for channel in std::mem::take(&mut connection.channels).into_values() {
             self.end_channel(channel, queues, cx);
         }
+        self.uncount_connection(key);
+        self.watch_expiry(key, cx);
         exclusive_queues
             .into_iter()
             .for_each(|queue| queues.abandon(queue));
@@ -132,6 +134,7 @@ impl Sessions {
             // A request has failed in the middle of some publishes.
             self.confirm(key, Token::default(), cx);
         }
+        self.uncount_channel(self.channels[key].connection);
         self.end_replies(key);
         self.roll_back(key, queues, cx);
         let channel = &mut self.channels[key];

@@ -9,8 +9,10 @@ use crate::core::api::{
     BrokerError, ChannelAddress, ChannelKey, ChannelNumber, Client, ConnectionKey, Dialect,
     EventKind, Identity, QueueKey, Token,
 };
+use crate::core::definitions::Definitions;
 use crate::core::queues::{Publisher, Queues};
 use crate::core::step::{BatchId, Context, Timer, wait_ms};
+use crate::definitions::Grant;
 
 /// What a channel number means on its connection.
 #[derive(Clone, Copy)]
@@ -77,9 +79,18 @@ impl Connection {
 }
 
 impl Sessions {
-    pub(crate) fn connect(&mut self, client: Client, cx: &Context) -> ConnectionKey {
+    pub(crate) fn connect(
+        &mut self,
+        client: Client,
+        definitions: &Definitions,
+        queues: &mut Queues,
+        cx: &mut Context,
+    ) -> ConnectionKey {
+        let admitted = self.admit(&client, definitions);
         let identity = Arc::new(client.identity());
-        self.connections.insert(Connection {
+        let key = self.connections.insert(Connection {
+            expiry: None,
+            counted_in: None,
             publisher: Publisher::client(identity.clone()),
             identity,
             meter: Default::default(),
@@ -102,7 +113,36 @@ impl Sessions {
             has_ended: cx.is_stopping,
             closing_channels: 0,
             is_disconnected: false,
-        })
+        });
+        self.watch_expiry(key, cx);
+        match admitted {
+            Ok(vhost) => self.count_connection(key, vhost),
+            Err(error) => self.abort(key, Token::default(), error, queues, cx),
+        }
+        key
+    }
+
+    /// The caller must refresh the `Access` of the connection's channels.
+    pub(crate) fn set_grant(
+        &mut self,
+        key: ConnectionKey,
+        grant: Option<Arc<Grant>>,
+        cx: &mut Context,
+    ) {
+        Arc::make_mut(&mut self.connections[key].client).grant = grant;
+        self.watch_expiry(key, cx);
+    }
+
+    /// Sets the timer of a connection's token, or clears it once the connection has ended.
+    pub(super) fn watch_expiry(&mut self, key: ConnectionKey, cx: &mut Context) {
+        let connection = &mut self.connections[key];
+        let expires = connection
+            .client
+            .expires()
+            .filter(|_| !connection.has_ended);
+        let at = expires.map(|expires| cx.uptime + expires.saturating_sub(cx.now.0));
+        cx.timers
+            .reset(&mut connection.expiry, at, Timer::Expiry(key));
     }
 
     pub(crate) fn connection(&self, key: ConnectionKey) -> Option<&Connection> {

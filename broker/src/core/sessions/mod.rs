@@ -18,6 +18,7 @@ mod settle;
 mod single_active;
 mod transaction;
 mod unacked;
+mod usage;
 mod view;
 
 use std::cmp::Reverse;
@@ -51,6 +52,7 @@ pub(super) struct Sessions {
     consumers: SlotMap<ConsumerKey, Consumer>,
     /// Only for the queues that have had a consumer or a pull.
     subscribers: SecondaryMap<QueueKey, Subscribers>,
+    usage: usage::Usage,
     is_majority_full: bool,
     /// The channels whose shared prefetch may have room again.
     unblocked: Vec<ChannelKey>,
@@ -78,6 +80,10 @@ pub(super) struct Connection {
     /// The counts of its closed channels.
     meter: Meter,
     connected_at: Millis,
+    /// When its token expires.
+    expiry: Option<Uptime>,
+    /// The virtual hosts that it has used; `None` if it counts against no limit.
+    counted_in: Option<Vec<VhostKey>>,
     channels: HashMap<ChannelNumber, ChannelKey>,
     /// The channels that the broker has closed, until the client has acknowledged that.
     aborted: HashSet<ChannelNumber>,

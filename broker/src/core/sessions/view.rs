@@ -34,6 +34,7 @@ pub(crate) struct ChannelView {
     pub confirming: bool,
     pub transactional: bool,
     pub consumers: usize,
+    pub unconfirmed: u64,
     pub unacked: u64,
     pub prefetch: u16,
     pub shared_prefetch: u16,
@@ -46,6 +47,9 @@ pub(crate) struct ConsumerView {
     pub queue: Arc<str>,
     pub channel: ChannelView,
     pub auto_ack: bool,
+    pub priority: i64,
+    /// Its own limit on the time to acknowledge.
+    pub timeout_ms: Option<u64>,
     pub exclusive: bool,
     pub active: bool,
     /// It waits for its client to read from the socket.
@@ -106,6 +110,11 @@ impl Sessions {
             confirming: channel.uses_confirms,
             transactional: channel.transaction.is_some(),
             consumers: channel.consumers.len(),
+            unconfirmed: channel
+                .confirms
+                .iter()
+                .map(|(.., confirmed)| u64::from(confirmed.count))
+                .sum(),
             unacked: channel.unacked.len(),
             prefetch: channel.prefetch,
             shared_prefetch: channel.shared_prefetch,
@@ -134,6 +143,8 @@ impl Sessions {
             queue: queues[consumer.queue].name().clone(),
             channel: self.view_channel(consumer.channel, cx.now)?,
             auto_ack: consumer.auto_ack,
+            priority: consumer.rank.priority.0,
+            timeout_ms: consumer.timeout_ms,
             exclusive: self.subscribers[consumer.queue].has_exclusive_consumer,
             active: consumer.waiting != Waiting::Activation,
             is_clogged: consumer.waiting == Waiting::Socket,

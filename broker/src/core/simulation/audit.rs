@@ -170,7 +170,7 @@ impl World {
 
     fn find(&self, name: &str) -> Option<QueueView> {
         let scope = Scope {
-            user: USER,
+            user: USER.into(),
             vhost: Some("/"),
             name: Some(name),
         };

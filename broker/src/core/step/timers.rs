@@ -24,6 +24,8 @@ pub(crate) enum Timer {
     Queue(QueueKey),
     /// A publisher that a full disk has blocked tries again.
     Retry(ConnectionKey),
+    /// A connection's token expires.
+    Expiry(ConnectionKey),
     /// A channel's oldest delivery may have gone unacknowledged for too long.
     Acks(ChannelKey),
     /// A policy has changed some queue's consumer time-out.

@@ -4,13 +4,20 @@
 mod clients;
 mod cluster;
 mod queues;
+mod shovels;
 mod store;
 
 use std::fmt;
+use std::time::SystemTime;
 
+use axum::Extension;
+use axum::extract::State;
+use axum::http::{HeaderMap, header};
 use axum::routing::get;
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, EncodeLabelSet, NoLabelSet, text};
+use prometheus_client::encoding::{
+    DescriptorEncoder, EncodeLabelSet, NoLabelSet, prometheus_text, text,
+};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
@@ -20,15 +27,31 @@ use super::{ApiError, NodeCaller, NodeRoutes, Result, report};
 use crate::alarms::{Alarm, Kind};
 use crate::cluster::Report;
 use crate::core::Role;
+use crate::definitions::Grant;
 use queues::CoreMetrics;
 
-const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const PROMETHEUS: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 pub(super) fn routes() -> NodeRoutes {
     NodeRoutes::new().route("/metrics", get(scrape))
 }
 
-async fn scrape(caller: NodeCaller) -> Result {
+/// They need no login.
+pub(super) fn open_routes() -> NodeRoutes {
+    let for_anyone = async |State(state), Extension(peer), headers| {
+        let user = Grant::internal(None).into_user("amq.metrics");
+        scrape(NodeCaller { state, user, peer }, headers).await
+    };
+    NodeRoutes::new().route("/metrics", get(for_anyone))
+}
+
+async fn scrape(caller: NodeCaller, headers: HeaderMap) -> Result {
+    let accepted = headers
+        .get(header::ACCEPT)
+        .and_then(|accepted| accepted.to_str().ok());
+    let is_open_metrics =
+        accepted.is_some_and(|accepted| accepted.contains("application/openmetrics-text"));
     caller.require(Role::Monitoring)?;
     let make = move || {
         let core = caller
@@ -40,19 +63,40 @@ async fn scrape(caller: NodeCaller) -> Result {
             store: caller.state.node.store().statistics()?,
             cluster: caller.state.report(),
             alarms: caller.state.alarms()?,
+            certificate_expiry: caller
+                .state
+                .front
+                .certificates
+                .as_ref()
+                .map(|one| one.expires()),
         }));
         let mut out = String::new();
-        text::encode(&mut out, &registry)
+        let encode = if is_open_metrics {
+            text::encode
+        } else {
+            prometheus_text::encode
+        };
+        encode(&mut out, &registry)
             .map(|()| out.into_bytes())
             .map_err(ApiError::internal)
     };
-    report::answer(&report::LISTS, CONTENT_TYPE, make).await
+    report::answer(
+        &report::LISTS,
+        if is_open_metrics {
+            OPEN_METRICS
+        } else {
+            PROMETHEUS
+        },
+        make,
+    )
+    .await
 }
 
 struct Metrics {
     store: mq_storage::Statistics,
     cluster: Option<Report>,
     alarms: Vec<Alarm>,
+    certificate_expiry: Option<SystemTime>,
     core: Option<CoreMetrics>,
 }
 
@@ -68,6 +112,19 @@ impl Collector for Metrics {
         let is_raised = |kind| self.alarms.iter().any(|alarm| alarm.kind == kind);
         let alarms = Kind::ALL.map(|kind| ([("kind", kind.name())], f64::from(is_raised(kind))));
         encode_family(&mut out, "mq_alarm", "1 while the alarm lasts", alarms)?;
+        if let Some(Ok(expiry)) = self
+            .certificate_expiry
+            .map(|at| at.duration_since(SystemTime::UNIX_EPOCH))
+        {
+            encode_gauges(
+                &mut out,
+                [(
+                    "mq_certificate_expiry_timestamp_seconds",
+                    "When the certificate expires",
+                    expiry.as_secs(),
+                )],
+            )?;
+        }
         self.cluster
             .iter()
             .try_for_each(|report| cluster::encode(report, &mut out))?;

@@ -8,11 +8,14 @@ use parking_lot::Mutex;
 use prometheus_client::encoding::DescriptorEncoder;
 
 use super::clients::ClientMetrics;
+use super::shovels;
 use super::{encode_counters, encode_family, encode_gauges};
 use crate::core::{
     Account, Core, Counted, ExchangeView, Exit, Millis, QueueStats, QueueView, published_at,
 };
+use crate::definitions::{Component, ParameterKey};
 use crate::http::{Caller, Result};
+use crate::shovel::Status;
 
 /// When the message at each lane's head was published. A head that has not moved is not read again.
 #[derive(Default)]
@@ -121,6 +124,7 @@ pub(super) struct CoreMetrics {
     /// Each virtual host's name and account.
     vhosts: Vec<(std::sync::Arc<str>, Account)>,
     clients: ClientMetrics,
+    shovels: Vec<(Status, ParameterKey)>,
     now: Millis,
 }
 
@@ -160,6 +164,10 @@ impl CoreMetrics {
                 .map(|(vhost, (_, account))| (vhost.name, account))
                 .collect(),
             clients: ClientMetrics::gather(caller)?,
+            shovels: caller
+                .parameters(Component::Shovel, None)?
+                .map(|one| (caller.app.driver.shovels().status(&one.key), one.key))
+                .collect(),
             now: caller.app.driver.view(Core::now),
         })
     }
@@ -167,6 +175,7 @@ impl CoreMetrics {
     pub(super) fn encode(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
         encode_gauges(out, [("mq_queues", "Queues", self.queues.len() as u64)])?;
         self.clients.encode(out)?;
+        shovels::encode(&self.shovels, out)?;
         self.encode_queues(out)?;
         self.encode_exchanges(out)?;
         self.encode_vhosts(out)

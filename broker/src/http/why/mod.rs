@@ -30,6 +30,7 @@ struct Facts {
     holdings: Vec<Holding>,
     alarms: Vec<Alarm>,
     now: Millis,
+    node: Arc<str>,
     /// The user who asks, unless that user may see all connections.
     sees_only: Option<Arc<str>>,
 }
@@ -50,6 +51,7 @@ impl Facts {
         });
         let driver = &caller.app.driver;
         Ok(Self {
+            node: caller.node(),
             holdings,
             consumers: caller.scan(names, Core::scan_consumers)?.collect(),
             diagnosis: caller.inspect(names, Core::diagnose)?,
@@ -96,7 +98,7 @@ impl Facts {
                 .map(|(oldest_ms, unacked, tag, channel)| {
                     json!({
                         "consumer_tag": tag,
-                        "channel_details": self.sees(&channel.client.user).then(|| channel_details(channel)),
+                        "channel_details": self.sees(&channel.client.user).then(|| channel_details(channel, &self.node)),
                         "messages_unacknowledged": unacked,
                         "oldest_unacknowledged_ms": oldest_ms,
                     })

@@ -16,14 +16,11 @@ pub(crate) enum Error {
     Usage(String),
     #[error("cannot connect to {address}: {cause}")]
     Connect { address: String, cause: Box<Error> },
-    #[error("the connection to the broker was lost: {0}")]
-    Lost(io::Error),
-    #[error("the broker refused: {reason} (code {code})")]
-    Refused { code: u16, reason: String },
+    #[error(transparent)]
+    Amqp(#[from] mq_broker::amqp_client::Error),
     #[error("the broker {0}")]
     Unexpected(String),
-    #[error("the answer is not valid AMQP 0-9-1: {0}")]
-    Malformed(#[from] mq_proto::amqp::Error),
+
     #[error("the broker did not answer for {} (see --timeout)", format_duration(*.0))]
     Silent(Duration),
     #[error(transparent)]
@@ -43,6 +40,12 @@ pub(crate) enum Error {
     Faulty(Faults),
     #[error("interrupted")]
     Interrupted,
+}
+
+impl From<mq_proto::amqp::Error> for Error {
+    fn from(error: mq_proto::amqp::Error) -> Self {
+        Self::Amqp(error.into())
+    }
 }
 
 impl Error {
@@ -71,10 +74,12 @@ impl Error {
 }
 
 /// Gives up on `work` if the broker keeps it waiting for longer than `timeout`.
-pub(crate) async fn within<T>(
+pub(crate) async fn within<T, E: Into<Error>>(
     timeout: Duration,
-    work: impl Future<Output = Result<T>>,
+    work: impl Future<Output = Result<T, E>>,
 ) -> Result<T> {
     let outcome = tokio::time::timeout(timeout, work).await;
-    outcome.unwrap_or(Err(Error::Silent(timeout)))
+    outcome
+        .map_err(|_| Error::Silent(timeout))?
+        .map_err(Into::into)
 }

@@ -52,6 +52,13 @@ pub(crate) enum Command {
         #[arg(long)]
         dry_run: bool,
     },
+    /// Make a user an administrator, with a new password from a prompt or from standard input
+    SetAdmin {
+        /// The data directory
+        dir: PathBuf,
+        /// The user, who is added if need be
+        user: String,
+    },
     /// Print a queue's messages as JSON Lines, for `mqctl publish --json`
     Dump {
         /// The data directory

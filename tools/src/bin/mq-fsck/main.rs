@@ -34,6 +34,8 @@ enum Error {
     Store(#[from] mq_storage::Error),
     #[error("cannot write to standard output: {0}")]
     Output(#[from] io::Error),
+    #[error("cannot read the password: {0}")]
+    Password(io::Error),
     #[error("{} belongs to user {}; run this as that user, or the broker could not open the new files", .0.display(), .1)]
     OtherOwner(PathBuf, u32),
     #[error(
@@ -78,6 +80,7 @@ fn run(command: Command, json: bool) -> Result<Status, Error> {
     | Command::Repair { dir, .. }
     | Command::Compact { dir }
     | Command::Recover { dir, .. }
+    | Command::SetAdmin { dir, .. }
     | Command::Dump { dir, .. }) = &command;
     let store = ClosedStore::lock(dir, Options::default())?;
     let inspection = inspect(&store)?;
@@ -115,6 +118,14 @@ fn run(command: Command, json: bool) -> Result<Status, Error> {
             drop(spinner);
             report = Report::new(&inspect(&store)?);
             report.note_compaction(sizes);
+        }
+        Command::SetAdmin { dir, user } if report.status == Status::Healthy => {
+            check_owner(&dir)?;
+            let password = mq_tools::password::read().map_err(Error::Password)?;
+            drop(inspection);
+            drop(store);
+            mq_broker::offline::set_administrator(&dir, &user, &password)?;
+            return Ok(Status::Healthy);
         }
         Command::Recover { dir, dry_run } if report.status == Status::Healthy => {
             check_owner(&dir)?;

@@ -69,7 +69,7 @@ pub(crate) enum Command {
     /// Create a queue, an exchange, a virtual host or a user
     #[command(subcommand)]
     Declare(Via<Declare, Addition>),
-    /// Delete a queue, an exchange, a virtual host, a user, permissions or a policy
+    /// Delete a queue, an exchange, a virtual host, a user, permissions, a policy, a limit or a shovel
     #[command(subcommand)]
     Delete(Via<Delete, Removal>),
     #[command(flatten)]

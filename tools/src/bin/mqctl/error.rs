@@ -53,6 +53,8 @@ pub(crate) enum Error {
     NodeLost(String),
     #[error("user {0:?} exists; change it with: mqctl set user {0:?}")]
     UserExists(String),
+    #[error("{0}")]
+    Migration(String),
     #[error("nothing was saved, because the backup did not arrive whole: {0}")]
     BrokenBackup(String),
 }

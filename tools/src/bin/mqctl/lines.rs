@@ -4,7 +4,7 @@
 use std::io::{self, BufRead, BufReader, Read};
 use std::thread;
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use mq_tools::text::decoded;
 use tokio::sync::mpsc;
 
 const CHUNK_BYTES: usize = 256 << 10;
@@ -27,14 +27,6 @@ pub(crate) fn split(chunk: &[u8]) -> impl Iterator<Item = &[u8]> {
         let line = line.strip_suffix(b"\n").unwrap_or(line);
         line.strip_suffix(b"\r").unwrap_or(line)
     })
-}
-
-/// Drops a byte-order mark, and turns UTF-16 that has one into UTF-8.
-pub(crate) fn decoded(input: impl Read) -> impl Read {
-    DecodeReaderBytesBuilder::new()
-        .utf8_passthru(true)
-        .strip_bom(true)
-        .build(input)
 }
 
 fn forward(chunks: &mpsc::Sender<io::Result<Vec<u8>>>) -> io::Result<()> {

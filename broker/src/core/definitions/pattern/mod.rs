@@ -29,6 +29,24 @@ enum Matcher {
     Backtracking(Arc<Regex>),
 }
 
+/// Escapes what stands between `\Q` and `\E`, which the parser does not know.
+fn expand_quotes(mut rest: &str) -> String {
+    let mut expanded = String::new();
+    while let Some((before, after)) = rest.split_once('\\') {
+        expanded += before;
+        if let Some(quoted) = after.strip_prefix('Q') {
+            let literal;
+            (literal, rest) = quoted.split_once(r"\E").unwrap_or((quoted, ""));
+            regex_syntax::escape_into(literal, &mut expanded);
+        } else {
+            let escaped;
+            (escaped, rest) = after.split_at(after.ceil_char_boundary(1));
+            expanded.extend(["\\", escaped]);
+        }
+    }
+    expanded + rest
+}
+
 impl Pattern {
     /// Refuses a pattern whose matching time has no bound. Compiling can take long, so it must not be
     /// done under the core's lock.
@@ -38,7 +56,7 @@ impl Pattern {
             _ if text.len() > MAX_PATTERN_BYTES => Err(BrokerError::precondition(format_args!(
                 "a pattern is over {MAX_PATTERN_BYTES} bytes"
             ))),
-            _ => match Nfa::new(text) {
+            _ => match Nfa::new(&expand_quotes(text)) {
                 Ok(nfa) => Ok(Self(Matcher::Nfa(nfa.into()))),
                 Err(problem) => Err(BrokerError::precondition(format_args!(
                     "invalid regular expression '{text}': {problem}"
@@ -91,6 +109,19 @@ impl Pattern {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn quoted_text_and_long_repetitions_match_as_in_pcre() {
+        for (text, name, other) in [
+            (r"^\Qa.b\E$", "a.b", "axb"),
+            (r"^\\Qa.\Q(", r"\Qax(", r"\Qax"),
+            (r"^[\w.-]{1,255}$", "a.b-c", "a b"),
+        ] {
+            let pattern = Pattern::new(text).unwrap();
+            let matches = |name| pattern.matches(name, &Work::default());
+            assert!(matches(name) && !matches(other), "{text}");
+        }
+    }
 
     #[test]
     fn a_stored_pattern_works_though_a_new_one_like_it_is_refused() {

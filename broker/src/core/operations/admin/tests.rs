@@ -75,9 +75,10 @@ impl Fixture {
     }
 
     fn start_import(&mut self, file: Value) {
-        assert!(self.administer(Administration::import(
-            serde_json::from_value(file).unwrap()
-        )));
+        let (file, _) =
+            crate::http::definitions_file::read_saved(file.to_string().as_bytes()).unwrap();
+        let import = crate::core::Import::new(file, Default::default());
+        assert!(self.administer(Administration::Import(import)));
     }
 
     fn import(&mut self, file: Value) {
@@ -356,7 +357,7 @@ fn the_stale_bindings_of_a_deleted_queue_are_neither_routed_by_nor_listed() {
         );
 
         let scope = Scope {
-            user: "a",
+            user: "a".into(),
             vhost: None,
             name: None,
         };

@@ -166,6 +166,10 @@ impl Backlog {
         self.number
     }
 
+    pub(crate) fn store_queues(&self) -> impl Iterator<Item = QueueId> + use<> {
+        self.durable.into_iter().chain([self.transient])
+    }
+
     pub(crate) fn transient_queue(&self) -> QueueId {
         self.transient
     }

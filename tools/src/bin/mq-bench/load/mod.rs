@@ -8,6 +8,7 @@ mod publisher;
 mod round_trip;
 mod schedule;
 mod shared_stats;
+#[cfg_attr(not(target_os = "linux"), path = "coarse_timer.rs")]
 mod timer;
 mod window;
 mod workers;

@@ -1,14 +1,11 @@
-//! Adds, changes and removes users, permissions and policies.
-
-use std::io::{self, BufRead, BufReader, IsTerminal};
+//! Adds, changes and removes users, permissions, policies, limits and shovels.
 
 use serde_json::{Map, Value, json};
 use ureq::http::{Method, StatusCode};
 
 use super::Api;
-use super::cli::{Addition, Removal, Setting};
+use super::cli::{Addition, Limit, Removal, Setting};
 use crate::error::{Error, Result};
-use crate::lines;
 
 pub(crate) fn add(api: &Api, Addition::User { name, tags }: Addition) -> Result<()> {
     // The API has one request for both adding and changing a user, and a mistake must not replace
@@ -45,15 +42,46 @@ pub(super) fn set(api: &Api, setting: Setting) -> Result<()> {
             &["permissions", api.vhost(), &user],
             json!({ "configure": configure, "write": write, "read": read }),
         ),
+        Setting::TopicPermissions {
+            user,
+            exchange,
+            write,
+            read,
+        } => api.change(
+            Method::PUT,
+            &["topic-permissions", api.vhost(), &user],
+            json!({ "exchange": exchange, "write": write, "read": read }),
+        ),
+        Setting::Limit { limit, value } => api.change(
+            Method::PUT,
+            &limit_path(api, &limit),
+            json!({ "value": value }),
+        ),
+        Setting::Vhost {
+            name,
+            description,
+            tags,
+            default_queue_type,
+        } => {
+            api.get::<Value>(&["vhosts", &name])?;
+            let vhost = json!({ "description": description, "tags": tags, "default_queue_type": default_queue_type });
+            api.change(Method::PUT, &["vhosts", &name], vhost)
+        }
+        Setting::Shovel { name, definition } => api.change(
+            Method::PUT,
+            &["parameters", "shovel", api.vhost(), &name],
+            json!({ "value": Map::from_iter(definition) }),
+        ),
         Setting::Policy {
             name,
             pattern,
             definition,
             apply_to,
             priority,
+            operator,
         } => api.change(
             Method::PUT,
-            &["policies", api.vhost(), &name],
+            &[policies(operator), api.vhost(), &name],
             json!({
                 "pattern": pattern,
                 "definition": Map::from_iter(definition),
@@ -68,38 +96,39 @@ pub(crate) fn remove(api: &Api, removal: Removal) -> Result<()> {
     let path: &[&str] = match &removal {
         Removal::User { name } => &["users", name],
         Removal::Permissions { user } => &["permissions", api.vhost(), user],
-        Removal::Policy { name } => &["policies", api.vhost(), name],
+        Removal::Policy { name, operator } => &[policies(*operator), api.vhost(), name],
+        Removal::TopicPermissions {
+            user,
+            exchange: None,
+        } => &["topic-permissions", api.vhost(), user],
+        Removal::TopicPermissions {
+            user,
+            exchange: Some(exchange),
+        } => &["topic-permissions", api.vhost(), user, exchange],
+        Removal::Limit(limit) => &limit_path(api, limit),
+        Removal::Shovel { name } => &["parameters", "shovel", api.vhost(), name],
     };
     api.change(Method::DELETE, path, "")
 }
 
-/// Reads a password. It is never taken from an argument, which other users and the shell's history
-/// would see.
-fn read_password() -> Result<String> {
-    let read = if io::stdin().is_terminal() {
-        prompt_twice()
+fn policies(of_operator: bool) -> &'static str {
+    if of_operator {
+        "operator-policies"
     } else {
-        first_line()
-    };
-    let password = read.map_err(|cause| Error::Input {
+        "policies"
+    }
+}
+
+fn limit_path<'a>(api: &'a Api, limit: &'a Limit) -> [&'a str; 3] {
+    match &limit.user {
+        Some(user) => ["user-limits", user, &limit.name],
+        None => ["vhost-limits", api.vhost(), &limit.name],
+    }
+}
+
+fn read_password() -> Result<String> {
+    mq_tools::password::read().map_err(|cause| Error::Input {
         name: "the password".to_owned(),
         cause,
-    })?;
-    if password.is_empty() {
-        return Err(Error::Usage("the password is empty"));
-    }
-    Ok(password)
-}
-
-fn prompt_twice() -> io::Result<String> {
-    let password = rpassword::prompt_password("Password: ")?;
-    if rpassword::prompt_password("Once more: ")? != password {
-        return Err(io::Error::other("the two differ"));
-    }
-    Ok(password)
-}
-
-fn first_line() -> io::Result<String> {
-    let line = BufReader::new(lines::decoded(io::stdin())).lines().next();
-    line.unwrap_or(Ok(String::new()))
+    })
 }

@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use ureq::Agent;
 use ureq::http::{Method, Request, StatusCode, Uri, header};
-use ureq::tls::{Certificate, TlsConfig};
+
 use url::Url;
 
 use crate::cli::Target;
@@ -46,6 +46,7 @@ pub(crate) struct Api {
     base: String,
     /// All that were named.
     bases: Vec<String>,
+    user: String,
     authorization: String,
     /// That of the URL.
     vhost: String,
@@ -57,8 +58,7 @@ impl Api {
     pub(crate) fn new(target: &Target) -> Result<Self> {
         let options = mq_client::Options::new(&target.url)?;
         let (user, password) = options.credentials();
-        let login = BASE64_STANDARD.encode(format!("{user}:{password}"));
-        let timeout = Some(target.timeout);
+
         let bases: Result<Vec<_>> = match &target.api {
             Some(api) => api
                 .split(',')
@@ -69,30 +69,53 @@ impl Api {
                 .map(|url| usual_base(url))
                 .collect(),
         };
-        let bases = bases?;
+        let ca_file = target.ca_file.as_deref().or(options.ca_path());
+        let api = Self {
+            vhost: options.vhost().to_owned(),
+            chosen_vhost: target.vhost.clone(),
+            ..Self::at(bases?, (user, password), target.timeout, ca_file)?
+        };
+        Ok(api.at_best_node())
+    }
+
+    /// There must be a base URL.
+    pub(super) fn at(
+        bases: Vec<String>,
+        (user, password): (&str, &str),
+        timeout: Duration,
+        ca_file: Option<&Path>,
+    ) -> Result<Self> {
         let base = bases[0].clone();
         let mut config = Agent::config_builder()
             .http_status_as_error(false)
             // The password goes to the address that was named, and to no other.
             .proxy(None)
             .max_redirects(0)
-            .timeout_resolve(timeout)
-            .timeout_connect(timeout)
-            .timeout_per_read(timeout)
-            .timeout_per_write(timeout);
-        let ca_file = target.ca_file.as_deref().or(options.ca_path());
+            .timeout_resolve(Some(timeout))
+            .timeout_connect(Some(timeout))
+            .timeout_per_read(Some(timeout))
+            .timeout_per_write(Some(timeout));
         if ca_file.is_some() || bases.iter().any(|base| !base.starts_with("http:")) {
-            config = config.tls_config(tls(ca_file).map_err(|cause| unusable(&base, cause))?);
+            config = config.tls_config(
+                mq_broker::client_config(ca_file).map_err(|cause| unusable(&base, cause))?,
+            );
         }
-        let api = Self {
+        Ok(Self {
             agent: config.build().into(),
             base,
             bases,
-            authorization: format!("Basic {login}"),
-            vhost: options.vhost().to_owned(),
-            chosen_vhost: target.vhost.clone(),
-        };
-        Ok(api.at_best_node())
+            user: user.to_owned(),
+            authorization: format!(
+                "Basic {}",
+                BASE64_STANDARD.encode(format!("{user}:{password}"))
+            ),
+            vhost: "/".to_owned(),
+            chosen_vhost: None,
+        })
+    }
+
+    pub(super) fn user(&self) -> &str {
+        &self.user
     }
 
     /// Of several nodes, picks the leader, or else a follower, or else one that answers.
@@ -171,7 +194,16 @@ impl Api {
     }
 
     pub(super) fn post<T: DeserializeOwned>(&self, path: &[&str], body: &Value) -> Result<T> {
-        self.parse(self.request(Method::POST, (path, ""), body.to_string().into_bytes())?)
+        self.submit(path, "", body)
+    }
+
+    pub(super) fn submit<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        query: &str,
+        body: &Value,
+    ) -> Result<T> {
+        self.parse(self.request(Method::POST, (path, query), body.to_string().into_bytes())?)
     }
 
     fn parse<T: DeserializeOwned>(&self, answer: impl Read) -> Result<T> {
@@ -236,7 +268,7 @@ impl Api {
 
     fn refusal(&self, status: StatusCode, body: impl Read) -> Error {
         let body: Value = serde_json::from_reader(body.take(MAX_REFUSAL_BYTES)).unwrap_or_default();
-        match body["reason"].as_str() {
+        match body["detail"].as_str().or(body["reason"].as_str()) {
             Some(reason) => Error::Refused {
                 status,
                 reason: escape(reason),
@@ -291,17 +323,6 @@ fn check_base(url: &str) -> Result<&str> {
             "write --api as http://HOST:PORT or https://HOST:PORT",
         )),
     }
-}
-
-fn tls(ca_file: Option<&Path>) -> io::Result<TlsConfig> {
-    let authorities = mq_client::tls::authorities(ca_file)?;
-    let roots = authorities
-        .iter()
-        .map(|one| Certificate::from_der(one).to_owned());
-    Ok(TlsConfig::builder()
-        .unversioned_rustls_crypto_provider(mq_client::tls::provider())
-        .root_certs(roots.into())
-        .build())
 }
 
 #[cfg(test)]

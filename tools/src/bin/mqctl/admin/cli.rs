@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::{ArgGroup, Args, Subcommand, ValueEnum};
 use serde_json::Value;
 
+use super::migrate::Migrate;
 use super::route::Route;
 use super::tail::Tail;
 use super::top::Top;
@@ -35,7 +36,7 @@ pub(crate) enum Task {
     Tail(Tail),
     /// Show the busiest queues, and keep that up to date
     Top(Top),
-    /// Change a user, or set permissions or a policy
+    /// Change a user or a virtual host, or set permissions, a policy, a limit or a shovel
     #[command(subcommand)]
     Set(Setting),
     /// End a client's connection
@@ -57,6 +58,11 @@ pub(crate) enum Task {
         /// Where to read them; - is standard input
         file: PathBuf,
     },
+    /// Move in from a running RabbitMQ: report what differs, copy the definitions, and move the messages
+    ///
+    /// It can be interrupted, and run again. With --vhost, it covers only that virtual host.
+    Migrate(Migrate),
+
     /// Copy the running broker's data into a directory that a broker can start on
     Backup {
         /// A new or empty directory on this machine
@@ -116,7 +122,12 @@ pub(crate) enum Kind {
     Vhosts,
     Users,
     Permissions,
+    TopicPermissions,
     Policies,
+    OperatorPolicies,
+    VhostLimits,
+    UserLimits,
+    Shovels,
 }
 
 #[derive(Subcommand)]
@@ -172,7 +183,61 @@ pub(crate) enum Setting {
         #[arg(long, value_name = "N", default_value_t = 0)]
         #[arg(allow_negative_numbers = true)]
         priority: i64,
+        /// Make it an operator policy, which limits the others and the queues' own arguments
+        #[arg(long)]
+        operator: bool,
     },
+    /// Limit the routing keys that a user may use on a topic exchange, by two regular expressions
+    TopicPermissions {
+        /// The user's name
+        user: String,
+        /// The exchange's name
+        exchange: String,
+        /// The keys that the user may publish with
+        write: String,
+        /// The keys that the user may bind with
+        read: String,
+    },
+    /// Limit a virtual host or a user
+    Limit {
+        #[command(flatten)]
+        limit: Limit,
+        /// A number, or a size such as 10GiB
+        #[arg(value_parser = mq_broker::size_within(0..=i64::MAX as u64))]
+        value: u64,
+    },
+    /// Change a virtual host
+    #[command(group = ArgGroup::new("change").required(true).multiple(true))]
+    Vhost {
+        /// Its name
+        name: String,
+        /// What it is for
+        #[arg(long, value_name = "TEXT", group = "change")]
+        description: Option<String>,
+        /// Replace the tags; '' leaves none
+        #[arg(long, value_name = "TAG,...", group = "change")]
+        tags: Option<String>,
+        /// The type of a queue that is declared without one: classic or quorum
+        #[arg(long, value_name = "TYPE", group = "change")]
+        default_queue_type: Option<String>,
+    },
+    /// Create or replace a shovel
+    Shovel {
+        /// Its name
+        name: String,
+        /// Such as src-uri=amqp://old src-queue=jobs dest-uri=amqp:// dest-queue=jobs
+        #[arg(required = true, value_name = "KEY=VALUE", value_parser = mq_tools::fields::parse_json_pair)]
+        definition: Vec<(String, Value)>,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct Limit {
+    /// Of a virtual host: max-connections, max-queues or max-stored-bytes. Of a user: max-connections or max-channels
+    pub(crate) name: String,
+    /// It is this user's, and not the virtual host's
+    #[arg(long, value_name = "NAME")]
+    pub(crate) user: Option<String>,
 }
 
 #[derive(Subcommand)]
@@ -189,6 +254,23 @@ pub(crate) enum Removal {
     },
     /// Delete a policy
     Policy {
+        /// Its name
+        name: String,
+        /// It is an operator policy
+        #[arg(long)]
+        operator: bool,
+    },
+    /// Let a user use all routing keys again
+    TopicPermissions {
+        /// The user's name
+        user: String,
+        /// Only on this exchange
+        exchange: Option<String>,
+    },
+    /// Lift a limit
+    Limit(Limit),
+    /// Stop and delete a shovel
+    Shovel {
         /// Its name
         name: String,
     },

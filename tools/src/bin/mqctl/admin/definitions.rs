@@ -10,14 +10,29 @@ use ureq::http::Method;
 
 use super::Api;
 use crate::error::{Error, Result};
-use crate::{lines, output};
+use crate::output::{self, items};
 
 fn path(vhost: Option<&str>) -> Vec<&str> {
     ["definitions"].into_iter().chain(vhost).collect()
 }
 
 pub(super) fn export(api: &Api, file: &Path, vhost: Option<&str>) -> Result<()> {
-    let text = format!("{:#}", api.get::<Value>(&path(vhost))?);
+    let definitions: Value = api.get(&path(vhost))?;
+    let sections = definitions
+        .as_object()
+        .into_iter()
+        .flat_map(|sections| sections.values());
+    let own = sections
+        .flat_map(items)
+        .filter(|entry| entry.get("mq").is_some())
+        .count();
+    if own > 0 {
+        _ = writeln!(
+            io::stderr(),
+            "note: {own} entries have a field \"mq\", with passwords or settings that RabbitMQ would ignore"
+        );
+    }
+    let text = format!("{definitions:#}");
     if file == "-" {
         return output::print(text);
     }
@@ -40,9 +55,9 @@ fn create_private(path: &Path) -> io::Result<File> {
 
 pub(super) fn import(api: &Api, file: &Path, vhost: Option<&str>) -> Result<()> {
     let text = if file == "-" {
-        io::read_to_string(lines::decoded(io::stdin()))
+        io::read_to_string(mq_tools::text::decoded(io::stdin()))
     } else {
-        File::open(file).and_then(|file| io::read_to_string(lines::decoded(file)))
+        File::open(file).and_then(|file| io::read_to_string(mq_tools::text::decoded(file)))
     };
     let text = text.map_err(Error::file("read", file))?;
     api.change(Method::POST, &path(vhost), text)

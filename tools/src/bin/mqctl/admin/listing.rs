@@ -88,7 +88,25 @@ fn columns(kind: Kind) -> &'static [Column] {
             ("WRITE", "/write"),
             ("READ", "/read"),
         ],
-        Kind::Policies => &[
+        Kind::TopicPermissions => &[
+            VHOST,
+            USER,
+            ("EXCHANGE", "/exchange"),
+            ("WRITE", "/write"),
+            ("READ", "/read"),
+        ],
+        Kind::VhostLimits => &[VHOST, ("LIMITS", "/value")],
+        Kind::UserLimits => &[USER, ("LIMITS", "/value")],
+        Kind::Shovels => &[
+            VHOST,
+            NAME,
+            ("STATE", "/state"),
+            ("FORWARDED", "/forwarded"),
+            ("FROM", "/src_uri"),
+            ("TO", "/dest_uri"),
+            ("REASON", "/reason"),
+        ],
+        Kind::Policies | Kind::OperatorPolicies => &[
             VHOST,
             NAME,
             ("PATTERN", "/pattern"),
@@ -105,10 +123,11 @@ pub(super) fn show(api: &Api, kind: Kind, format: Format) -> Result<()> {
     let name = name.get_name();
     let columns = columns(kind);
     let path: &[&str] = match (api.chosen_vhost(), kind) {
-        (None, _) | (_, Kind::Vhosts | Kind::Users) => &[name],
-        (Some(vhost), Kind::Connections | Kind::Channels | Kind::Permissions) => {
-            &["vhosts", vhost, name]
-        }
+        (None, _) | (_, Kind::Vhosts | Kind::Users | Kind::UserLimits) => &[name],
+        (
+            Some(vhost),
+            Kind::Connections | Kind::Channels | Kind::Permissions | Kind::TopicPermissions,
+        ) => &["vhosts", vhost, name],
         (Some(vhost), _) => &[name, vhost],
     };
     let mut rows: Vec<Value> = api.get(path)?;

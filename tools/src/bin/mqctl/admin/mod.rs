@@ -7,6 +7,7 @@ pub(crate) mod cli;
 mod cluster;
 mod definitions;
 mod listing;
+mod migrate;
 mod route;
 mod status;
 mod tail;
@@ -34,6 +35,7 @@ pub(crate) fn run(api: &Api, task: Task) -> Result<()> {
         }
         Task::Export { file } => definitions::export(api, &file, api.chosen_vhost()),
         Task::Import { file } => definitions::import(api, &file, api.chosen_vhost()),
+        Task::Migrate(options) => migrate::run(api, &options),
         Task::Cluster(task) => cluster::run(api, task),
         Task::Backup { dir } => backup::save(api, &dir),
     }

@@ -1,10 +1,10 @@
 //! Puts deliveries together from their frames. A body that fits one frame is not copied.
 
+use mq_broker::amqp_client::{Wire, check_open};
 use mq_client::Table;
 use mq_proto::amqp::{ContentHeader, FrameKind, Method, Properties, RawTable};
 use mq_proto::values::from_wire;
 
-use super::wire::{Wire, check_open};
 use crate::error::{Error, Result};
 use crate::transport::{Incoming, includes};
 
@@ -81,7 +81,7 @@ impl Assembler {
                 (self.tag, self.redelivered) = (Some(delivery_tag), redelivered);
                 Ok(())
             }
-            other => check_open(&other),
+            other => Ok(check_open(&other)?),
         }
     }
 

@@ -3,23 +3,21 @@
 
 mod assembler;
 mod encoder;
-mod login;
+
 mod requests;
-mod wire;
 
 use std::time::Duration;
 
+use mq_broker::amqp_client::{CHANNEL, Login, Terms, Wire, check_open};
 use mq_client::Table;
 use mq_proto::amqp::{self, FrameKind, Method, MethodId, RawTable};
 use mq_proto::values::to_wire;
+use tokio::net::TcpStream;
 
 use super::{Confirm, Incoming, Outgoing, Request, Target, Template, Transport};
 use crate::error::{Error, Result, within};
 use assembler::Assembler;
 use encoder::Encoder;
-use wire::Wire;
-
-const CHANNEL: u16 = 1;
 
 pub(crate) struct Amqp {
     wire: Wire,
@@ -32,21 +30,43 @@ pub(crate) struct Amqp {
 
 impl Amqp {
     async fn call(&mut self, channel: u16, method: Method<'_>, answer: MethodId) -> Result<()> {
-        method.encode(channel, &mut self.wire.output);
-        within(self.timeout, login::expect(&mut self.wire, answer)).await
+        within(self.timeout, self.wire.call(channel, method, answer)).await
     }
+}
+
+async fn log_in(target: &Target) -> Result<(Wire, Terms)> {
+    let dial = async {
+        let socket = TcpStream::connect(&target.address).await?;
+        socket.set_nodelay(true)?;
+        Ok(match &target.tls {
+            Some(tls) => Wire::new(tls.secure(socket).await?),
+            None => Wire::new(socket),
+        })
+    };
+    let mut wire = dial.await.map_err(Error::Socket)?;
+    let login = Login {
+        credentials: Some(target.options.credentials()),
+        vhost: target.options.vhost(),
+        name: "mq-bench",
+        // A run that stands still is ended by its own time-out.
+        heartbeat_seconds: 0,
+    };
+    let terms = wire.log_in(login).await?;
+    Ok((wire, terms))
 }
 
 impl Transport for Amqp {
     type Tag = u64;
 
     async fn open(target: &Target) -> Result<Self> {
-        let opened = within(target.timeout, login::log_in(target)).await;
-        let login::LoggedIn {
+        let opened = within(target.timeout, log_in(target)).await;
+        let (
             wire,
-            frame_max,
-            is_relayed,
-        } = opened.map_err(|cause| Error::Connect {
+            Terms {
+                frame_max,
+                is_relayed,
+            },
+        ) = opened.map_err(|cause| Error::Connect {
             address: target.address.clone(),
             cause: cause.into(),
         })?;
@@ -65,7 +85,7 @@ impl Transport for Amqp {
     }
 
     async fn request(&mut self, requests: &[Request<'_>]) -> Result<u64> {
-        let encode = |request| requests::encode(request, &mut self.wire.output);
+        let encode = |request| requests::encode(request, self.wire.output());
         let answers: Result<Vec<_>> = requests.iter().map(encode).collect();
         let mut messages = 0;
         for id in answers? {
@@ -91,7 +111,7 @@ impl Transport for Amqp {
 
     #[inline]
     async fn publish(&mut self, message: Outgoing<'_>) -> Result<()> {
-        self.encoder.encode(message, &mut self.wire.output);
+        self.encoder.encode(message, self.wire.output());
         Ok(())
     }
 
@@ -117,7 +137,7 @@ impl Transport for Amqp {
                     stored: method.id() == MethodId::BASIC_ACK,
                 }));
             }
-            wire::check_open(&method)?;
+            check_open(&method)?;
         }
         Ok(None)
     }
@@ -141,7 +161,7 @@ impl Transport for Amqp {
                 no_wait: true,
                 arguments: RawTable::EMPTY,
             }
-            .encode(CHANNEL, &mut self.wire.output);
+            .encode(CHANNEL, self.wire.output());
         }
         Ok(())
     }
@@ -156,7 +176,7 @@ impl Transport for Amqp {
 
     #[inline]
     fn settle(&mut self, delivery_tag: u64, requeue: bool) -> Result<()> {
-        let out = &mut self.wire.output;
+        let out = self.wire.output();
         let multiple = false;
         if requeue {
             Method::BasicReject {
@@ -175,32 +195,15 @@ impl Transport for Amqp {
     }
 
     async fn flush(&mut self) -> Result<()> {
-        self.wire.flush().await
+        Ok(self.wire.flush().await?)
     }
 
     async fn wait(&mut self) -> Result<()> {
-        self.wire.wait().await
+        Ok(self.wire.wait().await?)
     }
 
     async fn close(mut self) -> Result<()> {
-        // The channel goes first: RabbitMQ may drop its unread acks when the connection closes.
-        let (reply_code, reply_text, class_id, method_id) = (200, &[][..], 0, 0);
-        let channel = Method::ChannelClose {
-            reply_code,
-            reply_text,
-            class_id,
-            method_id,
-        };
-        self.call(CHANNEL, channel, MethodId::CHANNEL_CLOSE_OK)
-            .await?;
-        let connection = Method::ConnectionClose {
-            reply_code,
-            reply_text,
-            class_id,
-            method_id,
-        };
-        self.call(0, connection, MethodId::CONNECTION_CLOSE_OK)
-            .await
+        within(self.timeout, self.wire.close()).await
     }
 }
 

@@ -6,54 +6,62 @@ use std::io;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 
+use super::{Error, Result};
 use bytes::{Buf, BytesMut};
-use mq_proto::amqp::{Frame, FrameKind, Method};
+use mq_proto::amqp::{Frame, FrameKind, Method, MethodId};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
-use tokio::net::TcpStream;
-
-use crate::error::{Error, Result};
-use crate::transport::Target;
 
 /// The largest frame that is asked for, which is also RabbitMQ's default.
 pub(super) const FRAME_MAX: u32 = 128 << 10;
 const READ_BYTES: usize = 256 << 10;
 
-trait Stream: AsyncRead + AsyncWrite + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Unpin> Stream for T {}
+trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 
-pub(super) struct Wire {
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
+
+/// A connection to a broker.
+pub struct Wire {
     stream: Box<dyn Stream>,
-    pub(super) output: BytesMut,
+    output: BytesMut,
     input: Vec<u8>,
     /// How much of the input has been handed out.
     taken: usize,
 }
 
 impl Wire {
-    pub(super) async fn dial(target: &Target) -> io::Result<Self> {
-        let socket = TcpStream::connect(&target.address).await?;
-        socket.set_nodelay(true)?;
-        Ok(Self {
-            stream: match &target.tls {
-                Some(tls) => Box::new(tls.secure(socket).await?),
-                None => Box::new(socket),
-            },
+    /// Nothing is sent yet.
+    pub fn new(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> Self {
+        Self {
+            stream: Box::new(stream),
             output: BytesMut::new(),
             input: Vec::new(),
             taken: 0,
-        })
+        }
+    }
+
+    /// What is yet to be sent. Each call that waits sends some of it.
+    #[inline(always)]
+    pub fn output(&mut self) -> &mut BytesMut {
+        &mut self.output
+    }
+
+    /// Sends a method, and waits for its answer.
+    pub async fn call(&mut self, channel: u16, method: Method<'_>, answer: MethodId) -> Result<()> {
+        method.encode(channel, &mut self.output);
+        self.answer(|method| (method.id() == answer).then_some(()))
+            .await
     }
 
     /// The next frame that has already been read.
     #[inline(always)]
-    pub(super) fn next_frame(&mut self) -> Result<Option<Frame<'_>>> {
+    pub fn next_frame(&mut self) -> Result<Option<Frame<'_>>> {
         let frame = Frame::parse(&self.input[self.taken..], FRAME_MAX)?;
         self.taken += frame.map_or(0, |frame| frame.wire_len());
         Ok(frame)
     }
 
     /// Waits for the first method that `pick` accepts.
-    pub(super) async fn answer<T>(&mut self, pick: impl Fn(Method<'_>) -> Option<T>) -> Result<T> {
+    pub async fn answer<T>(&mut self, pick: impl Fn(Method<'_>) -> Option<T>) -> Result<T> {
         loop {
             match self.next_frame()? {
                 Some(frame) if frame.kind == FrameKind::Method => {
@@ -69,7 +77,8 @@ impl Wire {
         }
     }
 
-    pub(super) async fn flush(&mut self) -> Result<()> {
+    /// Sends all of the output, and reads meanwhile.
+    pub async fn flush(&mut self) -> Result<()> {
         let flushed = poll_fn(|context| {
             loop {
                 let (sent, read) = (self.poll_send(context)?, self.poll_read(context)?);
@@ -81,7 +90,14 @@ impl Wire {
         flushed.await.map_err(|cause| self.explain(cause))
     }
 
-    pub(super) async fn wait(&mut self) -> Result<()> {
+    /// Sends all of the output, and reads nothing.
+    pub(crate) async fn send(&mut self) -> Result<()> {
+        let sent = poll_fn(|context| self.poll_send(context)).await;
+        sent.map_err(|cause| self.explain(cause))
+    }
+
+    /// Waits until more has been read.
+    pub async fn wait(&mut self) -> Result<()> {
         let read = poll_fn(|context| {
             let _sent = self.poll_send(context)?;
             self.poll_read(context)
@@ -123,7 +139,7 @@ impl Wire {
 }
 
 /// Fails if the method ends the connection, the channel or a consumer.
-pub(super) fn check_open(method: &Method<'_>) -> Result<()> {
+pub fn check_open(method: &Method<'_>) -> Result<()> {
     match *method {
         Method::ConnectionClose {
             reply_code,
@@ -138,7 +154,7 @@ pub(super) fn check_open(method: &Method<'_>) -> Result<()> {
             code: reply_code,
             reason: String::from_utf8_lossy(reply_text).into(),
         }),
-        Method::BasicCancel { .. } => Err(Error::Unexpected("cancelled a consumer".into())),
+        Method::BasicCancel { .. } => Err(Error::Unexpected("cancelled a consumer")),
         _ => Ok(()),
     }
 }
