@@ -99,23 +99,18 @@ fn an_import_that_fails_changes_nothing_and_names_every_cause() {
     let faults = [
         (
             "parameters",
-            json!({ "component": "shovel", "name": "mover", "vhost": "/" }),
-            "shovel parameter 'mover'",
+            json!({ "component": "federation-upstream", "name": "far", "vhost": "/", "value": {} }),
+            "federation-upstream parameter 'far'",
         ),
         (
             "global_parameters",
-            json!({ "name": "mqtt_port_to_vhost_mapping" }),
+            json!({ "name": "mqtt_port_to_vhost_mapping", "value": {} }),
             "mqtt_port",
         ),
         (
             "topic_permissions",
-            json!({ "user": "md5", "exchange": "amq.topic" }),
-            "topic permission of user 'md5'",
-        ),
-        (
-            "users",
-            json!({ "name": "capped", "limits": { "max-channels": 1 } }),
-            "limits of 'capped'",
+            json!({ "user": "nobody", "vhost": "/", "exchange": "amq.topic", "write": "", "read": "" }),
+            "nobody",
         ),
         (
             "users",

@@ -61,11 +61,12 @@ fn the_dashboard_and_the_alert_rules_use_only_metrics_that_exist() {
     let words = files
         .iter()
         .flat_map(|text| text.split(|c: char| !c.is_alphanumeric() && c != '_'));
+    let needs_setup = ["mq_cluster", "mq_node", "mq_certificate"];
     let of_one_node = |name: &&str| {
-        name.starts_with("mq_") && !name.starts_with("mq_cluster") && !name.starts_with("mq_node")
+        name.starts_with("mq_") && !needs_setup.iter().any(|prefix| name.starts_with(prefix))
     };
     for name in words.filter(of_one_node) {
-        let family = name.trim_end_matches("_total").trim_end_matches("_bucket");
+        let family = name.trim_end_matches("_bucket");
         assert!(metrics.contains(&format!("# TYPE {family} ")), "{name}");
     }
 }

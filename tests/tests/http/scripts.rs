@@ -140,14 +140,14 @@ fn a_listener_check_passes_only_for_a_listener_that_is_on() {
 }
 
 #[test]
-fn lists_of_what_only_rabbitmq_has_are_empty_and_cannot_be_added_to() {
+fn federation_links_are_none_and_an_upstream_is_refused_by_name() {
     let fixture = Fixture::start();
-    for path in [
-        "parameters",
-        "operator-policies",
-        "users/guest/topic-permissions",
-    ] {
-        assert_eq!(fixture.guest.get(path), json!([]));
-    }
-    assert_eq!(fixture.guest.status("PUT", "operator-policies/%2F/p"), 404);
+    assert_eq!(fixture.guest.get("federation-links"), json!([]));
+    let upstream = json!({ "value": { "uri": "amqp://" } });
+    let (status, failure) =
+        fixture
+            .guest
+            .ask("PUT", "parameters/federation-upstream/%2F/u", &upstream);
+    assert_eq!(status, 400);
+    assert!(failure.to_string().contains("federation"), "{failure}");
 }

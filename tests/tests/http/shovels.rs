@@ -134,7 +134,7 @@ async fn a_refused_message_is_held_and_not_delivered_again() {
     );
 
     far.guest.delete("policies/%2F/p");
-    assert_eq!(destination.hold("to", 5).await.len(), 5);
+    eventually("all have come", async || destination.ready("to").await == 5).await;
     eventually("the source is empty", async || {
         near.guest.get("queues/%2F/from")["messages"] == 0
     })

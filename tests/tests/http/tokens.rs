@@ -23,7 +23,11 @@ struct Issuer {
 fn new_key(id: &str) -> (String, EncodingKey) {
     (
         id.to_owned(),
-        EncodingKey::from_ec_der(&rcgen::KeyPair::generate().unwrap().serialize_der()),
+        EncodingKey::from_ec_der(
+            &rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+                .unwrap()
+                .serialize_der(),
+        ),
     )
 }
 

@@ -75,7 +75,10 @@ async fn definitions_and_messages_move_with_their_routes_and_a_second_run_takes_
 async fn what_is_refused_stops_it_unless_that_is_skipped() {
     let ((old, on_old), (_new, on_new)) = (start(), start());
     old.client().await.filled_queue("jobs", 3).await;
-    on_old.run("declare vhost other").await;
+    on_old
+        .feed("import -", br#"{"vhosts": [{"name": "other"}]}"#)
+        .await
+        .unwrap();
     on_new
         .feed(
             "import -",

@@ -68,7 +68,7 @@ fn a_mistake_in_the_file_is_one_line_that_names_the_file_and_the_key() {
             "log-format = 'xml'",
             r#"log-format = "xml": expected one of text, json"#,
         ),
-        ("fsync = true", "fsync: expected a string"),
+        ("fsync = []", "fsync: expected a string"),
         ("\nfsync = always", r#"line 2, "fsync": "#),
     ] {
         failure(

@@ -146,7 +146,7 @@ fn an_unusable_key_is_reported_in_one_line_before_any_data_is_touched() {
     );
     failure(
         fixture.start_with(&["--tls-cert=key.pem"], &[]),
-        "it holds no certificate",
+        "it holds no PEM certificate",
     );
     assert!(!fixture.path("mq-data").exists());
 }

@@ -232,6 +232,7 @@ pub(crate) enum Setting {
 }
 
 #[derive(Args)]
+#[group(skip)]
 pub(crate) struct Limit {
     /// Of a virtual host: max-connections, max-queues or max-stored-bytes. Of a user: max-connections or max-channels
     pub(crate) name: String,
