@@ -30,6 +30,10 @@ async fn list(caller: NodeCaller, listing: Listing) -> Result {
 }
 
 async fn named(caller: NodeCaller, name: &str) -> Result<Value> {
+    // The Nagios checks always ask for `rabbit@HOST`.
+    let name = name
+        .strip_prefix("rabbit@")
+        .map_or_else(|| name.to_owned(), rabbitmq_name);
     one(
         nodes(caller)
             .await?

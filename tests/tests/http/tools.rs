@@ -21,7 +21,7 @@ async fn the_fields_and_the_words_are_those_that_the_tools_read() {
             "/0/run_queue /0/proc_total /0/mem_limit /0/disk_free_limit /0/rates_mode /0/enabled_plugins /0/being_drained",
         ),
         (
-            &format!("nodes/{node}/memory"),
+            &format!("nodes/{}/memory", node.replace("mq@", "rabbit@")),
             "/memory/total/rss /memory/binary",
         ),
         ("connections", "/0/node"),

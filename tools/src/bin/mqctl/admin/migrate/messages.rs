@@ -164,8 +164,9 @@ pub(super) fn move_all(
             }
         }
         let left = format!(
-            "{} queues to go {}",
+            "{} queues to go{}{}",
             waiting.len() + moves.len(),
+            if trouble.is_empty() { "" } else { "; " },
             mq_tools::terminal::escape(trouble)
         );
         if bar.is_hidden() && last_line.elapsed() > LINE_INTERVAL {
