@@ -44,7 +44,11 @@ export function overview() {
       ]);
       const totals = broker.object_totals;
       tiles.show({
-        Messages: count(broker.queue_totals.messages + broker.queue_totals.messages_delayed + broker.exchange_totals.messages_delayed),
+        Messages: count(
+          broker.queue_totals.messages +
+            broker.queue_totals.messages_delayed +
+            broker.exchange_totals.messages_delayed,
+        ),
         Queues: count(totals.queues),
         Consumers: count(totals.consumers),
         Exchanges: count(totals.exchanges),

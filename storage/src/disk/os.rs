@@ -6,8 +6,6 @@ use std::io::{self, ErrorKind, IoSlice};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::Path;
 
-use bytes::Bytes;
-
 use super::{Access, Disk, DiskFile};
 
 /// The free space assumed for a file system that reports no size, as many FUSE drivers do: 1 PiB.
@@ -114,14 +112,14 @@ impl DiskFile for OsFile {
         unsafe_code,
         reason = "a mapping is only sound while the file stays as it is"
     )]
-    fn map(&self) -> Option<Bytes> {
+    fn map(&self) -> Option<bytes::Bytes> {
         // SAFETY: the caller holds the directory's lock, so no store writes to the file, and the
         // caller drops the mapping before it changes the file itself.
         let mapping = unsafe { memmap2::Mmap::map(&self.file) }.ok()?;
         // Fault the pages in now. A bad sector then fails this call, instead of raising SIGBUS
         // later.
         mapping.advise(memmap2::Advice::PopulateRead).ok()?;
-        Some(Bytes::from_owner(mapping))
+        Some(bytes::Bytes::from_owner(mapping))
     }
 
     fn write_at(&self, parts: &[IoSlice<'_>], offset: u64) -> io::Result<usize> {
