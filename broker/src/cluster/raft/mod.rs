@@ -168,9 +168,10 @@ impl Consensus {
                 .flatten()
                 .map(|matched| matched.index + 1)
         };
-        let in_memory = storage.cache.lock().start();
+        // Until it has caught up, dropping entries would only cost the follower another snapshot.
+        let applied = storage.cache.lock().applied().index;
         rebuilding.retain(|&id| {
-            storage.local.peers.borrow().with_id(id).is_some() && next_of(id) < Some(in_memory)
+            storage.local.peers.borrow().with_id(id).is_some() && next_of(id) <= Some(applied)
         });
         let needed = progress.keys().map(|&id| next_of(id)).min().flatten();
         storage.retain_from(
