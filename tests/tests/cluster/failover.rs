@@ -151,6 +151,7 @@ async fn a_message_of_128_mib_costs_no_election() {
 async fn disk_use_follows_live_data_on_every_node_while_one_delivery_is_held() {
     let (cluster, [leader, ..]) = with_backlog(20_000).await;
     let client = cluster[leader].client().await;
+    client.prefetch(WINDOW).await;
     let mut consumer = client.consume("jobs").await;
     let _held = next(&mut consumer).await.unwrap();
     for _ in 1..20_000 {

@@ -37,13 +37,15 @@ pub(crate) async fn with_backlog_and_flags(count: u32, flags: &[&str]) -> (Clust
     (cluster, roles)
 }
 
+/// The most messages in flight. With more, an unoptimised node on a busy machine can lose its lease.
+pub(crate) const WINDOW: u16 = 250;
+
 pub(crate) async fn publish(cluster: &Cluster, node: usize, numbers: Range<u32>) {
-    let messages = numbers.map(|number| (PERSISTENT, body(number)));
-    cluster[node]
-        .client()
-        .await
-        .publish_bodies("", "jobs", messages)
-        .await;
+    let client = cluster[node].client().await;
+    for round in Vec::from_iter(numbers).chunks(WINDOW.into()) {
+        let messages = round.iter().map(|&number| (PERSISTENT, body(number)));
+        client.publish_bodies("", "jobs", messages).await;
+    }
 }
 
 pub(crate) async fn assert_backlog(cluster: &Cluster, node: usize, count: u32) {
